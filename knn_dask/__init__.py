@@ -1,0 +1,51 @@
+"""Exact k-nearest-neighbour classification of tables, from a laptop to a Dask cluster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from knn_dask.errors import InputError as InputError
+    from knn_dask.estimators.auto import AutoKNNClassifier as AutoKNNClassifier
+    from knn_dask.estimators.classifiers import FuzzyKNNClassifier as FuzzyKNNClassifier
+    from knn_dask.estimators.classifiers import (
+        GeometricFuzzyKNNClassifier as GeometricFuzzyKNNClassifier,
+    )
+    from knn_dask.estimators.classifiers import KNNClassifier as KNNClassifier
+    from knn_dask.estimators.classifiers import (
+        NeutrosophicKNNClassifier as NeutrosophicKNNClassifier,
+    )
+    from knn_dask.estimators.saving import load_model as load_model
+    from knn_dask.estimators.saving import save_model as save_model
+    from knn_dask.selection.profile import local_complexity as local_complexity
+    from knn_dask.selection.recommend import recommend_k as recommend_k
+    from knn_dask.selection.sweep import sweep_k as sweep_k
+    from knn_dask.tables.reading import read_table as read_table
+
+__version__ = "0.1.0"
+
+# Imported on first use: scikit-learn and Dask take seconds, which `--help` must not pay.
+_EXPORTS = {
+    "AutoKNNClassifier": "estimators.auto",
+    "FuzzyKNNClassifier": "estimators.classifiers",
+    "GeometricFuzzyKNNClassifier": "estimators.classifiers",
+    "InputError": "errors",
+    "KNNClassifier": "estimators.classifiers",
+    "NeutrosophicKNNClassifier": "estimators.classifiers",
+    "load_model": "estimators.saving",
+    "local_complexity": "selection.profile",
+    "read_table": "tables.reading",
+    "recommend_k": "selection.recommend",
+    "save_model": "estimators.saving",
+    "sweep_k": "selection.sweep",
+}
+__all__ = sorted(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

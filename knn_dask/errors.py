@@ -1,0 +1,9 @@
+"""The failures that commands report in one sentence, without a traceback."""
+
+
+class InputError(ValueError):
+    """A mistake in the user's data or options. The message names the cause and the remedy."""
+
+
+class RunError(RuntimeError):
+    """Sound input that could not be processed: a lost cluster, for example."""

@@ -1,0 +1,1 @@
+"""The only code that knows Dask: schedulers, progress, chunked and sharded plans."""

@@ -1,0 +1,1 @@
+"""Voting rules: from a neighbour table to class probabilities."""

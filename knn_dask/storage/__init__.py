@@ -1,0 +1,1 @@
+"""Versioned folders of Parquet and JSON, published atomically."""

@@ -1,0 +1,1 @@
+"""Comparing rules over data sets: folds, scores, statistics and the report."""
