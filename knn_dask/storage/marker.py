@@ -1,0 +1,95 @@
+"""The one file that says what a stored folder is and which files belong to it."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from knn_dask import __version__
+from knn_dask.errors import InputError
+from knn_dask.storage.locations import Location
+
+MARKER = "_knn-dask.json"
+# Plain relative names only: no `..`, root, drive, backslash or URL can be spelled with these.
+_SEGMENT = r"\w[\w.+=-]*"
+_NAME = re.compile(rf"{_SEGMENT}(/{_SEGMENT})*")
+
+
+@dataclass(frozen=True)
+class Marker:
+    kind: str
+    format_version: int
+    id: str
+    files: list[str]
+    written_by: str = f"knn-dask {__version__}"
+    # Set only while a folder is being replaced in place: the subfolder that holds the new
+    # files whole, and the earlier result's files that are still to be removed.
+    staging: str | None = None
+    obsolete: list[str] = field(default_factory=list)
+
+    def write(self, folder: Location) -> None:
+        (folder / MARKER).write(encode_json(asdict(self)))
+
+
+def is_plain_name(name: object) -> bool:
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None
+
+
+def encode_json(content: Any) -> bytes:
+    return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def damaged(folder: object, reason: str) -> InputError:
+    return InputError(f"{folder} is damaged ({reason}); restore it from a copy or make it again.")
+
+
+def inside(folder: Location, name: str) -> Location:
+    """A file of the folder, refused if its name or a link on the way leads elsewhere."""
+    if not is_plain_name(name) or not folder.holds(Location.of((folder / name).url)):
+        raise damaged(folder, f"{name!r} points outside it")
+    return folder / name
+
+
+def read_inside(folder: Location, name: str) -> bytes:
+    file = inside(folder, name)
+    if not file.is_file():
+        raise damaged(folder, f"{name} is missing")
+    return file.read()
+
+
+def read_json_inside(folder: Location, name: str) -> Any:
+    data = read_inside(folder, name)
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise damaged(folder, f"{name} is not valid JSON") from error
+
+
+def read_marker(folder: Location, kind: str, newest_version: int) -> Marker | None:
+    """The folder's marker, or None if it has none. Other kinds and newer formats are refused."""
+    if not (folder / MARKER).is_file():
+        return None
+    fields = read_json_inside(folder, MARKER)
+    if not isinstance(fields, dict) or not isinstance(fields.get("kind"), str):
+        raise damaged(folder, f"{MARKER} does not say what it holds")
+    if fields["kind"] != kind:
+        raise InputError(
+            f"{folder} is a {fields['kind']} folder, not a {kind} folder; name another path."
+        )
+    # Checked before the other fields, which a later format is free to change.
+    version = fields.get("format_version")
+    if type(version) is not int or version < 1:
+        raise damaged(folder, f"{MARKER} has no format version")
+    if version > newest_version:
+        raise InputError(
+            f"{folder} has {kind} format version {version}, which is newer than version "
+            f"{newest_version} that knn-dask {__version__} reads; upgrade knn-dask."
+        )
+    files, obsolete = fields.get("files"), fields.get("obsolete", [])
+    staging = fields.get("staging")
+    if not (isinstance(files, list) and isinstance(obsolete, list) and "id" in fields):
+        raise damaged(folder, f"{MARKER} is incomplete")
+    if not all(map(is_plain_name, [*files, *obsolete, staging or MARKER])):
+        raise damaged(folder, f"{MARKER} names a file outside it")
+    written_by = str(fields.get("written_by"))
+    return Marker(kind, version, str(fields["id"]), files, written_by, staging, obsolete)

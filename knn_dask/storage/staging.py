@@ -1,0 +1,128 @@
+"""Where a folder is put together, and how it then takes the place of the earlier one."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+from knn_dask.errors import InputError
+from knn_dask.storage.locations import Location
+from knn_dask.storage.marker import MARKER, Marker, inside, read_marker
+
+# Not Parquet, sorted first and not hidden: while old and new parts lie side by side, Parquet
+# readers fail on this file instead of returning a mixture.
+_GUARD = "0-being-replaced"
+_DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+@dataclass(frozen=True)
+class Destination(ABC):
+    folder: Location
+    kind: str
+    version: int
+
+    @abstractmethod
+    def staging(self, token: str) -> Location:
+        """The staging folder that a token of 16 hexadecimal digits names."""
+
+    @abstractmethod
+    def commit(self, staging: Location, marker: Marker) -> None:
+        """Make the staged files the folder's content."""
+
+    @abstractmethod
+    def recover(self) -> None:
+        """Finish or undo a commit that was cut short."""
+
+    def stagings(self) -> list[Location]:
+        """Staging folders that runs have left for this destination."""
+        stem = self.staging("")
+        pattern = re.compile(re.escape(stem.name) + "[0-9a-f]{16}")
+        return [stem.parent / name for name in stem.parent.children() if pattern.fullmatch(name)]
+
+    def marker(self) -> Marker | None:
+        return read_marker(self.folder, self.kind, self.version)
+
+    def points_to(self, staging: Location) -> bool:
+        """Whether the published result lives in this staging folder for now."""
+        marker = self.marker()
+        return marker is not None and marker.staging == staging.name
+
+    def refuse_foreign_files(self) -> None:
+        if self.folder.is_file():
+            raise InputError(f"{self.folder} is a file, not a folder; choose another path.")
+        marker = self.marker()
+        ours = {MARKER, *marker.files} if marker else set()
+        stagings = self.stagings()
+        for name in self.folder.files():
+            staged = any(staging.holds(self.folder / name) for staging in stagings)
+            if not (name in ours or staged or os.path.basename(name) in _DESKTOP_LITTER):
+                raise InputError(
+                    f"{self.folder} holds {name}, which knn-dask did not write, so it is not "
+                    "replaced; move that away or choose another path."
+                )
+
+
+class RenamedDestination(Destination):
+    """A local folder: staged beside it and renamed into place."""
+
+    def staging(self, token: str) -> Location:
+        return self.folder.parent / f".{self.folder.name}.staging-{token}"
+
+    @property
+    def _earlier(self) -> Location:
+        return self.folder.parent / f".{self.folder.name}.earlier-result"
+
+    def commit(self, staging: Location, marker: Marker) -> None:
+        marker.write(staging)
+        try:
+            if os.path.exists(self.folder.url):
+                os.rename(self.folder.url, self._earlier.url)
+            os.rename(staging.url, self.folder.url)
+        finally:
+            self.recover()
+
+    def recover(self) -> None:
+        if os.path.exists(self.folder.url):
+            self._earlier.remove_folder()
+        elif os.path.exists(self._earlier.url):
+            os.rename(self._earlier.url, self.folder.url)
+
+
+class MarkedDestination(Destination):
+    """A folder that cannot be renamed: staged inside it, and switched by writing the marker.
+
+    The marker points to a whole result at every moment: the earlier files, then the staged
+    ones, then their copies under the plain names.
+    """
+
+    def staging(self, token: str) -> Location:
+        return self.folder / f"_staging-{token}"
+
+    def commit(self, staging: Location, marker: Marker) -> None:
+        earlier = self.marker()
+        obsolete = sorted(set(earlier.files) - set(marker.files)) if earlier else []
+        try:
+            replace(marker, staging=staging.name, obsolete=obsolete).write(self.folder)
+            self.recover()
+        except BaseException:
+            self.recover()  # Ctrl-C or one failed request must not leave the copy half done.
+            raise
+
+    def recover(self) -> None:
+        marker = self.marker()
+        if marker is None or marker.staging is None:
+            return
+        staging = inside(self.folder, marker.staging)
+        (self.folder / _GUARD).write(b"This folder is being replaced. Run the command again.\n")
+        for name in marker.files:
+            inside(staging, name).copy_to(inside(self.folder, name))
+        for name in [*marker.obsolete, _GUARD]:
+            inside(self.folder, name).remove()
+        replace(marker, staging=None, obsolete=[]).write(self.folder)
+        staging.remove_folder()
+
+
+def destination_for(folder: Location, kind: str, version: int) -> Destination:
+    # A mounted volume cannot be renamed, and renaming the working directory strands the shell.
+    renamable = folder.is_local and not (os.path.ismount(folder.url) or folder == Location.of("."))
+    return (RenamedDestination if renamable else MarkedDestination)(folder, kind, version)
