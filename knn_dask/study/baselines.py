@@ -1,0 +1,138 @@
+"""scikit-learn's classifiers, untuned, with the preparation that a careful user would give them.
+
+They see what the k-NN rules see: a missing number is the training median, and a missing or unseen
+category is a value of its own.
+"""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
+
+Floats = NDArray[np.float64]
+
+# The one-hot table is dense. Past this many, a column's rarest categories share one code.
+MAX_ONE_HOT = 200
+_CALIBRATION_FOLDS = 3
+
+
+class PlattSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """The default ``SVC``, with probabilities from Platt scaling that never change its answers."""
+
+    def __init__(self, random_state: int = 0) -> None:
+        self.random_state = random_state
+
+    def fit(self, X: Floats, y: NDArray[Any]) -> Self:
+        """Fit the machine on all rows, and its calibration on inner folds."""
+        self.svc_ = SVC().fit(X, y)
+        self.classes_ = self.svc_.classes_
+        # One row of each class always trains: stratified folds would refuse a rare class.
+        order = np.random.default_rng(self.random_state).permutation(len(y))
+        spare = np.delete(order, np.unique(y[order], return_index=True)[1])
+        spare = spare[np.argsort(y[spare], kind="stable")]
+        tests = (spare[start::_CALIBRATION_FOLDS] for start in range(_CALIBRATION_FOLDS))
+        folds = [(np.setdiff1d(order, test), test) for test in tests if len(test)]
+        self.calibrated_ = CalibratedClassifierCV(SVC(), cv=folds).fit(X, y)
+        return self
+
+    def predict(self, X: Floats) -> Any:
+        """The machine's own decisions."""
+        return self.svc_.predict(X)
+
+    def predict_proba(self, X: Floats) -> Any:
+        """Calibrated probabilities, in the order of ``classes_``."""
+        return self.calibrated_.predict_proba(X)
+
+
+class MixedNaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Naive Bayes with Gaussian numbers and counted categories.
+
+    ``GaussianNB`` alone gives a category that a class never showed a variance near zero, and so
+    a veto, which would make the baseline look worse than it is.
+    """
+
+    def fit(self, X: pd.DataFrame, y: NDArray[Any]) -> Self:
+        """Fit one model for each kind of column that the table has."""
+        self.classes_, rows = np.unique(y, return_counts=True)
+        self.log_prior_ = np.log(rows / len(y))
+        numbers = _number_columns(X)
+        varying = _as_numbers(X[numbers]).nunique().to_numpy() > 1
+        parts = [
+            (np.compress(varying, numbers).tolist(), GaussianNB()),
+            (_nominal_columns(X), MultinomialNB()),
+        ]
+        self.parts_ = [
+            (names, _prepared(model).fit(X[names], y)) for names, model in parts if names
+        ]
+        return self
+
+    def predict_proba(self, X: pd.DataFrame) -> Any:
+        """Multiply the parts' likelihoods, counting the prior once."""
+        joint = np.tile(self.log_prior_, (len(X), 1))
+        for names, part in self.parts_:
+            joint += part[-1].predict_joint_log_proba(part[0].transform(X[names])) - self.log_prior_
+        return softmax(joint, axis=1)
+
+    def predict(self, X: pd.DataFrame) -> Any:
+        """The most probable class."""
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+
+BASELINES: dict[str, Callable[[int], BaseEstimator]] = {
+    "sklearn-knn": lambda seed: _prepared(KNeighborsClassifier()),
+    "forest": lambda seed: _prepared(RandomForestClassifier(random_state=seed)),
+    "boosting": lambda seed: _prepared(HistGradientBoostingClassifier(random_state=seed)),
+    "svm": lambda seed: _prepared(PlattSVC(seed)),
+    "bayes": lambda seed: MixedNaiveBayes(),
+}
+
+
+def _prepared(classifier: BaseEstimator) -> Pipeline:
+    """Put standardised numbers and one-hot categories in front of a classifier."""
+    numbers = make_pipeline(
+        FunctionTransformer(_as_numbers),
+        SimpleImputer(strategy="median", keep_empty_features=True),
+        StandardScaler(),
+    )
+    categories = make_pipeline(
+        FunctionTransformer(_as_text),
+        OneHotEncoder(
+            handle_unknown="infrequent_if_exist", max_categories=MAX_ONE_HOT, sparse_output=False
+        ),
+    )
+    columns = [("numbers", numbers, _number_columns), ("categories", categories, _nominal_columns)]
+    return make_pipeline(ColumnTransformer(columns), classifier)
+
+
+def _number_columns(frame: pd.DataFrame) -> list[str]:
+    return list(frame.select_dtypes(["number", "datetime", "datetimetz"]))
+
+
+def _nominal_columns(frame: pd.DataFrame) -> list[str]:
+    return list(frame.columns.difference(_number_columns(frame), sort=False))
+
+
+def _as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
+    times = frame.select_dtypes(["datetime", "datetimetz"])
+    epoch = pd.Timestamp(0, tz="UTC")
+    seconds = {
+        name: (pd.to_datetime(times[name], utc=True) - epoch).dt.total_seconds() for name in times
+    }
+    return frame.assign(**seconds).astype(np.float64)
+
+
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.astype("string").fillna("")

@@ -1,0 +1,162 @@
+"""The outcome of a study: the one object behind its tables, figures and page."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from knn_dask.errors import InputError
+from knn_dask.study import figures
+from knn_dask.study.comparison import Comparison, compare, mean_by_dataset
+from knn_dask.study.scores import MEASURES
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TIMES = ("fit_seconds", "predict_seconds")
+
+
+@dataclass(frozen=True, repr=False)
+class Study:
+    """Scores of every rule on every fold of every data set.
+
+    Attributes
+    ----------
+    scores : one row a cell (``dataset``, ``rule``, ``fold``): the measures, the times, the ``k``
+        used, the rule's own ``expected_accuracy`` and, if the cell failed, its ``error``.
+    curves : ``accuracy`` at each ``k`` as seen inside the training folds, averaged over them.
+    confusion : how many test ``rows`` of each ``actual`` class got each ``predicted`` one.
+    datasets : one row a data set: its size, how it was read and split, or the ``error`` that
+        kept it out of the study.
+    protocol : the splitting, in words.
+    settings : the parameters of each rule.
+    measure, control : what the report ranks by, and the rule claimed beforehand to be best.
+    resumed : how many cells were taken from an earlier run.
+    """
+
+    scores: pd.DataFrame
+    curves: pd.DataFrame
+    confusion: pd.DataFrame
+    datasets: pd.DataFrame
+    protocol: str
+    settings: dict[str, str] = field(default_factory=dict)
+    measure: str = "accuracy"
+    control: str | None = None
+    resumed: int = 0
+
+    def __repr__(self) -> str:
+        summary = self.summary[["mean_rank", "accuracy", "kappa", "brier", *TIMES]]
+        head = f"Study of {self.extent} ({self.protocol})"
+        return "\n".join([head, summary.to_string(float_format="{:.4f}".format), *self.cautions])
+
+    @property
+    def extent(self) -> str:
+        """The size of the study, in words."""
+        names = self.scores["dataset"].unique()
+        data = names[0] if len(names) == 1 else counted(len(names), "data set")
+        return f"{counted(self.scores['rule'].nunique(), 'rule')} on {data}"
+
+    def table(self, column: str | None = None) -> pd.DataFrame:
+        """Mean over folds of a column of ``scores``, data sets by rules; NaN where one failed."""
+        return mean_by_dataset(self.scores, column or self.measure)
+
+    def compare(self, measure: str | None = None, control: str | None = None) -> Comparison:
+        """Rank and test the rules; two-sided unless ``control`` names the one claimed best."""
+        check_control(control, list(self.scores["rule"].unique()))
+        return compare(self.scores, measure or self.measure, control)
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        """The comparison that the study was set up for."""
+        return self.compare(self.measure, self.control)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """One row a rule, best first: mean rank, mean scores and median seconds a fold.
+
+        Every figure is taken over the same data sets as the ranks.
+        """
+        compared = self.comparison
+        kept = self.scores["fold" if compared.over_folds else "dataset"].isin(compared.scores.index)
+        columns = [*MEASURES, "expected_accuracy", *TIMES]
+        by_dataset = self.scores[kept].groupby(["rule", "dataset"])[columns].mean().groupby("rule")
+        summary = by_dataset.mean().assign(**by_dataset[list(TIMES)].median())
+        summary.insert(0, "mean_rank", compared.ranks)
+        return summary.reindex(compared.ranks.index).rename_axis("rule")
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The data sets that could not be used, then the cells that failed, with the reasons."""
+        failed = [table[table["error"].notna()] for table in (self.datasets, self.scores)]
+        columns = ["dataset", "rule", "fold", "error"]
+        types = {"dataset": "string", "rule": "string", "fold": "Int64", "error": "string"}
+        parts = [table.reindex(columns=columns).astype(types) for table in failed]
+        return pd.concat(parts, ignore_index=True)
+
+    @property
+    def cautions(self) -> list[str]:
+        """What a reader must know before trusting the ranks, in sentences."""
+        compared, notes = self.comparison, []
+        if unread := self.datasets["error"].count():
+            notes.append(f"{counted(unread, 'data set')} could not be used.")
+        if failed := self.scores["error"].count():
+            notes.append(f"{failed:,} of {counted(len(self.scores), 'cell')} failed.")
+        if compared.scores.empty:
+            return [*notes, f"No {compared.unit} has a score for every rule: nothing is ranked."]
+        if compared.unranked:
+            notes.append(f"Not ranked, for lack of a score: {_some(compared.unranked)}.")
+        if compared.left_out:
+            notes.append(
+                f"{counted(len(compared.left_out), compared.unit)} without a score for every rule "
+                f"left out of all means, ranks and tests: {_some(compared.left_out)}."
+            )
+        families = self.datasets.set_index("dataset")["family"].dropna()
+        if not compared.over_folds and (
+            related := families[families.index.isin(compared.scores.index)].duplicated().sum()
+        ):
+            notes.append(
+                f"{counted(related, 'data set')} of a family already counted: "
+                "the tests take data sets as independent, so their p-values are optimistic."
+            )
+        return notes
+
+    def plot_ranks(self) -> Figure:
+        """The critical-difference diagram; its bars always rest on two-sided tests of all pairs."""
+        compared = self.compare() if self.control else self.comparison
+        return figures.critical_difference(compared.ranks, compared.pairs)
+
+    def plot_scores(self) -> Figure:
+        """The spread of each rule over the folds, or of its gap to the best over the data sets."""
+        return figures.spread(self.comparison)
+
+    def plot_k(self) -> Figure:
+        """Accuracy against k inside the training folds, for the rules that chose their k."""
+        return figures.accuracy_against_k(self.curves)
+
+    def plot_confusion(self, rule: str | None = None, dataset: str | None = None) -> Figure:
+        """The confusion matrix over all test folds; by default the best rule's on the first set."""
+        rule = rule or self.summary.index[0]
+        dataset = dataset or self.scores["dataset"].iloc[0]
+        counts = self.confusion.query("rule == @rule and dataset == @dataset")
+        if counts.empty:
+            raise InputError(f"The study has no predictions of {rule!r} on {dataset!r}.")
+        return figures.confusion_matrix(counts)
+
+
+def check_control(control: str | None, rules: list[str]) -> None:
+    """Refuse a control that is not one of the rules."""
+    if control is not None and control not in rules:
+        raise InputError(f"--control {control!r} must be one of the rules: {', '.join(rules)}.")
+
+
+def counted(number: int, noun: str) -> str:
+    """'1 rule', '2 rules'."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _some(names: list[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
