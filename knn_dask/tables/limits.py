@@ -1,0 +1,10 @@
+"""The largest input that is accepted. Anything beyond is refused before it can exhaust memory."""
+
+MAX_COLUMNS = 100_000
+MAX_CLASSES = 10_000
+MAX_CATEGORIES = 1_000_000
+MAX_CELL_BYTES = 2**20
+MAX_LINE_BYTES = 16 * 2**20
+# Both formats unpack to far more than the size of the file.
+MAX_SPARSE_CELLS = 500_000_000
+MAX_WORKBOOK_BYTES = 2 * 2**30
