@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from knn_dask.errors import InputError
 from knn_dask.storage.locations import Location, PathLike
 from knn_dask.storage.marker import MARKER
+from knn_dask.tables.sources import is_table_file
 
 MANIFEST = "manifest.csv"
 _MANIFEST_COLUMNS = {"file", "family", "target", "drop"}
-_TABLE = re.compile(r".+\.(csv|tsv|data|dat|arff|parquet|pq|xlsx)(\.(gz|bz2|xz|zst|zip))?", re.I)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _table_names(folder: Location) -> list[str]:
         # A folder called `sales.parquet` is one partitioned table.
         depth = next((i for i, part in enumerate(parts) if part.endswith(".parquet")), len(parts))
         table = "/".join(parts[: depth + 1])
-        if _TABLE.fullmatch(table):
+        if is_table_file(table):
             names.add(table)
     return sorted(names)
 

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import fsspec
 
 from knn_dask.errors import InputError, RunError
+from knn_dask.tables.sources import PathLike as PathLike
 
-PathLike = str | os.PathLike[str]
 UNFINISHED_SUFFIX = ".unfinished"
 
 

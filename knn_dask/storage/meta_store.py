@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from knn_dask.errors import InputError
 from knn_dask.storage.folders import FolderReader, FolderWriter, open_folder, publish
@@ -27,6 +27,12 @@ _POINTER = "current.json"
 _RESULT = re.compile(r"([0-9a-f]{32})\.json")
 
 
+class Pointer(NamedTuple):
+    current: int | None
+    earlier: list[int]  # Versions that were current before, oldest first.
+    withdrawn: list[int]  # Rolled back, so a scheduled rebuild must not promote them again.
+
+
 @dataclass(frozen=True)
 class MetaStore:
     """A store opened for reading, which needs no lock: every change is one atomic write."""
@@ -46,22 +52,19 @@ class MetaStore:
         numbers = (int(name) for name in (self.root / "versions").children() if name.isdecimal())
         return sorted(number for number in numbers if (self._folder(number) / MARKER).is_file())
 
-    def history(self) -> list[int]:
-        """The versions that became current and were not rolled back; the last is current."""
+    def pointer(self) -> Pointer:
         if not (self.root / _POINTER).is_file():
-            return []
-        pointer = read_json_inside(self.root, _POINTER)
+            return Pointer(None, [], [])
+        fields = read_json_inside(self.root, _POINTER)
         try:
-            return [int(version) for version in [*pointer["earlier"], pointer["current"]]]
+            earlier, withdrawn = (list(map(int, fields[key])) for key in ("earlier", "withdrawn"))
+            return Pointer(int(fields["current"]), earlier, withdrawn)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise damaged(self.root, f"{_POINTER} names no version") from error
 
-    def current(self) -> int | None:
-        return next(reversed(self.history()), None)
-
     def open_version(self, version: int | None = None) -> FolderReader:
         """A model version's folder; the current one by default."""
-        version = self.current() if version is None else version
+        version = self.pointer().current if version is None else version
         if version is None:
             raise InputError(f"{self.root} has no model yet; run `knn-dask rebuild` to the end.")
         return open_folder(self._folder(version), MODEL_KIND, MODEL_VERSION)
@@ -99,21 +102,29 @@ class LockedStore(MetaStore):
         return publish(self._folder(self.next_version()), MODEL_KIND, MODEL_VERSION)
 
     def promote(self, version: int) -> None:
-        self._point([*(earlier for earlier in self.history() if earlier != version), version])
+        current, earlier, withdrawn = self.pointer()
+        earlier = [other for other in [*earlier, current] if other and other != version]
+        self._point(Pointer(version, earlier, [other for other in withdrawn if other != version]))
 
-    def earlier_version(self) -> int:
-        """The latest version that was current before this one and is still stored."""
+    def roll_back(self, version: int | None = None) -> int:
+        """Make a version current: by default the last one that was, before the present one."""
+        current, earlier, withdrawn = self.pointer()
         stored = self.versions()
-        for version in reversed(self.history()[:-1]):
-            if version in stored:
-                return version
-        raise InputError(f"{self.root} has no earlier current version; name one with --to.")
-
-    def roll_back(self, version: int) -> None:
-        """Make a version current, forgetting those promoted after it."""
-        history = self.history()
-        kept = history[: history.index(version)] if version in history else history
-        self._point([*kept, version])
+        if version is None:
+            version = next((other for other in reversed(earlier) if other in stored), None)
+            if version is None:
+                raise InputError(f"{self.root} has no earlier current version; name one with --to.")
+        if version not in stored:
+            raise InputError(
+                f"{self.root} has no version {version}; see `knn-dask store versions`."
+            )
+        if current is None or version not in earlier:
+            self.promote(version)
+        else:
+            place = earlier.index(version)
+            undone = [*withdrawn, *earlier[place + 1 :], current]
+            self._point(Pointer(version, earlier[:place], undone))
+        return version
 
     def remove_version(self, version: int) -> None:
         self.confirm_lock()
@@ -130,10 +141,9 @@ class LockedStore(MetaStore):
         for key in keys:
             inside(self.root, f"results/{key}.json").remove()
 
-    def _point(self, history: list[int]) -> None:
+    def _point(self, pointer: Pointer) -> None:
         self.confirm_lock()
-        pointer = {"current": history[-1], "earlier": history[:-1]}
-        (self.root / _POINTER).write(encode_json(pointer))
+        (self.root / _POINTER).write(encode_json(pointer._asdict()))
 
 
 @contextmanager

@@ -37,12 +37,13 @@ def test_rollback_steps_back_through_promoted_versions_only(root):
         for content, promote in [("a", True), ("b", True), ("held back", False), ("c", True)]:
             add_version(store, content, promote)
         assert current_content(root) == "c"
-        store.roll_back(store.earlier_version())
+        assert store.roll_back() == 2
+        assert store.pointer() == (2, [1], [4])
         assert current_content(root) == "b"
         store.remove_version(1)
         assert store.versions() == [2, 3, 4]
         with pytest.raises(InputError, match="no earlier"):
-            store.earlier_version()
+            store.roll_back()
 
 
 def test_a_damaged_result_counts_as_absent(root):
