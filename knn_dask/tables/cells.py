@@ -78,38 +78,38 @@ class Cells:
     def plain(self) -> NDArray[np.float64] | None:
         """The numbers, if they are stored as such or written without any frills."""
         if pa.types.is_duration(self.raw.type):
-            return self.raw.to_numpy(False) / np.timedelta64(1, "s")  # type: ignore[no-any-return]
+            return np.asarray(self.raw.to_numpy(False) / np.timedelta64(1, "s"))
         if self.stored_kind in ("number", "flag"):
             return as_floats(self.raw)
         return parse_plain(self.raw, self.block.styles) if self.stored_kind == "text" else None
 
     @cached_property
+    def _written(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        if self.plain is None:
+            return parse_numbers(self.values, self.block.styles)
+        return self.plain, np.zeros(len(self.raw), dtype=bool)
+
+    @cached_property
     def parsed(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         """Each cell's number or NaN, and whether it depends on an unknown decimal mark."""
-        if self.plain is None:
-            numbers, doubtful = parse_numbers(self.values, self.block.styles)
-        else:
-            numbers, doubtful = self.plain, np.zeros(len(self.raw), dtype=bool)
-        if self.options.missing:
+        numbers, doubtful = self._written
+        if self.options.missing:  # By value, so that the marker -999 also finds -999.0.
             codes, _ = parse_numbers(pa.array(self.options.missing), self.block.styles)
             numbers = np.where(np.isin(numbers, codes), np.nan, numbers)
         return numbers, doubtful
 
-    def words(self) -> NDArray[np.bool_]:
+    def non_numbers(self) -> NDArray[np.bool_]:
         """Which cells are neither a number nor a gap."""
         if self.plain is not None:
             return np.zeros(len(self.raw), dtype=bool)
-        words = np.isnan(self.parsed[0]) & np.asarray(self.values.is_valid())
-        if self.options.missing and words.any():  # -999.0 is the marker -999, and no word.
-            words &= np.isnan(parse_numbers(self.values, self.block.styles)[0])
-        return words
+        return np.asarray(np.isnan(self._written[0]) & np.asarray(self.values.is_valid()))
 
     def numbers(self) -> NDArray[np.float64]:
         numbers, doubtful = self.parsed
         self._refuse(
-            self.words(),
-            "is not a number; correct it, or name it with --missing if it marks a gap"
-            " (or state --decimal, if the mark is what differs)",
+            self.non_numbers(),
+            "is not a number; correct it, name it with --missing if it marks a gap, "
+            "or state --decimal if only its mark is unexpected",
         )
         self._refuse(doubtful, "may have a decimal mark or a thousands mark; state --decimal")
         self._refuse(np.isinf(numbers), "is infinite; correct it, or name it with --missing")
@@ -123,7 +123,7 @@ class Cells:
         self._refuse(
             np.isnat(times) & np.asarray(self.values.is_valid()),
             f"is not a date{f' in the order {order}' if order else ''}; write it as 2024-01-31, "
-            "or name it with --missing if it marks a gap",
+            "name it with --missing if it marks a gap, or train with the column as --nominal",
         )
         if order is None:
             self._refuse(

@@ -30,6 +30,11 @@ _SAMPLE_LINES = 12
 _BLOCK_CHARACTERS = 2**21
 
 
+def _block_characters(width: int) -> int:
+    """Each column of a block has a fixed cost, so wide tables take larger blocks."""
+    return min(max(_BLOCK_CHARACTERS, 2048 * width), 16 * _BLOCK_CHARACTERS)
+
+
 class DelimitedFile(TableFile):
     """A file of delimited text. Its first rows settle the separator, header and decimal mark.
 
@@ -82,8 +87,7 @@ class DelimitedFile(TableFile):
         return "".join(lines).removesuffix("\n") + "\n"
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        # Each column of a block has a fixed cost, so wide tables take larger blocks.
-        size = min(max(_BLOCK_CHARACTERS, 2048 * self._width), 16 * _BLOCK_CHARACTERS)
+        size = _block_characters(self._width)
         row, last = self._layout.start + 1, None
         with self._source.open_text(self._encoding) as stream:
             stream.read(self._offset)

@@ -76,8 +76,7 @@ class LabelledStream:
                 f"{table.name} has no column to learn from besides {quoted(self.target)}; "
                 "check --separator and --drop, or bring back an identifier with --keep."
             )
-        self.notes += table.first.notes
-        self.notes += [note for name in self.features if (note := self._typed.types[name].note)]
+        self.notes += self._typed.notes(self.features)
 
     @property
     def n_columns(self) -> int:

@@ -62,8 +62,9 @@ def possible_styles(cells: Iterable[str], separator: str | None, options: ReadOp
     points = commas = 0
     for cell in cells:
         point, comma = _IN_POINT_STYLE(cell), _IN_COMMA_STYLE(cell)
-        points += bool(point and not comma and "." in cell)
-        commas += bool(comma and not point and "," in cell)
+        points += bool(point and not comma)
+        # Without semicolons, 192.168.100.200 is more likely an address than a number.
+        commas += bool(comma and not point and ("," in cell or separator == ";"))
     if points or commas:
         return (POINT,) if points >= commas else (COMMA,)
     # Spreadsheets use semicolons where the comma is the decimal mark, and 1.234 is 1234 there.

@@ -13,6 +13,7 @@ from knn_dask.tables.names import tidy_names
 from knn_dask.tables.numbers import UNSETTLED
 from knn_dask.tables.sources import Source
 
+_BLOCK_ROWS = 2**16
 _BLOCK_CELLS = 2**20
 _UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
 
@@ -51,7 +52,7 @@ class ParquetFile(TableFile):
             file = _open(stream)
             for group in groups:
                 for batch in file.iter_batches(
-                    batch_size=min(2**16, max(256, _BLOCK_CELLS // len(fields))),
+                    batch_size=min(_BLOCK_ROWS, max(256, _BLOCK_CELLS // len(fields))),
                     row_groups=[group],
                     columns=[field.name for field in fields.values()],
                     use_threads=False,

@@ -21,8 +21,9 @@ def read_table(path: PathLike, **options: Any) -> pd.DataFrame:
 
     Returns:
         A NumPy-backed frame with nominal columns as `category`, dates as `datetime64` and gaps
-        as NaN. `attrs["target"]` is the class that the file declares, or None, and
-        `attrs["ranges"]` holds the bounds that a KEEL header states.
+        as NaN. `attrs["target"]` is the class that the file declares, or None;
+        `attrs["ranges"]` holds the bounds that a KEEL header states; `attrs["notes"]` says what
+        was skipped or assumed.
 
     Raises:
         InputError: The file is damaged, or could be read in more than one way.
@@ -31,5 +32,6 @@ def read_table(path: PathLike, **options: Any) -> pd.DataFrame:
     table.load(table.names)
     typed = TypedTable(table, table.names)
     frame = typed.frame(pa.concat_tables(typed.batches(table.names)))
-    frame.attrs.update(target=table.first.target, ranges=table.first.ranges)
+    notes = typed.notes(table.names)
+    frame.attrs.update(target=table.first.target, ranges=table.first.ranges, notes=notes)
     return frame

@@ -11,10 +11,11 @@ from knn_dask.errors import InputError
 from knn_dask.tables.blocks import Declared, Kind
 from knn_dask.tables.cells import Cells
 from knn_dask.tables.dates import DATE_PATTERN
-from knn_dask.tables.names import quoted
+from knn_dask.tables.names import counted, quoted
 
 # More distinct numbers than this are measurements; fewer may be codes, as in 2, 3, 4, 5more.
 _FEW = 20
+_CODES_PER_WORD = 5
 _RARE_SHARE = 0.05
 _EXACT_INTEGERS = 2.0**53
 _CURRENCY = r"(?:\p{Sc}|[A-Z]{1,2}\$|(?:USD|EUR|GBP|CHF) )"
@@ -62,18 +63,33 @@ class Tally:
     def varied(self) -> bool:
         return len(self.distinct) > _FEW
 
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.count + other.count, self.distinct | other.distinct, self.first or other.first
+        )
+
+    def strays_among(self, regular: "Tally") -> bool:
+        """Whether these cells are mistakes or gap markers in a column of `regular` cells."""
+        rare = self.count <= max(1, _RARE_SHARE * (self.count + regular.count))
+        return (rare and self.count < regular.count) or (regular.varied and not self.varied)
+
 
 class ColumnSurvey:
-    """The evidence about one column, gathered block by block."""
+    """The evidence about one column, gathered block by block.
+
+    Every cell is a gap, a number, a date, a flag (true or false) or a word. Amounts are the words
+    that resemble numbers.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.rows = self.flags = self.dates = 0
-        self.numbers, self.words, self.amounts, self.undated = Tally(), Tally(), Tally(), Tally()
+        self.rows = 0
+        self.numbers, self.dates, self.flags = Tally(), Tally(), Tally()
+        self.words, self.amounts = Tally(), Tally()
         self.declared: Declared | None = None
         self.categories: dict[str, None] = {}
         self.fractions = self.integers_as_decimals = self.huge = False
-        self.leading_zeros = self.plus_signs = self.sure_amounts = False
+        self.leading_zeros = self.plus_signs = self.sure_amounts = self.other_marks = False
 
     def add(self, cells: Cells) -> None:
         self.rows += len(cells.raw)
@@ -82,14 +98,13 @@ class ColumnSurvey:
             self.categories |= dict.fromkeys(cells.declared.categories)
             if cells.declared.literal:
                 return
-        if cells.stored_kind == "flag":
-            self.flags += len(cells.raw) - cells.raw.null_count
-        elif cells.stored_kind == "time":
-            self.dates += len(cells.raw) - cells.raw.null_count
-        else:
-            self._add_numbers(cells)
-            if (words := cells.words()).any():
-                self._add_words(cells, words)
+        if cells.stored_kind in ("flag", "time"):
+            tally = self.flags if cells.stored_kind == "flag" else self.dates
+            tally.add(cells, np.asarray(cells.raw.is_valid()))
+            return
+        self._add_numbers(cells)
+        if (others := cells.non_numbers()).any():
+            self._add_others(cells, others)
 
     def _add_numbers(self, cells: Cells) -> None:
         present = ~np.isnan(cells.parsed[0])
@@ -98,96 +113,98 @@ class ColumnSurvey:
         self.fractions = self.fractions or bool((values != np.floor(values)).any())
         if self.fractions or not len(values):
             return
+        largest = float(np.abs(values).max())
         if cells.stored_kind == "number":
             self.integers_as_decimals |= not pa.types.is_integer(cells.raw.type)
-            self.huge |= bool(np.abs(values).max() >= 2.0**63)
+            self.huge |= largest >= 2.0**63
             return
-        self.huge |= bool(np.abs(values).max() >= _EXACT_INTEGERS)
+        self.huge |= largest >= _EXACT_INTEGERS
         spellings = pc.utf8_trim_whitespace(cells.raw.filter(present).unique())
         marks = "".join(style.decimal for style in cells.block.styles)
-        self.integers_as_decimals |= _matches(spellings, f"[eE{marks}]").any()
-        self.leading_zeros |= _matches(spellings, r"^0\d+$").any()
-        self.plus_signs |= _matches(spellings, r"^\+").any()
+        self.integers_as_decimals |= _any_matches(spellings, f"[eE{marks}]")
+        self.leading_zeros |= _any_matches(spellings, r"^0\d+$")
+        self.plus_signs |= _any_matches(spellings, r"^\+")
 
-    def _add_words(self, cells: Cells, words: NDArray[np.bool_]) -> None:
+    def _add_others(self, cells: Cells, others: NDArray[np.bool_]) -> None:
         flags = np.asarray(cells.flag_codes().is_valid())
-        dates = _matches(cells.values, DATE_PATTERN)
-        amounts = words & ~dates & _matches(cells.values, _AMOUNT)
-        self.flags += int(flags.sum())
-        self.dates += int(dates.sum())
+        dates = others & _matches(cells.values, DATE_PATTERN)
+        words = others & ~flags & ~dates
+        amounts = words & _matches(cells.values, _AMOUNT)
+        self.flags.add(cells, flags)
+        self.dates.add(cells, dates)
         self.words.add(cells, words)
-        self.undated.add(cells, words & ~dates)
         self.amounts.add(cells, amounts)
-        self.sure_amounts |= _matches(cells.values.filter(amounts), _SURE_AMOUNT).any()
+        spellings = cells.values.filter(amounts).unique()
+        self.sure_amounts |= _any_matches(spellings, _SURE_AMOUNT)
+        self.other_marks |= _any_matches(spellings, r"^-?\d+[.,]\d+$")
 
     def decide(self, *, is_target: bool = False) -> ColumnType:
         """The column's type. Raises where numbers would otherwise pass for categories."""
         declared = self.declared
         if declared and declared.kind != "text":
-            whole = is_target and self._whole
-            return ColumnType(declared.kind, whole, self.numbers.count < self.rows)
+            return ColumnType(declared.kind, is_target and self._whole, self._has_gaps)
         if declared and (declared.literal or is_target):
             return ColumnType("text", categories=tuple(self.categories))
-        numbers, others = self.numbers.count, self.undated.count
-        if self.flags and self.flags >= others and not numbers and not self.dates:
-            return ColumnType("flag", gaps=self.flags < self.rows)
-        if self.dates and _are_strays(others + numbers, self.dates):
-            return ColumnType("text" if is_target else "time")
-        if not self.words.count and not self.flags and not self.dates:
+        others = self.words + self.flags + self.dates
+        if not others.count:
             return self._number_type(is_target)
-        return ColumnType("text") if is_target else self._mixed_type()
+        if self.flags.count == others.count + self.numbers.count:
+            return ColumnType("flag", gaps=self.flags.count < self.rows)
+        if is_target:
+            return ColumnType("text")
+        if (self.words + self.flags + self.numbers).strays_among(self.dates):
+            return ColumnType("time")  # Converting it will name the strays, if there are any.
+        if self.fractions or not (self.leading_zeros or declared):
+            self._refuse_damaged_numbers(others)
+        if self.numbers.count or self.dates.count:
+            return self._nominal(f"mixes {'numbers' if self.numbers.count else 'dates'} and words")
+        if self.sure_amounts:
+            return self._nominal("has units or signs beside its numbers")
+        return ColumnType("text")
 
     @property
     def _whole(self) -> bool:
-        return not (self.fractions or self.integers_as_decimals or self.huge)
+        inexact = self.fractions or self.integers_as_decimals or self.huge
+        return self.numbers.count > 0 and not inexact
+
+    @property
+    def _has_gaps(self) -> bool:
+        return self.numbers.count < self.rows
 
     def _number_type(self, is_target: bool) -> ColumnType:
         if not self.fractions:
             if is_target and (self.leading_zeros or self.plus_signs or self.huge):
                 return ColumnType("text")
             if self.leading_zeros:
-                return self._categories("has codes with leading zeros")
+                return self._nominal("has codes with leading zeros")
             if self.declared and self.numbers.count:
-                return self._categories("is stored as text")
-        return ColumnType("number", self._whole, self.numbers.count < self.rows)
+                return self._nominal("is stored as text")
+        return ColumnType("number", self._whole, self._has_gaps)
 
-    def _mixed_type(self) -> ColumnType:
-        numbers, words, amounts = self.numbers, self.words, self.amounts
+    def _refuse_damaged_numbers(self, others: Tally) -> None:
+        numbers, amounts = self.numbers, self.amounts
         remedy = f"or read the column as categories with --nominal {quoted(self.name)}"
-        coded = (self.leading_zeros or self.declared) and not self.fractions
-        measured = self.fractions or numbers.varied
-        if words.count and not coded:
-            if _are_strays(words.count, numbers.count) or (
-                measured and len(words.distinct) < len(numbers.distinct)
-            ):
-                raise InputError(
-                    f"{words.first} is not a number, unlike {numbers.count:,} other cells of the "
-                    "column; correct it, name it with --missing if it marks a gap, state "
-                    f"--decimal if the mark is what differs, {remedy}."
-                )
-            spread = amounts.varied or (
-                self.sure_amounts and 2 * len(amounts.distinct) > min(amounts.count, _FEW)
+        lead = 1 if self.fractions else _CODES_PER_WORD
+        if len(numbers.distinct) > lead * len(others.distinct) or others.strays_among(numbers):
+            raise InputError(
+                f"{others.first} is not a number, unlike {counted(numbers.count, 'other cell')} of "
+                f"the column; correct it, name it with --missing if it marks a gap, {remedy}."
             )
-            if spread and (
-                amounts.count == words.count
-                or _are_strays(words.count - amounts.count, amounts.count)
-            ):
-                raise InputError(
-                    f"{amounts.first} looks like a number with a unit or another decimal mark; "
-                    f"write the column as plain numbers, state --decimal, {remedy}."
-                )
-        if numbers.count or self.dates:
-            return self._categories(f"mixes {'numbers' if numbers.count else 'dates'} and words")
-        return ColumnType("text")
+        # A few recurring amounts, such as 1.6L and 2.0L or $5 and $10, serve well as categories.
+        spread = amounts.varied or (self.sure_amounts and 2 * len(amounts.distinct) > amounts.count)
+        if (spread or self.other_marks) and 2 * amounts.count > others.count:
+            raise InputError(
+                f"{amounts.first} looks like a number with a unit or another decimal mark; "
+                f"write the column as plain numbers, state --decimal, {remedy}."
+            )
 
-    def _categories(self, reason: str) -> ColumnType:
+    def _nominal(self, reason: str) -> ColumnType:
         note = f"Column {quoted(self.name)} {reason}, so it is read as categories."
         return ColumnType("text", note=note)
 
 
-def _are_strays(odd: int, regular: int) -> bool:
-    """Whether `odd` cells are so few beside the `regular` ones that they must be mistakes."""
-    return odd < regular and odd <= max(1, _RARE_SHARE * (odd + regular))
+def _any_matches(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 
 
 def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:

@@ -132,10 +132,6 @@ class Table:
             if order := proven_order(dates):
                 return order
             local = pc.any(pc.match_substring_regex(dates, LOCAL_DATE_PATTERN)).as_py()
-            if (
-                len(self.sources) == 1
-                and not local
-                and not any(t.null_count == len(t) for t in texts)
-            ):
-                break  # Its dates are spelled in some way that leaves no doubt.
+            if not local and all(text.null_count < len(text) for text in texts):
+                break  # The dates are spelled in a way that needs no order.
         return None

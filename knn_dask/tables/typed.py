@@ -44,6 +44,10 @@ class TypedTable:
         times = [name for name, column in self.types.items() if column.kind == "time"]
         self.options = replace(table.options, date_order=table.date_order(times))
 
+    def notes(self, names: Sequence[str]) -> list[str]:
+        """What the user should know about how the file and these columns were read."""
+        return [*self._table.first.notes, *(n for name in names if (n := self.types[name].note))]
+
     def batches(self, names: Sequence[str]) -> Iterator[pa.Table]:
         """The named columns, converted block by block. There is always at least one batch."""
         schema = pa.schema([(name, _arrow_type(self.types[name])) for name in names])
