@@ -1,0 +1,74 @@
+"""`knn-dask fit`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from knn_dask.cli import options
+from knn_dask.cli.options import Columns, Compute, Reading, option
+from knn_dask.cli.output import note, say_json
+from knn_dask.errors import InputError
+
+
+def fit(
+    data: options.Data,
+    *,
+    model: Annotated[str, option(metavar="DIR", help="The model folder to write.")],
+    rule: Annotated[
+        str | None,
+        option(
+            metavar="NAME",
+            help="auto (default), knn (default with -k, --scale or --metric), majority, dudani, "
+            "dual, hassanat, fuzzy, fuzzy-keller, geometric, geometric-keller, neutrosophic or "
+            "neutrosophic-published.",
+        ),
+    ] = None,
+    k: Annotated[
+        str | None, option("-k", "--k", metavar="K", help="A number, auto (a sweep) or meta.")
+    ] = None,
+    scale: options.Scale = None,
+    metric: options.Metric = None,
+    scoring: options.Scoring = None,
+    class_weight: options.ClassWeight = None,
+    settings: options.Settings = None,
+    single: Annotated[
+        bool, typer.Option("--single", help="With auto: one member only, which is easy to explain.")
+    ] = False,
+    groups: options.Groups = None,
+    shard_rows: options.ShardRows = None,
+    as_json: options.AsJson = False,
+    columns: Columns,
+    reading: Reading,
+    compute: Compute,
+) -> None:
+    """Learn from a labelled table and write a model folder."""
+    from knn_dask.cli.fit_report import fit_summary, say_fit
+    from knn_dask.workflows import fit as workflow
+
+    given: dict[str, Any] = {
+        "n_neighbors": _k_named(k),
+        "metric": metric,
+        "scoring": scoring,
+        "class_weight": options.class_weight_named(class_weight),
+        "single": single or None,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    if scale is not None:
+        given["scale"] = options.scale_named(scale)
+    rule = rule or ("knn" if given.keys() & {"n_neighbors", "scale", "metric"} else "auto")
+    request = columns.request(data, reading, groups, shard_rows)
+    with compute.active():
+        fitted = workflow.fit(request, model, rule, **given | options.rule_settings(settings))
+    note(*fitted.table.notes)
+    if as_json:
+        say_json({"model": model, "rule": rule, **fit_summary(fitted)})
+    else:
+        say_fit(fitted, rule, model)
+
+
+def _k_named(k: str | None) -> int | str | None:
+    if k is None or k in ("auto", "meta"):
+        return k
+    if not k.isdecimal() or int(k) < 1:
+        raise InputError(f"-k takes a whole number from 1, auto or meta, not {k!r}.")
+    return int(k)

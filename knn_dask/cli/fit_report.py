@@ -1,0 +1,83 @@
+"""What `knn-dask fit` says: how it read the table, what it chose, and what to expect."""
+
+from collections import Counter
+from typing import Any
+
+from knn_dask.cli.output import note, say, say_table
+from knn_dask.cli.sweep import say_searched
+from knn_dask.estimators.single import SingleRuleClassifier
+from knn_dask.rules.registry import parameters
+from knn_dask.tables.names import counted, listed
+from knn_dask.workflows.fit import Fitted
+
+_MOST_COLUMNS = 40
+
+
+def fit_summary(fitted: Fitted) -> dict[str, Any]:
+    estimator, model = fitted.estimator, fitted.estimator.fitted_model()
+    summary = {
+        "target": fitted.table.target,
+        "rows": model.n_rows,
+        "shards": model.shards,
+        "classes": model.classes,
+        "columns": [
+            {"name": c.name, "kind": c.kind, "categories": len(c.categories), "missing": gaps}
+            for c, gaps in zip(model.schema.columns, fitted.gaps, strict=True)
+        ],
+        "notes": fitted.table.notes,
+        **estimator.findings(),
+    }
+    if isinstance(estimator, SingleRuleClassifier):
+        summary |= {"k": estimator.n_neighbors_, "settings": parameters(estimator.rule())}
+        if sweep := estimator.sweep_:
+            summary |= {"method": sweep.method, **sweep.scores.loc[sweep.best_k]}
+    return summary
+
+
+def say_fit(fitted: Fitted, rule: str, folder: str) -> None:
+    model = fitted.estimator.fitted_model()
+    classes = f"{len(model.classes):,} class" + "es" * (len(model.classes) > 1)
+    say(f"Read {counted(model.n_rows, 'row')} in {classes}: {listed(model.classes.tolist())}.")
+    _say_columns(fitted)
+    say()
+    if isinstance(fitted.estimator, SingleRuleClassifier):
+        _say_single_rule(fitted.estimator, rule)
+    shards = f" in {counted(model.shards, 'shard')}" if fitted.table.dataset.sharded else ""
+    say(f"Wrote the model to {folder}{shards}.")
+
+
+def _say_columns(fitted: Fitted) -> None:
+    """Every column, or in a wide table those that are of another kind than most."""
+    columns = list(zip(fitted.estimator.fitted_model().schema.columns, fitted.gaps, strict=True))
+    usual = Counter(column.kind for column, _ in columns).most_common(1)[0][0]
+    if len(columns) > _MOST_COLUMNS:
+        columns.sort(key=lambda pair: pair[0].kind == usual)
+    shown = columns[: _MOST_COLUMNS if len(columns) <= _MOST_COLUMNS else _MOST_COLUMNS // 4]
+    rows = [
+        (
+            c.name,
+            c.kind,
+            listed(c.categories, 3) if c.categories else "",
+            f"{gaps:,}" if gaps else "",
+        )
+        for c, gaps in shown
+    ]
+    say_table(["column", "read as", "categories", "missing"], rows, left=3)
+    if rest := Counter(column.kind for column, _ in columns[len(shown) :]):
+        kinds = " and ".join(counted(n, f"more {kind} column") for kind, n in rest.items())
+        say(f"  and {kinds} (--json lists them)")
+
+
+def _say_single_rule(estimator: SingleRuleClassifier, rule: str) -> None:
+    sweep, sweeper = estimator.sweep_, estimator.sweeper()
+    if sweep:
+        note(*sweep.notes)
+        say_searched(sweep)
+    settings = "".join(f", {name} = {v}" for name, v in (sweep.settings if sweep else {}).items())
+    say(
+        f"Rule {rule} with k = {estimator.n_neighbors_}{settings}, {sweeper.metric} distance and "
+        f"{sweeper.scale or 'no'} scaling."
+    )
+    if sweep:
+        accuracy = sweep.scores.loc[sweep.best_k, "accuracy"]
+        say(f"Accuracy: {accuracy:.1%} ({sweep.method}; the best of many, so a little high).")

@@ -1,0 +1,69 @@
+"""The `knn-dask` command. Nothing heavy is imported until a subcommand runs."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from knn_dask import __version__
+from knn_dask.cli import fit, profile, sweep
+from knn_dask.cli.options import command
+from knn_dask.cli.output import note
+from knn_dask.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Exact k-nearest-neighbour classification of tables, with no tuning.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # rich would double the time that --help takes
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for function in (
+    fit.fit,
+    sweep.sweep,
+    profile.profile,
+):
+    app.command()(command(function))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"knn-dask {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+        try:
+            app(list(arguments), prog_name="knn-dask")
+        except SystemExit as finished:
+            return int(finished.code or 0)
+        except (InputError, RunError, OSError, MemoryError) as error:
+            note(f"Error: {str(error) or 'out of memory'}")
+            return int(getattr(error, "exit_status", 1))
+    return 0
+
+
+def main() -> None:
+    """The entry point."""
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")  # Dask supplies the threads
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,185 @@
+"""Options that several commands share, declared once as groups."""
+
+import csv
+import functools
+import inspect
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, is_dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from knn_dask.errors import InputError
+from knn_dask.tables.options import ReadOptions
+
+if TYPE_CHECKING:
+    from knn_dask.workflows.training import TableRequest
+
+
+def option(*names: str, metavar: str, help: str) -> Any:
+    """An option that takes a value. One that may be repeated also takes a list with commas."""
+    return Option(*names, metavar=metavar, help=help, show_default=True)
+
+
+Data = Annotated[str, typer.Argument(help="A table: a file, a folder, a glob or a URL.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+Scale = Annotated[
+    str | None, option(metavar="NAME", help="minmax (default), standard, rank or none.")
+]
+Metric = Annotated[
+    str | None, option(metavar="NAME", help="euclidean (default), manhattan or cosine.")
+]
+Plot = Annotated[str | None, option(metavar="FILE", help="Draw the curve as .png, .svg or .pdf.")]
+ShardRows = Annotated[
+    int | None,
+    option(metavar="N", help="Keep the table in shards of N rows; automatic if too large."),
+]
+Groups = Annotated[
+    str | None, option(metavar="COLUMN", help="Rows that share this value never score each other.")
+]
+Settings = Annotated[
+    list[str] | None,
+    option("--set", metavar="NAME=VALUE", help="A parameter of the rule; p=1,2,3 searches a list."),
+]
+Scoring = Annotated[
+    str | None,
+    option(metavar="NAME", help="What to optimise: accuracy, balanced_accuracy or brier."),
+]
+ClassWeight = Annotated[
+    str | None, option(metavar="WEIGHTS", help="balanced, or a list such as yes=5,no=1.")
+]
+
+
+def names(given: Sequence[str] | None) -> list[str]:
+    """The values of a repeatable option, split at commas unless quoted as in CSV."""
+    return [name for line in csv.reader(given or (), skipinitialspace=True) for name in line]
+
+
+def scale_named(name: str | None) -> str | None:
+    return None if name and name.lower() == "none" else name or "minmax"
+
+
+def rule_settings(given: Sequence[str] | None) -> dict[str, Any]:
+    """``--set`` as a dict. Numbers and true or false are typed, and a list of them is a list."""
+    settings = {}
+    for text in given or ():
+        name, _, written = text.partition("=")
+        if not written.strip():
+            raise InputError(f"--set takes NAME=VALUE, such as p=2, not {text!r}.")
+        values = [_typed(value.strip()) for value in written.split(",")]
+        settings[name.strip().replace("-", "_")] = values if len(values) > 1 else values[0]
+    return settings
+
+
+def _typed(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return json.loads(text.lower())
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return text
+
+
+def class_weight_named(given: str | None) -> str | dict[str, float] | None:
+    if given is None or given == "balanced":
+        return given
+    try:
+        return {label: float(w) for label, w in (pair.rsplit("=", 1) for pair in names([given]))}
+    except ValueError:
+        raise InputError(
+            f"--class-weight takes balanced or a list such as yes=5,no=1, not {given!r}."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a file is spelled, where the file itself does not tell."""
+
+    separator: Annotated[str | None, option(metavar="CHAR", help="The cell separator, or tab.")] = (
+        None
+    )
+    decimal: Annotated[str | None, option(metavar="CHAR", help="The decimal mark.")] = None
+    thousands: Annotated[str | None, option(metavar="CHAR", help="The thousands mark.")] = None
+    encoding: Annotated[str, option(metavar="NAME", help="The text encoding.")] = "utf-8"
+    missing: Annotated[list[str] | None, option(metavar="TEXT", help="Also marks a gap.")] = None
+    nominal: Annotated[list[str] | None, option(metavar="COLUMN", help="Holds categories.")] = None
+    header: Annotated[bool | None, Option(help="Whether the first row names the columns.")] = None
+    date_order: Annotated[str | None, option(metavar="ORDER", help="dmy or mdy.")] = None
+    sheet: Annotated[str | None, option(metavar="NAME", help="The sheet of an xlsx file.")] = None
+
+    def options(self) -> ReadOptions:
+        lists = {"missing": names(self.missing), "nominal": names(self.nominal)}
+        return ReadOptions(**asdict(self) | lists)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which columns are learned from."""
+
+    target: Annotated[
+        str | None, option(metavar="COLUMN", help="The class: by default the declared or last one.")
+    ] = None
+    drop: Annotated[list[str] | None, option(metavar="COLUMN", help="Leave a column out.")] = None
+    keep: Annotated[
+        list[str] | None,
+        option(metavar="COLUMN", help="Use a column that looks like an identifier."),
+    ] = None
+
+    def request(
+        self, path: str, reading: Reading, groups: str | None = None, shard_rows: int | None = None
+    ) -> "TableRequest":
+        from knn_dask.workflows.training import TableRequest
+
+        drop, keep, options = names(self.drop), names(self.keep), reading.options()
+        return TableRequest(path, self.target, drop, keep, options, groups, shard_rows)
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where the work runs."""
+
+    scheduler: Annotated[
+        str | None,
+        option(metavar="WHERE", help="threads (default), local, an address or a scheduler file."),
+    ] = None
+    workers: Annotated[int | None, option(metavar="N", help="Threads, or local workers.")] = None
+    memory_limit: Annotated[str | None, option(metavar="SIZE", help="Of each local worker.")] = None
+    patience: Annotated[
+        float | None, option(metavar="SECONDS", help="How long to wait with no workers (60).")
+    ] = None
+    quiet: Annotated[bool, Option("--quiet", help="Draw no progress bars.")] = False
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        from knn_dask.parallel.progress import show_progress
+        from knn_dask.parallel.scheduler import use_scheduler
+
+        place = self.scheduler, self.workers, self.memory_limit, self.patience
+        with use_scheduler(*place), show_progress(not self.quiet):
+            yield
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """A command for Typer, in which each parameter that is a group stands for its options."""
+    own = inspect.signature(function).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(function)
+    def with_groups(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{member: given.pop(member) for member in members[name]})
+        function(**given)
+
+    flat = [p for p in own if p.name not in groups] + [
+        p for m in members.values() for p in m.values()
+    ]
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    vars(with_groups)["__signature__"] = signature
+    with_groups.__annotations__ = {p.name: p.annotation for p in flat}
+    return with_groups

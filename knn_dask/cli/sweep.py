@@ -1,0 +1,98 @@
+"""`knn-dask sweep`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from knn_dask.cli import options
+from knn_dask.cli.options import Columns, Compute, Reading, option
+from knn_dask.cli.output import note, say, say_json, say_table
+from knn_dask.errors import InputError
+
+if TYPE_CHECKING:
+    from knn_dask.selection.sweep import Sweep
+
+_SHOWN = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1000)
+
+
+def sweep(
+    data: options.Data,
+    *,
+    rule: Annotated[str, option(metavar="NAME", help="Any rule but auto.")] = "knn",
+    k_max: Annotated[int, option(metavar="N", help="The largest k.")] = 100,
+    cv: Annotated[str, option(metavar="FOLDS", help="loo, or a number of folds.")] = "loo",
+    scale: options.Scale = None,
+    metric: options.Metric = None,
+    scoring: options.Scoring = None,
+    class_weight: options.ClassWeight = None,
+    settings: options.Settings = None,
+    groups: options.Groups = None,
+    sample: Annotated[int | None, option(metavar="N", help="Score only N rows.")] = None,
+    plot: options.Plot = None,
+    shard_rows: options.ShardRows = None,
+    as_json: options.AsJson = False,
+    columns: Columns,
+    reading: Reading,
+    compute: Compute,
+) -> None:
+    """Score every k exactly, from one search."""
+    from knn_dask.cli.plotting import plotting
+    from knn_dask.selection.sweep import Sweeper
+    from knn_dask.workflows.training import open_training
+
+    if cv != "loo" and not cv.isdecimal():
+        raise InputError(f"--cv takes loo or a number of folds, not {cv!r}.")
+    sweeper = Sweeper(
+        range(1, k_max + 1),
+        cv if cv == "loo" else int(cv),
+        options.scale_named(scale),
+        metric or "euclidean",
+        scoring or "accuracy",
+        options.class_weight_named(class_weight),
+        sample,
+    )
+    request = columns.request(data, reading, groups, shard_rows)
+    with plotting(plot, request.inputs) as draw, compute.active(), open_training(request) as table:
+        note(*table.notes)
+        result = sweeper.search(table.dataset, rule, options.rule_settings(settings), table.groups)
+        note(*result.notes)
+        draw(result.plot)
+    if as_json:
+        say_json({"rule": rule, "target": table.target, **sweep_summary(result)})
+    else:
+        say_sweep(result)
+
+
+def sweep_summary(result: "Sweep") -> dict[str, Any]:
+    return {
+        "k": result.best_k,
+        **result.scores.loc[result.best_k],
+        "scoring": result.scoring,
+        "method": result.method,
+        "settings": dict(result.settings),
+        "scores": result.scores.reset_index().to_dict("records"),
+        "searched": [] if result.searched is None else result.searched.to_dict("records"),
+    }
+
+
+def _scores(row: Any) -> list[str]:
+    return [f"{row['accuracy']:.2%}", f"{row['balanced_accuracy']:.2%}", f"{row['brier']:.4f}"]
+
+
+def say_searched(result: "Sweep") -> None:
+    """The combinations of settings that were tried, if there were several."""
+    if result.searched is not None:
+        chosen = [*result.settings, "k"]
+        rows = (
+            [*(row[n] for n in chosen), *_scores(row)] for row in result.searched.to_dict("records")
+        )
+        say_table([*chosen, "accuracy", "balanced", "Brier"], rows, left=0)
+        say()
+
+
+def say_sweep(result: "Sweep") -> None:
+    say_searched(result)
+    scores, best = result.scores, result.best_k
+    shown = [k for k in scores.index if k in (*_SHOWN, best, scores.index[-1])]
+    rows = ([k, *_scores(scores.loc[k]), "best" * (k == best)] for k in shown)
+    say_table(["k", "accuracy", "balanced", "Brier", ""], rows, left=0)
+    settings = "".join(f", {name} = {value}" for name, value in result.settings.items())
+    say(f"\nBest k = {best}{settings}, by {result.scoring.replace('_', ' ')} ({result.method}).")

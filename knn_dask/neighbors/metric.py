@@ -1,0 +1,87 @@
+"""Distances between rows whose last columns are category codes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knn_dask.errors import InputError
+from knn_dask.neighbors.compiled import Floats, Ints, inlined
+
+METRICS = ("euclidean", "manhattan", "cosine")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A distance by name.
+
+    The last ``len(mismatch)`` columns of a row are nominal. Where two rows differ in one of
+    them, its `mismatch` cost joins the sum of squared or absolute differences. Its codes are
+    whole numbers under its entry in `levels`.
+    """
+
+    name: str = "euclidean"
+    mismatch: tuple[float, ...] = ()
+    levels: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.name not in METRICS:
+            raise InputError(f"Unknown metric {self.name!r}: choose from {', '.join(METRICS)}.")
+        if self.name == "cosine" and self.mismatch:
+            raise InputError(
+                "The cosine metric takes numeric columns only: drop the nominal columns, "
+                "or choose euclidean or manhattan."
+            )
+
+    @property
+    def first_axes(self) -> Ints:
+        """Where each nominal column starts in a one-hot code of them all, and where that ends."""
+        return np.cumsum([0, *self.levels], dtype=np.int64)
+
+
+def directions(rows: Floats, zero_axis: int) -> Floats:
+    """Unit vectors, between which half the squared Euclidean distance is the cosine distance.
+
+    A zero row points along one of two added axes. Training rows and queries use different
+    ones, which puts a zero row at distance 1 from everything.
+    """
+    largest = np.abs(rows).max(axis=1, initial=0.0)
+    unit = np.zeros((len(rows), rows.shape[1] + 2))
+    unit[:, 2:] = rows / np.where(largest > 0, largest, 1.0)[:, None]
+    unit[largest == 0, zero_axis] = 1.0
+    unit /= np.sqrt((unit * unit).sum(axis=1))[:, None]
+    return unit
+
+
+@inlined
+def separation(a: Floats, b: Floats, mismatch: Floats, manhattan: bool) -> float:
+    """The Manhattan or the squared Euclidean distance, from float64 differences."""
+    numeric = len(a) - len(mismatch)
+    total = 0.0
+    if manhattan:
+        for j in range(numeric):
+            total += abs(a[j] - b[j])
+    else:
+        for j in range(numeric):
+            total += (a[j] - b[j]) * (a[j] - b[j])
+    codes_a, codes_b = a[numeric:], b[numeric:]
+    for j in range(len(mismatch)):
+        total += mismatch[j] * (codes_a[j] != codes_b[j])
+    return total
+
+
+@inlined
+def box_separation(
+    a: Floats, low: Floats, high: Floats, mismatch: Floats, manhattan: bool
+) -> float:
+    """The least `separation` between `a` and any row inside a bounding box."""
+    numeric = len(a) - len(mismatch)
+    total = 0.0
+    for j in range(numeric):
+        below, above = low[j] - a[j], a[j] - high[j]
+        gap = below if below > above else above
+        gap = gap if gap > 0.0 else 0.0
+        total += gap if manhattan else gap * gap
+    codes, lowest, highest = a[numeric:], low[numeric:], high[numeric:]
+    for j in range(len(mismatch)):
+        total += mismatch[j] * ((codes[j] < lowest[j]) | (codes[j] > highest[j]))
+    return total

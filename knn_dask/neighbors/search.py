@@ -1,0 +1,153 @@
+"""Walking the tree with a block of queries at a time.
+
+At every node, the queries that cannot reach its box drop out; at a leaf, those left are
+filtered in tiles. Where boxes prune, this is a k-d tree search. Where they do not, every
+query meets every leaf, and it is a tiled brute-force search. The data decide, node by node.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_dask.neighbors.compiled import Floats, Ints, Singles, kernel, step
+from knn_dask.neighbors.metric import box_separation, separation
+from knn_dask.neighbors.screen import Screen, round_query
+from knn_dask.neighbors.shortlist import Shortlists, cut_back, reset, write_sorted
+from knn_dask.neighbors.tile import PANEL, TILE_POINTS, TILE_QUERIES, filter_tile, lowest_bit
+from knn_dask.neighbors.tree import Tree
+
+_DEEPEST = 64
+
+
+class _Block(NamedTuple):
+    queries: Floats
+    rounded: Singles
+    homes: Ints
+    mismatch: Floats
+    active: Ints  # (depth, queries): those that reach the node being visited at each depth
+    pending: Ints  # (entry, 3): a node, its depth, and the number of queries in its parent
+    masks: Ints
+
+
+@step
+def _scan(
+    tree: Tree, screen: Screen, block: _Block, lists: Shortlists, node: int, active: Ints, size: int
+) -> bool:
+    """Offer a node's points to the first `size` active queries. False if a list overflows."""
+    active[size : size + TILE_QUERIES] = active[size - 1]  # whole tiles
+    manhattan, masks = screen.manhattan, block.masks
+    for first in range(tree.start[node], tree.stop[node], TILE_POINTS):
+        panel = screen.panels[first // PANEL]
+        present = -1 if first + 64 <= len(tree.points) else (1 << (len(tree.points) - first)) - 1
+        for at in range(0, size, TILE_QUERIES):
+            if not filter_tile(
+                panel, block.rounded, active[at:], lists.gate, screen.mismatch, masks, manhattan
+            ):
+                continue
+            hit = 0
+            for i in range(TILE_QUERIES):
+                hit |= (masks[i] != 0) << i
+            hit &= (1 << min(size - at, TILE_QUERIES)) - 1
+            while hit:
+                query, bits = active[at + lowest_bit(hit)], masks[lowest_bit(hit)] & present
+                hit &= hit - 1
+                filled, row = lists.size[query], block.queries[query]
+                if filled + TILE_POINTS > lists.point.shape[1]:
+                    return False
+                while bits:
+                    point = first + lowest_bit(bits)
+                    bits &= bits - 1
+                    apart = separation(row, tree.points[point], block.mismatch, manhattan)
+                    lists.separation[query, filled] = apart if apart > lists.floor else 0.0
+                    lists.point[query, filled] = point
+                    filled += apart <= lists.reach[query]
+                lists.size[query] = filled
+                if filled >= lists.limit[query]:
+                    cut_back(lists, query, manhattan)
+    return True
+
+
+@step
+def _scan_homes(tree: Tree, screen: Screen, block: _Block, lists: Shortlists) -> bool:
+    """Scan the node that each query lies in, so that the walk starts with a narrow reach."""
+    active, size = block.active[0], 0
+    for query in range(len(block.queries)):
+        reset(lists, query, round_query(screen, block.queries[query], block.rounded[query]))
+        active[size] = query
+        size += 1
+        if query + 1 == len(block.queries) or block.homes[query + 1] != block.homes[query]:
+            if not _scan(tree, screen, block, lists, block.homes[query], active, size):
+                return False
+            size = 0
+    return True
+
+
+@step
+def _walk(tree: Tree, screen: Screen, block: _Block, lists: Shortlists) -> bool:
+    """Visit, depth first, every other node that some query can reach."""
+    pending, waiting = block.pending, 1
+    for query in range(len(block.queries)):
+        block.active[0, query] = query
+    pending[0, 0], pending[0, 1], pending[0, 2] = 0, 0, len(block.queries)
+    while waiting:
+        waiting -= 1
+        node, depth = pending[waiting, 0], pending[waiting, 1]
+        low, high, active = tree.low[node], tree.high[node], block.active[depth + 1]
+        size = beyond_split = 0
+        for query in block.active[depth, : pending[waiting, 2]]:
+            row = block.queries[query]
+            least = box_separation(row, low, high, block.mismatch, screen.manhattan)
+            reaches = (least <= lists.reach[query]) & (block.homes[query] != node)
+            active[size] = query
+            size += reaches
+            beyond_split += reaches & (row[tree.axis[node]] >= tree.split[node])
+        if size == 0:
+            continue
+        if tree.child[node] < 0:
+            if not _scan(tree, screen, block, lists, node, active, size):
+                return False
+            continue
+        nearer = int(2 * beyond_split > size)
+        for side in (1 - nearer, nearer):
+            pending[waiting, 0] = tree.child[node] + side
+            pending[waiting, 1], pending[waiting, 2] = depth + 1, size
+            waiting += 1
+    return True
+
+
+@kernel
+def search_blocks(
+    tree: Tree,
+    screen: Screen,
+    mismatch: Floats,
+    queries: Floats,
+    homes: Ints,
+    lists: Shortlists,
+    offsets: Ints,
+    separations: Floats,
+    points: Ints,
+) -> int:
+    """Fill the last three arrays with the neighbours of as many queries as they hold.
+
+    Returns how many queries are done: 0 if ties overflow the shortlists of the first block.
+    """
+    width = len(lists.size)
+    rounded = np.empty((width, queries.shape[1]), np.float32)
+    active = np.empty((_DEEPEST, width + TILE_QUERIES), np.int64)
+    pending, masks = np.empty((_DEEPEST, 3), np.int64), np.empty(TILE_QUERIES, np.int64)
+    offsets[0] = 0
+    for first in range(0, len(queries), width):
+        rows, their_homes = queries[first : first + width], homes[first : first + width]
+        block = _Block(rows, rounded, their_homes, mismatch, active, pending, masks)
+        if not (_scan_homes(tree, screen, block, lists) and _walk(tree, screen, block, lists)):
+            return first
+        for query in range(len(rows)):
+            cut_back(lists, query, screen.manhattan)
+            size, at = lists.size[query], offsets[first + query]
+            if at + size > len(points):
+                return first + query
+            write_sorted(
+                lists.separation[query, :size], lists.point[query], separations[at:], points[at:]
+            )
+            offsets[first + query + 1] = at + size
+    return len(queries)

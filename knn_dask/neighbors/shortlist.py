@@ -1,0 +1,102 @@
+"""Each query's candidates: an unordered list that is cut back whenever it has doubled.
+
+Appending and cutting in batches mispredicts far fewer branches than a heap, and keeps ties.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_dask.neighbors.compiled import Floats, Ints, Singles, inlined, step
+from knn_dask.neighbors.screen import gate
+from knn_dask.neighbors.select import order_statistic
+from knn_dask.neighbors.table import TIE_TOLERANCE
+
+# Separations are squared distances, so the tolerance doubles; the rest covers their rounding.
+_WIDENING = 1 + 2.5 * TIE_TOLERANCE
+_LONGEST_COUNTED = 256
+
+
+class Shortlists(NamedTuple):
+    """The candidates of one block of queries."""
+
+    k: int
+    floor: float  # separations up to this count as 0
+    separation: Floats  # (queries, capacity)
+    point: Ints
+    size: Ints
+    limit: Ints  # the size at which a list is next cut back
+    reach: Floats  # no neighbour is further than this
+    own_term: Floats
+    gate: Singles  # the reach, as the float32 filter compares it
+    scratch: Floats
+
+
+def new_shortlists(k: int, floor: float, queries: int, capacity: int) -> Shortlists:
+    """Room for `capacity` candidates a query. Pages that no list reaches are never touched."""
+    return Shortlists(
+        k,
+        floor,
+        np.empty((queries, capacity)),
+        np.empty((queries, capacity), np.int64),
+        np.empty(queries, np.int64),
+        np.empty(queries, np.int64),
+        np.empty(queries),
+        np.empty(queries),
+        np.empty(queries, np.float32),
+        np.empty((3, capacity)),
+    )
+
+
+@inlined
+def reset(lists: Shortlists, query: int, own_term: float) -> None:
+    """Start a list afresh, open to every point."""
+    lists.size[query], lists.limit[query] = 0, 2 * lists.k
+    lists.reach[query] = lists.gate[query] = np.inf
+    lists.own_term[query] = own_term
+
+
+@step
+def cut_back(lists: Shortlists, query: int, manhattan: bool) -> None:
+    """Keep the k nearest candidates and those tied with them, and narrow the reach to match."""
+    separations, points = lists.separation[query, : lists.size[query]], lists.point[query]
+    if len(separations) < lists.k:
+        return
+    reach = order_statistic(separations, lists.k - 1, lists.scratch) * _WIDENING + lists.floor
+    kept = 0
+    for i in range(len(separations)):
+        value = separations[i]
+        separations[kept], points[kept] = value, points[i]
+        kept += value <= reach
+    lists.size[query], lists.limit[query] = kept, kept + max(kept // 2, 8)
+    lists.reach[query] = reach
+    lists.gate[query] = gate(reach, lists.own_term[query], manhattan)
+
+
+@inlined
+def _precedes(a: float, a_point: int, b: float, b_point: int) -> bool:
+    return (a < b) | ((a == b) & (a_point < b_point))
+
+
+@step
+def write_sorted(separations: Floats, points: Ints, out: Floats, out_points: Ints) -> None:
+    """Copy candidates in order of separation, then point, whatever order found them."""
+    size = len(separations)
+    if size <= _LONGEST_COUNTED:  # counting predecessors is quadratic, but runs in vectors
+        for i in range(size):
+            place = 0
+            for j in range(size):
+                place += _precedes(separations[j], points[j], separations[i], points[i])
+            out[place], out_points[place] = separations[i], points[i]
+        return
+    for i in range(size):
+        out[i], out_points[i] = separations[i], points[i]
+    stride = size
+    while stride > 1:  # Shell sort, which needs no further memory
+        stride = max(stride * 5 // 11, 1)
+        for i in range(stride, size):
+            value, point, j = out[i], out_points[i], i
+            while j >= stride and _precedes(value, point, out[j - stride], out_points[j - stride]):
+                out[j], out_points[j] = out[j - stride], out_points[j - stride]
+                j -= stride
+            out[j], out_points[j] = value, point

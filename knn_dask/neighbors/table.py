@@ -1,0 +1,180 @@
+"""The neighbour table: what a search returns and every rule reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from knn_dask.neighbors.compiled import Flags, Floats, Ints, inlined, kernel
+
+#: Distances this close to the k-th, relative to it, are tied with it.
+TIE_TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True)
+class Points:
+    """Training points. Rows with equal values and label are one point."""
+
+    row: Ints  # the number of its first row
+    label: Ints
+    notes: dict[str, Floats] = field(default_factory=dict)  # what rules learn, a row a point
+
+    def take(self, chosen: Ints) -> "Points":
+        notes = {key: note[chosen] for key, note in self.notes.items()}
+        return Points(self.row[chosen], self.label[chosen], notes)
+
+
+@dataclass(frozen=True)
+class NeighborTable:
+    """Each query's nearest points, nearest first, with the last tie group whole.
+
+    Query i has the entries ``offsets[i]:offsets[i + 1]``. An entry is `count` rows of
+    ``points[point]`` at `distance`. A table made for some k serves every smaller k.
+    """
+
+    offsets: Ints
+    distance: Floats
+    point: Ints
+    count: Ints
+    points: Points
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def query(self) -> Ints:
+        """The query that each entry belongs to."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    @property
+    def label(self) -> Ints:
+        """The class of each entry."""
+        return self.points.label[self.point]
+
+    def note(self, key: str) -> Floats:
+        """A note on the points, a row an entry."""
+        return self.points.notes[key][self.point]
+
+    def queries(self, start: int, stop: int) -> Self:
+        """The table of some consecutive queries."""
+        offsets = self.offsets[start : stop + 1]
+        return self._entries(slice(offsets[0], offsets[-1]), offsets - offsets[0])
+
+    def first_rows(self, k: int) -> tuple[Floats, Ints]:
+        """Distances and numbers, (queries, k), of an itemised table's nearest rows.
+
+        Tied rows come in order of number and report one distance.
+        """
+        level, row = _levelled(self.offsets, self.distance), self.points.row[self.point]
+        order = np.lexsort((np.where(row < 0, np.iinfo(np.int64).max, row), level, self.query))
+        chosen = order[self.offsets[:-1, None] + np.arange(k)]
+        return level[chosen], row[chosen]
+
+    def within(self, k: int) -> Flags:
+        """The entries that have a share in the k nearest places."""
+        return _within(self.offsets, self.distance, self.count, k)
+
+    def trimmed(self, k: int) -> Self:
+        """The table for a smaller k."""
+        return self._only(self.within(k))
+
+    def without_one_row_of(self, own: Ints) -> Self:
+        """Leave one out: query i loses one row of the point ``own[i]``; its duplicates stay."""
+        count = self.count - (self.point == np.repeat(own, np.diff(self.offsets)))
+        return replace(self, count=count)._only(count > 0)
+
+    def detached(self) -> Self:
+        """A table that holds only the points it refers to, to be sent to another process."""
+        used, point = np.unique(self.point, return_inverse=True)
+        return replace(self, point=point, points=self.points.take(used))
+
+    def _only(self, keep: Flags) -> Self:
+        kept = np.flatnonzero(keep)
+        return self._entries(kept, np.searchsorted(kept, self.offsets))
+
+    def _entries(self, chosen: Ints | slice, offsets: Ints) -> Self:
+        distance, point, count = self.distance[chosen], self.point[chosen], self.count[chosen]
+        return type(self)(offsets, distance, point, count, self.points)
+
+
+def merge(pieces: Sequence[tuple[Ints, NeighborTable]], queries: int, k: int) -> NeighborTable:
+    """One table for k from detached pieces, each given with the numbers of its queries.
+
+    Pieces may hold different queries, or the same queries' neighbours in different shards.
+    """
+    tables = [table for _, table in pieces]
+    sources = [table.points for table in tables]
+    shifts = np.cumsum([0, *(len(points.row) for points in sources)])
+    query = np.concatenate([numbers[table.query] for numbers, table in pieces])
+    joined = NeighborTable(
+        np.concatenate([[0], np.cumsum(np.bincount(query, minlength=queries))]),
+        np.concatenate([table.distance for table in tables]),
+        np.concatenate([table.point + shifts[i] for i, table in enumerate(tables)]),
+        np.concatenate([table.count for table in tables]),
+        Points(
+            np.concatenate([points.row for points in sources]),
+            np.concatenate([points.label for points in sources]),
+            {key: np.concatenate([p.notes[key] for p in sources]) for key in sources[0].notes},
+        ),
+    )
+    order = _interleave(joined.offsets, query, joined.distance)
+    return joined._entries(order, joined.offsets).trimmed(k).detached()
+
+
+@kernel
+def _interleave(offsets: Ints, query: Ints, distance: Floats) -> Ints:
+    """The order by query, then distance, of entries that come in sorted runs."""
+    order, filled = np.empty(len(query), np.int64), offsets[:-1].copy()
+    start = 0
+    while start < len(query):
+        owner, stop = query[start], start + 1
+        while stop < len(query) and query[stop] == owner and distance[stop] >= distance[stop - 1]:
+            stop += 1
+        old, new = filled[owner] - 1, stop - 1
+        while new >= start:
+            place = old + new - start + 1
+            if old >= offsets[owner] and distance[order[old]] > distance[new]:
+                order[place] = order[old]
+                old -= 1
+            else:
+                order[place] = new
+                new -= 1
+        filled[owner] += stop - start
+        start = stop
+    return order
+
+
+@inlined
+def end_of_tie(distance: Floats, entry: int) -> int:
+    """The position after the last distance that is tied with ``distance[entry]``."""
+    end = entry + 1
+    while end < len(distance) and distance[end] <= distance[entry] * (1 + TIE_TOLERANCE):
+        end += 1
+    return end
+
+
+@kernel
+def _within(offsets: Ints, distance: Floats, count: Ints, k: int) -> Flags:
+    keep = np.zeros(len(distance), np.bool_)
+    for query in range(len(offsets) - 1):
+        start, stop, rows = offsets[query], offsets[query + 1], 0
+        for entry in range(start, stop):
+            rows += count[entry]
+            if rows >= k:
+                stop = end_of_tie(distance[:stop], entry)
+                break
+        keep[start:stop] = True
+    return keep
+
+
+@kernel
+def _levelled(offsets: Ints, distance: Floats) -> Floats:
+    level = distance.copy()
+    for query in range(len(offsets) - 1):
+        entry = offsets[query]
+        while entry < offsets[query + 1]:
+            end = end_of_tie(distance[: offsets[query + 1]], entry)
+            level[entry:end] = distance[entry]
+            entry = end
+    return level

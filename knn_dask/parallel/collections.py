@@ -1,0 +1,69 @@
+"""Dask arrays and DataFrames in, and lazy arrays out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import numpy as np
+from numpy.typing import NDArray
+
+from knn_dask.errors import InputError
+from knn_dask.parallel.graph import Task
+from knn_dask.parallel.parts import Parts
+from knn_dask.parallel.running import gather
+
+
+def is_lazy(data: Any) -> bool:
+    return bool(dask.is_dask_collection(data))
+
+
+def computed(data: Any) -> Any:
+    """The data in memory, computed under the same deadline as any task."""
+    return gather([data])[0] if is_lazy(data) else data
+
+
+def _by_rows(table: Any, most_rows: int | None = None) -> tuple[list[Task], list[float]]:
+    """Blocks of whole rows, and their lengths, which are NaN where Dask does not know them."""
+    if table.ndim != 2:
+        raise InputError(f"X must have rows and columns, not {table.ndim} dimension(s).")
+    if hasattr(table, "npartitions") and not hasattr(table, "chunks"):
+        return list(table.to_delayed()), [np.nan] * table.npartitions
+    too_long = most_rows is not None and max(table.chunks[0]) > most_rows
+    table = table.rechunk({0: most_rows, 1: -1} if too_long else {1: -1})
+    return list(table.to_delayed().ravel()), list(table.chunks[0])
+
+
+def partitions(table: Any) -> Parts[Any]:
+    """The blocks of rows of a Dask array or DataFrame."""
+    return Parts(_by_rows(table)[0], lazy=True)
+
+
+def example_of(table: Any) -> Any:
+    """No rows, but the columns of a Dask array or DataFrame."""
+    if hasattr(table, "chunks"):
+        return np.empty((0, *table.shape[1:]), table.dtype)
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(table)
+
+
+def lazy_arrays(
+    table: Any,
+    answer: Callable[[Task], Task],
+    examples: dict[str, NDArray[Any]],
+    most_rows: int | None,
+) -> dict[str, Any]:
+    """Dask arrays shaped like the `examples`, from each block's `answer`."""
+    import dask.array
+
+    blocks, lengths = _by_rows(table, most_rows)
+    answers = [answer(block) for block in blocks]
+    return {
+        key: dask.array.concatenate(
+            [
+                dask.array.from_delayed(block[key], (length, *example.shape[1:]), meta=example[:0])
+                for block, length in zip(answers, lengths, strict=True)
+            ]
+        )
+        for key, example in examples.items()
+    }

@@ -1,0 +1,88 @@
+"""Building Dask tasks out of plain functions."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import dask
+from dask.delayed import Delayed
+
+from knn_dask.parallel.scheduler import as_task
+
+Task: TypeAlias = Delayed
+
+
+class Call:
+    """A function call that is put off, and made inside whichever task needs its result.
+
+    A shard that is loaded, scaled and indexed by calls exists only while that task runs,
+    so a worker can search more shards than it could hold.
+    """
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+
+class _Input:
+    """Stands for the result of another task."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+class _Body:
+    """A task's calls. Being opaque, their arguments are neither searched nor hashed by Dask."""
+
+    def __init__(self, call: Call, inputs: list[Task]) -> None:
+        self.call = _detach(call, inputs, {})
+
+    def __call__(self, *inputs: Any) -> Any:
+        with as_task():
+            return _evaluate(self.call, inputs, {})
+
+
+def _detach(value: Any, inputs: list[Task], seen: dict[int, Any]) -> Any:
+    if not isinstance(value, Call | Delayed):
+        return value
+    if id(value) not in seen:
+        if isinstance(value, Call):
+            arguments = (_detach(argument, inputs, seen) for argument in value.arguments)
+            seen[id(value)] = Call(value.function, *arguments)
+        else:
+            seen[id(value)] = _Input(len(inputs))
+            inputs.append(value)
+    return seen[id(value)]
+
+
+def _evaluate(value: Any, inputs: Sequence[Any], seen: dict[int, Any]) -> Any:
+    if isinstance(value, _Input):
+        return inputs[value.position]
+    if not isinstance(value, Call):
+        return value
+    if id(value) not in seen:
+        seen[id(value)] = value.function(*(_evaluate(a, inputs, seen) for a in value.arguments))
+    return seen[id(value)]
+
+
+def task(function: Callable[..., Any], *arguments: Any) -> Task:
+    """A task for ``function(*arguments)``, where arguments may be tasks or `Call`s.
+
+    Its key is unique, so no cluster ever answers with a result made from a file since replaced.
+    """
+    inputs: list[Task] = []
+    body = _Body(Call(function, *arguments), inputs)
+    name = getattr(getattr(function, "func", function), "__name__", "knn").strip("_<>")
+    made: Task = dask.delayed(body, name=name)(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+    return made
+
+
+def value(item: Any) -> Any:
+    """Its argument: ``task(value, x)`` is a task for a value or a `Call`."""
+    return item
+
+
+def tree_reduce(combine: Callable[..., Any], tasks: Sequence[Task], fan_in: int = 4) -> Task:
+    """``combine(*results)`` applied in rounds, on the workers, until one result is left."""
+    while len(tasks) > 1:
+        tasks = [task(combine, *tasks[i : i + fan_in]) for i in range(0, len(tasks), fan_in)]
+    return tasks[0]

@@ -1,0 +1,115 @@
+"""The training rows, scaled and indexed, whole or in shards."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from knn_dask.neighbors.compiled import Floats
+from knn_dask.neighbors.index import Index
+from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
+from knn_dask.neighbors.table import NeighborTable
+from knn_dask.parallel.graph import task
+from knn_dask.parallel.job import Job
+from knn_dask.parallel.parts import Parts, RowSet
+from knn_dask.parallel.plans import Replicated, Sharded
+from knn_dask.parallel.question import Answer, Question, Space, join
+from knn_dask.parallel.running import hold
+from knn_dask.parallel.scaling import ShardedRanks, rank_shards
+
+_T = TypeVar("_T")
+
+#: Sharded queries up to this size are collected, so that few blocks serve all their shards.
+_COLLECTED_BYTES = 1 << 25
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What queries are compared with. It is the `Training` that rules learn from."""
+
+    rows: RowSet
+    space: Space | ShardedRanks
+    n_classes: int
+    indexes: Parts[Index]
+    #: What rules have learned about each row.
+    notes: Mapping[str, Parts[Floats]] = field(default_factory=dict)
+    _ranked: Parts[Rows] | None = None
+
+    @classmethod
+    def build(cls, rows: RowSet, space: Space | ShardedRanks, n_classes: int) -> Self:
+        ranked = rank_shards(space, rows) if isinstance(space, ShardedRanks) else None
+        reference = cls(rows, space, n_classes, Parts([], False), {}, ranked)
+        indexes = reference._scaled().map(partial(Index, metric=space.metric))
+        return replace(reference, indexes=indexes)
+
+    @property
+    def metric(self) -> Metric:
+        return self.space.metric
+
+    @property
+    def sharded(self) -> bool:
+        return self.rows.parts.lazy
+
+    def kept(self, copies: int = 1) -> Self:
+        """With the shards' indexes held by the workers, if there is room for so many."""
+        return replace(self, indexes=self.indexes.kept(2 * copies * self.rows.nbytes))
+
+    def plan(self, question: Question) -> Replicated | Sharded:
+        if self.sharded or isinstance(self.space, ShardedRanks):
+            return Sharded(self.space, self.indexes, self.n_classes, question)
+        return Replicated(self.space, self.indexes.gather()[0], self.n_classes, question)
+
+    def ask(self, question: Question, queries: RowSet, label: str | None = None) -> Answer:
+        """The answer for encoded rows, in their order."""
+        if queries.parts.lazy and (not self.sharded or queries.nbytes <= _COLLECTED_BYTES):
+            queries = RowSet.whole(queries.collected())
+        job = Job([self.plan(question)])
+        blocks = [
+            block for shard in queries.blocks(job.block_rows(len(queries))) for block in shard
+        ]
+        return join(job.run(blocks, label), question.summed)
+
+    def each(self, function: Callable[[Rows], _T]) -> list[_T]:
+        return self._scaled().map(function).gather()
+
+    def noted(self, key: str, function: Callable[[Rows], Floats]) -> Self:
+        return self if key in self.notes else self.with_note(key, self._scaled().map(function))
+
+    def noted_from_neighbors(
+        self, key: str, k: int, function: Callable[[NeighborTable, Rows], Floats]
+    ) -> Self:
+        if key in self.notes:
+            return self
+        question = Question(k, partial(_as_note, function), leave_one_out=True)
+        if not self.sharded:
+            note = self.ask(question, self.rows, "Memberships")["note"]
+            return self.with_note(key, Parts.whole(note))
+        job = Job([self.plan(question)])
+        notes = [
+            hold(task(_joined_note, *(hold(job.task(block)) for block in blocks)))
+            for blocks in self.rows.blocks(job.block_rows(len(self.rows)))
+        ]
+        return self.with_note(key, Parts(notes, lazy=True))
+
+    def with_note(self, key: str, note: Parts[Floats]) -> Self:
+        indexes = self.indexes.map(partial(Index.noted, key=key), note)
+        return replace(self, indexes=indexes, notes={**self.notes, key: note})
+
+    def _scaled(self) -> Parts[Rows]:
+        if isinstance(self.space, ShardedRanks):
+            assert self._ranked is not None
+            return self._ranked
+        return self.rows.parts.map(self.space)
+
+
+def _as_note(
+    function: Callable[[NeighborTable, Rows], Floats], table: NeighborTable, rows: Rows, _: Any
+) -> Answer:
+    return {"note": function(table, rows)}
+
+
+def _joined_note(*answers: Answer) -> Floats:
+    return np.concatenate([answer["note"] for answer in answers])

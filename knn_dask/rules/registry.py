@@ -1,0 +1,52 @@
+"""The rules by name: the one list behind `fit`, `sweep` and `evaluate`."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+from knn_dask.errors import InputError
+from knn_dask.rules.base import Rule
+from knn_dask.rules.fuzzy import Fuzzy
+from knn_dask.rules.geometric import Geometric
+from knn_dask.rules.neutrosophic import Neutrosophic
+from knn_dask.rules.weighted import Weighted
+
+RULES: dict[str, Rule] = {
+    "knn": Weighted("distance"),
+    "majority": Weighted("uniform"),
+    "dudani": Weighted("dudani"),
+    "dual": Weighted("dual"),
+    "hassanat": Weighted("hassanat"),
+    "fuzzy": Fuzzy("crisp"),
+    "fuzzy-keller": Fuzzy("keller"),
+    "geometric": Geometric("crisp"),
+    "geometric-keller": Geometric("keller"),
+    "neutrosophic": Neutrosophic(),
+    "neutrosophic-published": Neutrosophic(label_weight=0),
+}
+
+
+def parameters(rule: Rule) -> dict[str, Any]:
+    """What can be set in a rule, as opposed to what it learns."""
+    return {field.name: getattr(rule, field.name) for field in fields(rule) if field.compare}
+
+
+def make_rule(name: str, **settings: Any) -> Rule:
+    """The rule of this name, with some of its parameters changed."""
+    if name not in RULES:
+        raise InputError(f"Unknown rule {name!r}: choose from {', '.join(RULES)}.")
+    known = parameters(RULES[name])
+    for setting in settings.keys() - known.keys():
+        raise InputError(
+            f"The rule {name!r} has no parameter {setting!r}: it has {', '.join(known)}."
+        )
+    return replace(RULES[name], **settings)
+
+
+def name_of(rule: Rule) -> str:
+    """The registered name that is closest to a rule's settings."""
+
+    def agreement(name: str) -> tuple[bool, int]:
+        shared = parameters(RULES[name]).items() & parameters(rule).items()
+        return type(RULES[name]) is type(rule), len(shared)
+
+    return max(RULES, key=agreement)

@@ -1,0 +1,106 @@
+"""A labelled table, encoded once for everything that learns from it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn_dask.errors import InputError
+from knn_dask.neighbors.compiled import Flags, Ints
+from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
+from knn_dask.parallel.collections import computed, is_lazy, partitions
+from knn_dask.parallel.parts import Parts, RowSet
+from knn_dask.parallel.reference import Reference
+from knn_dask.parallel.scaling import learn_scaler, scaled_space
+from knn_dask.tables.labels import encode_labels
+from knn_dask.tables.scaling import check_scale
+from knn_dask.tables.schema import MISSING, Schema, as_table
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The rows stay in their shards, if they came in any; the client holds only the labels."""
+
+    schema: Schema
+    classes: NDArray[Any]
+    labels: Ints
+    rows: RowSet
+
+    @classmethod
+    def of(cls, X: Any, y: Any, numbers: Ints | None = None) -> "Dataset":
+        """From arrays, DataFrames or their Dask forms. Rows go by `numbers`, or by position."""
+        tables = partitions(X) if is_lazy(X) else Parts.whole(as_table(X))
+        return cls.of_parts(tables, computed(y), numbers)
+
+    @classmethod
+    def of_parts(cls, tables: Parts[Any], y: Any, numbers: Ints | None = None) -> "Dataset":
+        schemas, sizes = zip(*tables.map(_look).gather("Reading shards"), strict=True)
+        schema, total = Schema.merged(schemas), sum(sizes)
+        if not total or not schema.columns:
+            raise InputError(
+                f"X has {total} sample(s) and {len(schema.columns)} feature(s) "
+                f"(shape=({total}, {len(schema.columns)})) while a minimum of 1 is required."
+            )
+        classes, labels = encode_labels(y)
+        if len(labels) != total:
+            raise InputError(f"X has {total:,} rows but y has {len(labels):,} labels.")
+        numbers, ends = np.arange(total) if numbers is None else numbers, np.cumsum(sizes)[:-1]
+        parts = tables.map(
+            partial(_encode, schema), np.split(labels, ends), np.split(numbers, ends)
+        )
+        used = [item for item, size in zip(parts.items, sizes, strict=True) if size]
+        rows = RowSet(Parts(used, parts.lazy), [n for n in sizes if n], len(schema.columns))
+        return cls(schema, classes, labels, replace(rows, parts=rows.parts.kept(rows.nbytes)))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def sharded(self) -> bool:
+        return self.rows.parts.lazy
+
+    @property
+    def class_counts(self) -> Ints:
+        return np.bincount(self.labels, minlength=len(self.classes))
+
+    def gaps(self) -> list[int]:
+        """The number of missing cells in each column, in the table's order."""
+        counts = self.rows.parts.map(partial(_count_gaps, len(self.schema.levels))).gather()
+        return [int(n) for n in np.sum(counts, axis=0)[np.argsort(self.schema.encoded_order)]]
+
+    def where(self, chosen: Flags) -> Self:
+        """Some of the rows, with the same columns and classes."""
+        if chosen.all():
+            return self
+        return replace(self, labels=self.labels[chosen], rows=self.rows.where(chosen))
+
+    def sample(self, most: int | None) -> Flags:
+        """At most this many rows, drawn by position, so that shards do not change the draw."""
+        if most is None or most >= len(self):
+            return np.ones(len(self), bool)
+        chosen = np.zeros(len(self), bool)
+        chosen[np.random.default_rng(0).choice(len(self), most, replace=False)] = True
+        return chosen
+
+    def reference(self, scale: str | None, metric: str) -> Reference:
+        """The rows scaled and indexed, with everything learned from them alone."""
+        check_scale(scale)
+        Metric(metric, (1.0,) * len(self.schema.levels))
+        scaler = learn_scaler(self.rows, self.schema.levels, scale, metric)
+        return Reference.build(self.rows, scaled_space(scaler, self.rows), len(self.classes)).kept()
+
+
+def _count_gaps(nominal: int, rows: Rows) -> Ints:
+    numbers, codes = np.hsplit(rows.values, [rows.values.shape[1] - nominal])
+    return np.concatenate([np.isnan(numbers).sum(axis=0), (codes == MISSING).sum(axis=0)])
+
+
+def _look(table: Any) -> tuple[Schema, int]:
+    return Schema.learn(table), len(table)
+
+
+def _encode(schema: Schema, table: Any, labels: Ints, numbers: Ints) -> Rows:
+    return Rows(schema.encode(table), labels, numbers)

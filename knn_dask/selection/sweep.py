@@ -1,0 +1,206 @@
+"""Scoring every k from one search a fold."""
+
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from knn_dask.errors import InputError
+from knn_dask.neighbors.compiled import Flags, Floats, Ints
+from knn_dask.parallel.graph import task
+from knn_dask.parallel.running import gather, share
+from knn_dask.parallel.scheduler import in_task
+from knn_dask.rules.base import Rule, require_count
+from knn_dask.rules.registry import make_rule
+from knn_dask.selection.dataset import Dataset
+from knn_dask.selection.folds import DEFAULT_FOLDS, rare_class_notes, splits
+from knn_dask.selection.scoring import MEASURES, check_scoring, score_rules
+from knn_dask.tables.labels import class_weights
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: Scores this close are equal: they are sums of the same terms in another order.
+_SAME_SCORE = 1e-12
+#: Above this many cells, folds take turns and each spreads its queries, to bound memory.
+_SMALL_CELLS = 5_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """The scores of one rule at every k.
+
+    Attributes:
+        scores: Indexed by k: accuracy, balanced_accuracy (both 0 to 1) and brier.
+        scoring: The column that chooses `best_k`.
+        method: How the rows were held out.
+        settings: The rule's parameters, where several were searched: the best of them.
+        searched: Every combination that was searched, with its best k and scores there.
+    """
+
+    scores: pd.DataFrame
+    scoring: str
+    method: str
+    notes: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    searched: pd.DataFrame | None = None
+
+    @property
+    def merit(self) -> pd.Series:
+        """The score that chooses, signed so that higher is better."""
+        return self.scores[self.scoring] * (-1 if self.scoring == "brier" else 1)
+
+    @property
+    def best_k(self) -> int:
+        """The smallest k with the top score."""
+        return int((self.merit >= self.merit.max() - _SAME_SCORE).idxmax())
+
+    def __repr__(self) -> str:
+        score = self.scores.loc[self.best_k, self.scoring]
+        settings = "".join(f", {name}={value!r}" for name, value in self.settings.items())
+        return (
+            f"Sweep(best_k={self.best_k}{settings}, {self.scoring}={score:.4f}, "
+            f"k={self.scores.index[0]}..{self.scores.index[-1]}, {self.method})"
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the scores against k."""
+        from knn_dask.selection.curves import draw_sweep
+
+        return draw_sweep(self.scores, self.best_k, self.scoring, self.method, ax)
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    """How rules are scored. The fields are those of `sweep_k`; `ks` ascend."""
+
+    ks: Sequence[int] = range(1, 101)
+    cv: Any = "loo"
+    scale: str | None = "minmax"
+    metric: str = "euclidean"
+    scoring: str = "accuracy"
+    class_weight: Any = None
+    max_queries: int | None = None
+
+    def __post_init__(self) -> None:
+        check_scoring(self.scoring)
+        require_count("k", self.ks[0] if self.ks else 0)
+        if self.max_queries is not None:
+            require_count("The sample", self.max_queries)
+
+    def sweep(self, dataset: Dataset, rules: Sequence[Rule], groups: Any = None) -> list[Sweep]:
+        """Each rule's sweep. All share each fold's search, and so the same folds."""
+        for rule in rules:
+            rule.check(self.metric, dataset.sharded)
+        if len(dataset) < 2:
+            raise InputError("Choosing k needs at least 2 rows, but there is 1 sample.")
+        cv = self.cv
+        if isinstance(cv, str) and cv == "loo":
+            honest = groups is None and not any(rule.learns_from_labels for rule in rules)
+            cv = None if honest else DEFAULT_FOLDS
+        sample = dataset.sample(self.max_queries)
+        if cv is None:
+            ks, method = self._ks_within(len(dataset) - 1), "leave-one-out"
+            scores = self._score(dataset, rules, ks, None, sample, "Sweeping k")
+        else:
+            folds = [(a, b & sample) for a, b in splits(dataset, cv, groups) if (b & sample).any()]
+            ks = self._ks_within(min((int(train.sum()) for train, _ in folds), default=0))
+            method = f"{len(folds)} folds" + (" of groups" if groups is not None else "")
+            scores = np.mean(self._score_folds(dataset, rules, ks, folds), axis=0)
+        method += "" if sample.all() else f", {sample.sum():,} sampled rows"
+        notes = rare_class_notes(dataset, int(cv) if isinstance(cv, Integral) else 2)
+        frames = (pd.DataFrame(one, pd.Index(ks, name="k"), MEASURES) for one in scores)
+        return [Sweep(frame, self.scoring, method, notes) for frame in frames]
+
+    def search(
+        self, dataset: Dataset, rule: str, settings: Mapping[str, Any], groups: Any = None
+    ) -> Sweep:
+        """The sweep of the best combination of `settings`, any of which may be a list."""
+        lists = {n: list(v) for n, v in settings.items() if np.ndim(np.array(v, object)) == 1}
+        grid = [dict(zip(lists, one, strict=True)) for one in itertools.product(*lists.values())]
+        if not grid:
+            raise InputError("A list of values to search must not be empty.")
+        sweeps = self.sweep(dataset, [make_rule(rule, **{**settings, **g}) for g in grid], groups)
+        if not lists:
+            return sweeps[0]
+        merits = np.array([sweep.merit.max() for sweep in sweeps])
+        best = int(np.argmax(merits >= merits.max() - _SAME_SCORE))
+        searched = pd.DataFrame(
+            {**point, "k": sweep.best_k, **sweep.scores.loc[sweep.best_k]}
+            for point, sweep in zip(grid, sweeps, strict=True)
+        )
+        chosen = sweeps[best]
+        return Sweep(chosen.scores, self.scoring, chosen.method, chosen.notes, grid[best], searched)
+
+    def _ks_within(self, rows: int) -> Ints:
+        ks = np.array(list(itertools.takewhile(lambda k: k <= rows, self.ks)), np.int64)
+        if not len(ks):
+            raise InputError(f"k={self.ks[0]} is more than the {rows} rows that a fold trains on.")
+        return ks
+
+    def _score_folds(
+        self, dataset: Dataset, rules: Sequence[Rule], ks: Ints, folds: list[tuple[Flags, Flags]]
+    ) -> list[Floats]:
+        if in_task() or dataset.sharded or len(dataset) * dataset.rows.width > _SMALL_CELLS:
+            labels = (f"Fold {i + 1} of {len(folds)}" for i in range(len(folds)))
+            return [self._score(dataset, rules, ks, *fold, next(labels)) for fold in folds]
+        shared = share(dataset)
+        return gather([task(self._score, shared, rules, ks, *fold) for fold in folds], "Sweeping k")
+
+    def _score(
+        self,
+        dataset: Dataset,
+        rules: Sequence[Rule],
+        ks: Ints,
+        train: Flags | None,
+        test: Flags,
+        label: str | None = None,
+    ) -> Floats:
+        training = dataset if train is None else dataset.where(train)
+        weights = class_weights(self.class_weight, dataset.classes, training.class_counts)
+        reference = training.reference(self.scale, self.metric)
+        return score_rules(reference, rules, ks, dataset.where(test), weights, train is None, label)
+
+
+def sweep_k(
+    X: Any,
+    y: Any,
+    k_max: int = 100,
+    cv: Any = "loo",
+    scale: str | None = "minmax",
+    rule: str = "knn",
+    metric: str = "euclidean",
+    *,
+    scoring: str = "accuracy",
+    class_weight: Any = None,
+    groups: Any = None,
+    max_queries: int | None = None,
+    **settings: Any,
+) -> Sweep:
+    """Score every k from 1 to `k_max`, exactly as separate fits would, from one search a fold.
+
+    Args:
+        X, y: An array or DataFrame of shape (rows, columns), or its Dask form, and the labels.
+        k_max: The largest k, cut to what the folds allow.
+        cv: "loo", a number of folds (stratified, shuffled, seed 0) or a scikit-learn splitter.
+            Where leave-one-out would leak a row's label or group, "loo" means ten folds.
+        scale: "minmax", "standard", "rank" or None.
+        rule: A rule's name, such as "knn", "majority" or "fuzzy-keller".
+        metric: "euclidean", "manhattan" or "cosine".
+        scoring: "accuracy", "balanced_accuracy" or "brier": what chooses the best k.
+        class_weight: None, "balanced" or a dict. Weights the votes, and the rows in the scores.
+        groups: A group for each row. Rows of one group never score each other.
+        max_queries: Score only a sample of this many rows. All rows remain neighbours.
+        settings: The rule's parameters. A list of values is searched: ``p=[1, 2, 3]``.
+    """
+    require_count("k_max", k_max)
+    sweeper = Sweeper(range(1, k_max + 1), cv, scale, metric, scoring, class_weight, max_queries)
+    result = sweeper.search(Dataset.of(X, y), rule, settings, groups)
+    for note in result.notes:
+        warnings.warn(note, stacklevel=2)
+    return result
