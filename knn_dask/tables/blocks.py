@@ -1,9 +1,9 @@
 """What every file format is read into: blocks of raw cells that know where they came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -52,6 +52,17 @@ class Block:
     def __len__(self) -> int:
         return len(self.places)
 
+    def __getitem__(self, span: slice) -> "Block":
+        columns = {name: cells[span] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, places=self.places[span])
+
+    @staticmethod
+    def joined(blocks: Sequence["Block"]) -> "Block":
+        """Blocks of one file as a copy in one piece. A slice would pickle all that it was cut from."""
+        first = blocks[0]
+        columns = {n: pa.concat_arrays([b.columns[n] for b in blocks]) for n in first.columns}
+        return replace(first, columns=columns, places=np.concatenate([b.places for b in blocks]))
+
     def where(self, record: int, column: str) -> str:
         return f"{self.file}, {self.unit} {self.places[record]}, column {quoted(column)}"
 
@@ -64,6 +75,25 @@ class Block:
                         f"{self.where(record, name)}: the cell is larger than the limit of "
                         f"{MAX_CELL_BYTES >> 20} MB; shorten it or leave the column out."
                     )
+
+
+_Records = TypeVar("_Records", Block, pa.Table)
+
+
+def rechunk(
+    pieces: Iterable[_Records], rows: int, join: Callable[[list[_Records]], _Records]
+) -> Iterator[_Records]:
+    """The same records in chunks of exactly `rows`, and then any that are left over."""
+    held: list[_Records] = []
+    room = rows
+    for piece in pieces:
+        while len(piece) >= room:
+            yield join([*held, piece[:room]])
+            held, piece, room = [], piece[room:], rows
+        held.append(piece)
+        room -= len(piece)
+    if room < rows:
+        yield join(held)
 
 
 class TableFile(ABC):

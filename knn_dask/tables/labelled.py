@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from knn_dask.errors import InputError
+from knn_dask.tables.blocks import rechunk
 from knn_dask.tables.cells import Cells
 from knn_dask.tables.identifiers import MIN_ROWS, DistinctValues, RowCounter
 from knn_dask.tables.limits import MAX_CATEGORIES, MAX_CLASSES
@@ -16,7 +17,7 @@ from knn_dask.tables.names import counted, listed, quoted
 from knn_dask.tables.options import ReadOptions
 from knn_dask.tables.sources import PathLike
 from knn_dask.tables.table import Table
-from knn_dask.tables.typed import TypedTable, rechunk
+from knn_dask.tables.typed import TypedTable
 
 Chunk = tuple[pd.DataFrame, pd.Series, NDArray[np.int64]]
 _DEFAULTS = ReadOptions()
@@ -55,9 +56,10 @@ class LabelledStream:
         target: str | None,
         drop: Sequence[str],
         keep: Sequence[str],
-        chunk_rows: int | None,
+        *,
+        in_memory: bool,
     ) -> None:
-        self._table, self._chunk_rows = table, chunk_rows
+        self._table = table
         self.notes: list[str] = []
         dropped, kept = set(table.require(drop, "--drop")), set(table.require(keep, "--keep"))
         self.target = self._choose_target(target, dropped)
@@ -66,7 +68,7 @@ class LabelledStream:
             inputs = {*table.first.inputs, *kept}
             self._leave_out([n for n in self.features if n not in inputs], "not among the @inputs")
         names = [*self.features, self.target]
-        if chunk_rows is None:
+        if in_memory:
             table.load(names)
         self._typed = TypedTable(table, names, self.target)
         self.options = self._typed.options
@@ -82,9 +84,9 @@ class LabelledStream:
     def n_columns(self) -> int:
         return len(self.features)
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self, chunk_rows: int) -> Iterator[Chunk]:
         """Features, labels and row positions, in order. Each call reads the table again."""
-        for chunk in rechunk(self._labelled_batches(), self._chunk_rows or self.n_rows):
+        for chunk in rechunk(self._labelled_batches(), chunk_rows, pa.concat_tables):
             *_, labels, rows = chunk.columns
             y = labels.to_numpy()
             X = self._typed.frame(chunk.select(range(self.n_columns)))
@@ -181,10 +183,9 @@ def stream_labelled(
     drop: Sequence[str] = (),
     keep: Sequence[str] = (),
     options: ReadOptions = _DEFAULTS,
-    chunk_rows: int = 100_000,
 ) -> LabelledStream:
-    """As `read_labelled`, in bounded memory: the rows come in chunks of `chunk_rows`."""
-    return LabelledStream(Table(path, options), target, drop, keep, chunk_rows)
+    """As `read_labelled`, in bounded memory: the rows come from `chunks`."""
+    return LabelledStream(Table(path, options), target, drop, keep, in_memory=False)
 
 
 def read_labelled(
@@ -202,6 +203,6 @@ def read_labelled(
         drop: Columns to leave out.
         keep: Columns to use even if they look like identifiers.
     """
-    stream = LabelledStream(Table(path, options), target, drop, keep, chunk_rows=None)
-    ((X, y, rows),) = stream.chunks()
+    stream = LabelledStream(Table(path, options), target, drop, keep, in_memory=True)
+    ((X, y, rows),) = stream.chunks(stream.n_rows)
     return Labelled(X, y, rows, stream.target, stream.notes, stream.options)

@@ -1,6 +1,6 @@
 """A table whose columns have been surveyed, as typed chunks and as DataFrames."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -88,19 +88,3 @@ def _to_pandas(cells: pa.ChunkedArray, column: ColumnType) -> Any:
 def _categorical(cells: pa.ChunkedArray, categories: list[Any]) -> pd.Categorical:
     codes = pc.index_in(cells, pa.array(categories, cells.type)).fill_null(-1).to_numpy()
     return pd.Categorical.from_codes(codes, pd.Index(categories, dtype=object))
-
-
-def rechunk(batches: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The same records in tables of exactly `rows` rows, and then any that are left over."""
-    held: list[pa.Table] = []
-    count = 0
-    for batch in batches:
-        held.append(batch)
-        count += batch.num_rows
-        if count >= rows:
-            joined, full = pa.concat_tables(held), count - count % rows
-            for start in range(0, full, rows):
-                yield joined.slice(start, rows)
-            held, count = [joined.slice(full)], count - full
-    if count:
-        yield pa.concat_tables(held)

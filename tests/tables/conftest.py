@@ -32,11 +32,11 @@ def labelled(any_blocks):
 
     def labelled(path, target=None, drop=(), keep=(), **options):
         arguments = (path, target, drop, keep, ReadOptions(**options))
-        whole, stream = read_labelled(*arguments), stream_labelled(*arguments, chunk_rows=7)
+        whole, stream = read_labelled(*arguments), stream_labelled(*arguments)
         assert (stream.notes, stream.options) == (whole.notes, whole.options)
         assert (stream.n_rows, stream.n_columns) == whole.X.shape
         start = 0
-        for X, y, rows in stream.chunks():
+        for X, y, rows in stream.chunks(7):
             span = slice(start, start + 7)
             assert list(map(str, X.dtypes)) == list(map(str, whole.X.dtypes))
             assert X.to_csv(index=False) == whole.X[span].to_csv(index=False)
