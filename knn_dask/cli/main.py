@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from knn_dask import __version__
-from knn_dask.cli import fit, profile, sweep
+from knn_dask.cli import evaluate, fit, profile, sweep
 from knn_dask.cli.options import command
 from knn_dask.cli.output import note
 from knn_dask.errors import InputError, RunError
@@ -26,6 +26,7 @@ app = typer.Typer(
 
 for function in (
     fit.fit,
+    evaluate.evaluate,
     sweep.sweep,
     profile.profile,
 ):

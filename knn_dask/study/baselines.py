@@ -64,10 +64,11 @@ class MixedNaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     a veto, which would make the baseline look worse than it is.
     """
 
-    def fit(self, X: pd.DataFrame, y: NDArray[Any]) -> Self:
+    def fit(self, X: Any, y: NDArray[Any]) -> Self:
         """Fit one model for each kind of column that the table has."""
         self.classes_, rows = np.unique(y, return_counts=True)
         self.log_prior_ = np.log(rows / len(y))
+        X = _as_frame(X)
         numbers = _number_columns(X)
         varying = _as_numbers(X[numbers]).nunique().to_numpy() > 1
         parts = [
@@ -79,14 +80,16 @@ class MixedNaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ]
         return self
 
-    def predict_proba(self, X: pd.DataFrame) -> Any:
+    def predict_proba(self, X: Any) -> Any:
         """Multiply the parts' likelihoods, counting the prior once."""
-        joint = np.tile(self.log_prior_, (len(X), 1))
+        X, joint = _as_frame(X), np.tile(self.log_prior_, (len(X), 1))
         for names, part in self.parts_:
-            joint += part[-1].predict_joint_log_proba(part[0].transform(X[names])) - self.log_prior_
+            joint += (
+                part[-1].predict_joint_log_proba(part[:-1].transform(X[names])) - self.log_prior_
+            )
         return softmax(joint, axis=1)
 
-    def predict(self, X: pd.DataFrame) -> Any:
+    def predict(self, X: Any) -> Any:
         """The most probable class."""
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
@@ -98,6 +101,13 @@ BASELINES: dict[str, Callable[[int], BaseEstimator]] = {
     "svm": lambda seed: _prepared(PlattSVC(seed)),
     "bayes": lambda seed: MixedNaiveBayes(),
 }
+
+
+def describe(estimator: Any) -> str:
+    """An estimator and its parameters in one line, without a baseline's preparation."""
+    if isinstance(estimator, Pipeline) and getattr(estimator[0], "func", None) is _as_frame:
+        return f"{estimator[-1]!r} on standardised numbers and one-hot categories"
+    return " ".join(repr(estimator).split())
 
 
 def _prepared(classifier: BaseEstimator) -> Pipeline:
@@ -114,7 +124,11 @@ def _prepared(classifier: BaseEstimator) -> Pipeline:
         ),
     )
     columns = [("numbers", numbers, _number_columns), ("categories", categories, _nominal_columns)]
-    return make_pipeline(ColumnTransformer(columns), classifier)
+    return make_pipeline(FunctionTransformer(_as_frame), ColumnTransformer(columns), classifier)
+
+
+def _as_frame(X: Any) -> pd.DataFrame:
+    return pd.DataFrame(X).infer_objects().rename(columns=str)
 
 
 def _number_columns(frame: pd.DataFrame) -> list[str]:

@@ -21,13 +21,12 @@ from knn_dask.study.statistics import (
 class Comparison:
     """Ranks and tests over the data sets of a study or, if it has only one, over its folds.
 
-    Attributes
-    ----------
-    scores : what was compared, one column a rule. It has no gaps: a data set on which any rule
-        failed is left out for all, or a rule would profit by failing on the hard ones.
-    ranks : mean rank of each rule, best first.
-    pairs : wins, ties, losses, gains (positive is better, whatever the measure) and p-values.
-    left_out, unranked : the data sets (or folds) and the rules that ``scores`` lacks.
+    Attributes:
+        scores: What was compared, one column a rule. It has no gaps: a data set on which any rule
+            failed is left out for all, or a rule would profit by failing on the hard ones.
+        ranks: Mean rank of each rule, best first.
+        pairs: Wins, ties, losses, gains (positive is better, whatever the measure) and p-values.
+        left_out, unranked: The data sets (or folds) and the rules that ``scores`` lacks.
     """
 
     measure: str

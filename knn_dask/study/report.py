@@ -6,10 +6,11 @@ import jinja2
 
 from knn_dask import __version__
 from knn_dask.study.figures import MAX_CLASSES_DRAWN, svg_bytes
-from knn_dask.study.result import Study, counted
+from knn_dask.study.result import Study
 from knn_dask.study.scores import MEASURES
 from knn_dask.study.statistics import ALPHA
 from knn_dask.study.tables import Table, show_p, study_tables
+from knn_dask.tables.names import counted
 
 PAGE = "report.html"
 

@@ -12,6 +12,7 @@ from knn_dask.errors import InputError
 from knn_dask.study import figures
 from knn_dask.study.comparison import Comparison, compare, mean_by_dataset
 from knn_dask.study.scores import MEASURES
+from knn_dask.tables.names import counted, listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,18 +24,17 @@ TIMES = ("fit_seconds", "predict_seconds")
 class Study:
     """Scores of every rule on every fold of every data set.
 
-    Attributes
-    ----------
-    scores : one row a cell (``dataset``, ``rule``, ``fold``): the measures, the times, the ``k``
-        used, the rule's own ``expected_accuracy`` and, if the cell failed, its ``error``.
-    curves : ``accuracy`` at each ``k`` as seen inside the training folds, averaged over them.
-    confusion : how many test ``rows`` of each ``actual`` class got each ``predicted`` one.
-    datasets : one row a data set: its size, how it was read and split, or the ``error`` that
-        kept it out of the study.
-    protocol : the splitting, in words.
-    settings : the parameters of each rule.
-    measure, control : what the report ranks by, and the rule claimed beforehand to be best.
-    resumed : how many cells were taken from an earlier run.
+    Attributes:
+        scores: One row a cell (``dataset``, ``rule``, ``fold``): the measures, the times, the ``k``
+            used, the rule's own ``expected_accuracy`` and, if the cell failed, its ``error``.
+        curves: ``accuracy`` at each ``k`` as seen inside the training folds, averaged over them.
+        confusion: How many test ``rows`` of each ``actual`` class got each ``predicted`` one.
+        datasets: One row a data set: its size, how it was read and split, or the ``error`` that
+            kept it out of the study.
+        protocol: The splitting, in words.
+        settings: The parameters of each rule.
+        measure, control: What the report ranks by, and the rule claimed beforehand to be best.
+        resumed: How many cells were taken from an earlier run.
     """
 
     scores: pd.DataFrame
@@ -107,11 +107,11 @@ class Study:
         if compared.scores.empty:
             return [*notes, f"No {compared.unit} has a score for every rule: nothing is ranked."]
         if compared.unranked:
-            notes.append(f"Not ranked, for lack of a score: {_some(compared.unranked)}.")
+            notes.append(f"Not ranked, for lack of a score: {listed(compared.unranked)}.")
         if compared.left_out:
             notes.append(
                 f"{counted(len(compared.left_out), compared.unit)} without a score for every rule "
-                f"left out of all means, ranks and tests: {_some(compared.left_out)}."
+                f"left out of all means, ranks and tests: {listed(compared.left_out)}."
             )
         families = self.datasets.set_index("dataset")["family"].dropna()
         if not compared.over_folds and (
@@ -150,13 +150,3 @@ def check_control(control: str | None, rules: list[str]) -> None:
     """Refuse a control that is not one of the rules."""
     if control is not None and control not in rules:
         raise InputError(f"--control {control!r} must be one of the rules: {', '.join(rules)}.")
-
-
-def counted(number: int, noun: str) -> str:
-    """'1 rule', '2 rules'."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _some(names: list[str], most: int = 8) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -26,12 +26,11 @@ class Fold(NamedTuple):
 class Splitting:
     """How a study divides each data set that brings no partitions of its own.
 
-    Parameters
-    ----------
-    folds : number of stratified folds, as in ``StratifiedKFold(folds, shuffle=True)``.
-    holdout : test on this share of the rows (or of the groups) instead of on folds.
-    repeats : split this many times, with the seeds ``seed``, ``seed + 1``, ...
-    max_rows : use a stratified sample of a data set that has more rows than this.
+    Attributes:
+        folds: Number of stratified folds, as in ``StratifiedKFold(folds, shuffle=True)``.
+        holdout: Test on this share of the rows (or of the groups) instead of on folds.
+        repeats: Split this many times, with the seeds ``seed``, ``seed + 1``, ...
+        max_rows: Use a stratified sample of a data set that has more rows than this.
     """
 
     folds: int = 5

@@ -74,7 +74,7 @@ class Table:
 def study_tables(study: Study) -> dict[str, Table]:
     """Every table that has rows, under the stem of its file name."""
     tables = {
-        "summary": _summary(study),
+        "summary": summary_table(study),
         study.measure: _by_dataset(study),
         "pairs": _pairs(study),
         "datasets": _datasets(study),
@@ -88,7 +88,8 @@ def show_p(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _summary(study: Study) -> Table:
+def summary_table(study: Study) -> Table:
+    """One row a rule, best first."""
     summary = study.summary.reset_index()
     columns = [Column("Rule", summary["rule"]), _best(summary["mean_rank"], _RANK)]
     columns += [_best(summary[name], measure) for name, measure in MEASURES.items()]

@@ -30,7 +30,7 @@ def test_failing_on_a_hard_set_flatters_no_rule(study_of):
     assert study.summary["accuracy"].tolist() == pytest.approx(ACCURACY[:2].mean().tolist())
     assert study.failures.to_numpy().tolist() == [["hard", "poor", 2, "it broke"]]
     assert "1 of 45 cells failed" in repr(study)
-    assert "left out of all means, ranks and tests: hard" in repr(study)
+    assert "left out of all means, ranks and tests: 'hard'" in repr(study)
 
 
 @pytest.mark.parametrize("control", [None, "fair"])
@@ -39,7 +39,7 @@ def test_a_rule_that_always_fails_leaves_the_others_ranked(study_of, control):
         ACCURACY, failed=[(name, "fair", 0) for name in ACCURACY.index], control=control
     )
     assert study.comparison.ranks.to_dict() == {"good": 1, "poor": 2}
-    assert "Not ranked, for lack of a score: fair." in study.cautions
+    assert "Not ranked, for lack of a score: 'fair'." in study.cautions
 
 
 def test_one_data_set_is_compared_over_its_folds(study_of):

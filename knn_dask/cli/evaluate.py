@@ -1,0 +1,152 @@
+"""`knn-dask evaluate`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from knn_dask.cli import options
+from knn_dask.cli.options import Columns, Compute, Reading, option
+from knn_dask.cli.output import note, say, say_json, say_table
+from knn_dask.errors import InputError
+
+if TYPE_CHECKING:
+    from knn_dask.study.result import Study
+
+_FAILURES_SHOWN = 5
+_ON_THE_PAGE_ONLY = ("auc", "grade_advantage", "kappa")
+
+
+def evaluate(
+    data: Annotated[
+        list[str], typer.Argument(help="Tables, folders of tables, KEEL folders or manifests.")
+    ],
+    *,
+    out: Annotated[str, option(metavar="DIR", help="The folder for the scores and the report.")],
+    rules: Annotated[
+        list[str] | None,
+        option(
+            metavar="A,B",
+            help="Rules as in fit, or all; and sklearn-knn, forest, boosting, svm, bayes, or "
+            "baselines. fuzzy:k=5:p=3 gives one its own settings. Default: auto,knn,forest.",
+        ),
+    ] = None,
+    k: Annotated[
+        str | None, option("-k", "--k", metavar="K", help="auto (default), meta, or numbers.")
+    ] = None,
+    scale: options.Scale = None,
+    metric: options.Metric = None,
+    scoring: options.Scoring = None,
+    class_weight: options.ClassWeight = None,
+    settings: Annotated[
+        list[str] | None,
+        option("--set", metavar="NAME=VALUE", help="For the rules that have it; p=1,2 tries both."),
+    ] = None,
+    folds: Annotated[int | None, option(metavar="N", help="Stratified folds (5).")] = None,
+    holdout: Annotated[
+        float | None, option(metavar="SHARE", help="Test on this share, such as 0.3, instead.")
+    ] = None,
+    repeats: Annotated[int, option(metavar="N", help="Split this many times.")] = 1,
+    groups: options.Groups = None,
+    max_rows: Annotated[
+        int | None, option(metavar="N", help="Use a stratified sample of a larger data set.")
+    ] = None,
+    seed: Annotated[int, option(metavar="N", help="For the splits and the baselines.")] = 0,
+    measure: Annotated[
+        str,
+        option(
+            metavar="NAME",
+            help="Rank by accuracy, balanced_accuracy, kappa, auc, grade_advantage or brier.",
+        ),
+    ] = "accuracy",
+    control: Annotated[
+        str | None, option(metavar="RULE", help="Test, one-sided, that this rule is the best.")
+    ] = None,
+    as_json: options.AsJson = False,
+    columns: Columns,
+    reading: Reading,
+    compute: Compute,
+) -> None:
+    """Compare rules and baselines on the same folds, and write a report."""
+    from knn_dask.study.entrants import named_entrants
+    from knn_dask.study.report import PAGE
+    from knn_dask.study.splits import Splitting
+    from knn_dask.workflows import evaluate as workflow
+
+    if folds is not None and holdout is not None:
+        raise InputError("--folds and --holdout are two ways to split; give only one.")
+    splitting = Splitting(5 if folds is None else folds, holdout, repeats, seed, max_rows)
+    given = {"k": k, "scale": scale, "metric": metric, "scoring": scoring}
+    common = _settings(
+        [*(f"{n}={v}" for n, v in given.items() if v is not None), *(settings or ())]
+    )
+    if class_weight is not None:
+        common["class_weight"] = options.class_weight_named(class_weight)
+    requests = (text.split(":") for text in options.names(rules or ["auto,knn,forest"]))
+    entrants = named_entrants([(n.strip(), _settings(own)) for n, *own in requests], common, seed)
+    with compute.active():
+        study = workflow.evaluate(
+            data,
+            entrants,
+            out,
+            splitting=splitting,
+            measure=measure,
+            control=control,
+            target=columns.target,
+            drop=options.names(columns.drop),
+            keep=options.names(columns.keep),
+            groups=groups,
+            options=reading.options(),
+        )
+    _note_run(study)
+    (_say_json if as_json else _say_study)(study, f"{out.rstrip('/')}/{PAGE}")
+
+
+def _settings(texts: list[str]) -> dict[str, Any]:
+    """As `--set`, with k and the scale spelled as their options are."""
+    settings = options.rule_settings(texts)
+    if isinstance(scale := settings.get("scale"), list):
+        settings["scale"] = [options.scale_named(str(one)) for one in scale]
+    elif scale is not None:
+        settings["scale"] = options.scale_named(str(scale))
+    return {"n_neighbors" if name == "k" else name: value for name, value in settings.items()}
+
+
+def _note_run(study: "Study") -> None:
+    if len(study.datasets) == 1:
+        note(study.datasets["notes"].iloc[0])
+    if study.resumed:
+        note(f"Resumed: {study.resumed:,} of {len(study.scores):,} cells were already done.")
+    failures = study.failures.fillna({"rule": "reading"}).drop_duplicates(["dataset", "rule"])
+    for failure in failures.head(_FAILURES_SHOWN).itertuples():
+        note(f"Failed: {failure.dataset}, {failure.rule}: {failure.error}")
+    if len(failures) > _FAILURES_SHOWN:
+        note(f"{len(failures) - _FAILURES_SHOWN:,} more failures are listed in failures.csv.")
+
+
+def _say_study(study: "Study", page: str) -> None:
+    from knn_dask.study.report import verdict
+    from knn_dask.study.tables import Table, summary_table
+
+    hidden = set(_ON_THE_PAGE_ONLY) - {study.measure}
+    table = Table([c for c in summary_table(study).columns if c.values.name not in hidden])
+    say(f"{study.extent}; {study.protocol}.\n")
+    say_table([c.title for c in table.columns], [[c.text for c in row] for row in table.rows()])
+    say("\n".join(["", verdict(study), *study.cautions, f"Report: {page}"]))
+
+
+def _say_json(study: "Study", page: str) -> None:
+    compared = study.comparison
+    say_json(
+        {
+            "report": page,
+            "measure": study.measure,
+            "datasets": study.scores["dataset"].nunique(),
+            "cells": len(study.scores),
+            "resumed": study.resumed,
+            "rules": study.summary.to_dict("index"),
+            "friedman": compared.friedman._asdict() if compared.friedman else None,
+            "pairs": compared.pairs.to_dict("records"),
+            "failures": study.failures.to_dict("records"),
+            "cautions": study.cautions,
+        }
+    )

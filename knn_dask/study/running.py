@@ -1,0 +1,91 @@
+"""Every cell of a study, computed as Dask tasks or taken from an interrupted run."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from math import prod
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from knn_dask.errors import InputError
+from knn_dask.parallel.graph import Task, task
+from knn_dask.parallel.running import share, stream
+from knn_dask.storage.folders import FolderWriter
+from knn_dask.study.cells import Outcome, run_cells
+from knn_dask.study.data import SplitData
+from knn_dask.study.teams import form_teams
+
+_SAVED = "_cell-"
+
+
+class Cell(NamedTuple):
+    dataset: str
+    rule: str
+    fold: int
+
+
+class Grid:
+    """Data sets by rules by folds. With a ``folder``, each finished cell is saved at once."""
+
+    def __init__(
+        self,
+        data: Mapping[str, SplitData],
+        estimators: Mapping[str, Any],
+        folder: FolderWriter | None = None,
+    ) -> None:
+        self._data, self._estimators, self._folder = data, estimators, folder
+        self._outcomes: dict[Cell, Outcome] = {}
+        self._cells = [
+            Cell(dataset, rule, fold)
+            for dataset in data
+            for rule in estimators
+            for fold in range(len(data[dataset].folds))
+        ]
+        if folder:
+            self._pickles = {rule: cloudpickle.dumps(one) for rule, one in estimators.items()}
+            self._load(folder)
+        self.resumed = len(self._outcomes)
+
+    def run(self) -> dict[Cell, Outcome]:
+        """Every cell's outcome, in an order that does not depend on the scheduler."""
+        batches = self._batches()
+        for place, outcomes in stream(self._tasks(batches), "Evaluating", total=len(batches)):
+            for cell, outcome in zip(batches[place], outcomes, strict=True):
+                self._outcomes[cell] = outcome
+                if self._folder and outcome.error is None:  # A rerun tries a failed cell again.
+                    self._folder.write_json(self._file(cell), asdict(outcome))
+        return {cell: self._outcomes[cell] for cell in self._cells}
+
+    def _batches(self) -> list[list[Cell]]:
+        """The cells of each task, largest data set first, so that no long task ends last."""
+        teams = form_teams(self._estimators)
+        batches = (
+            [cell for rule in team if (cell := Cell(dataset, rule, fold)) not in self._outcomes]
+            for dataset in sorted(self._data, key=lambda name: -prod(self._data[name].shape))
+            for team in teams
+            for fold in range(len(self._data[dataset].folds))
+        )
+        return [batch for batch in batches if batch]
+
+    def _tasks(self, batches: list[list[Cell]]) -> Iterator[Task]:
+        """Made as they are drawn: the workers get a data set once, and hold only those in use."""
+        current, shared = None, None
+        for batch in batches:
+            dataset, _, fold = batch[0]
+            if dataset != current:
+                current, shared = dataset, share(self._data[dataset])
+            yield task(run_cells, shared, fold, [self._estimators[cell.rule] for cell in batch])
+
+    def _load(self, folder: FolderWriter) -> None:
+        saved = set(folder.names())
+        for cell in self._cells:
+            if (file := self._file(cell)) in saved:
+                with suppress(InputError, TypeError):  # A damaged cell is computed again.
+                    self._outcomes[cell] = Outcome(**folder.read_json(file))
+
+    def _file(self, cell: Cell) -> str:
+        """Named by content, so that a rerun with other rules or files reuses what still holds."""
+        content = self._data[cell.dataset].fingerprint.encode() + self._pickles[cell.rule]
+        return f"{_SAVED}{hashlib.sha256(content).hexdigest()[:32]}-{cell.fold}.json"
