@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from knn_dask import __version__
-from knn_dask.cli import evaluate, fit, profile, sweep
+from knn_dask.cli import evaluate, fit, predict, profile, sweep
+from knn_dask.cli import run as job
 from knn_dask.cli.options import command
 from knn_dask.cli.output import note
 from knn_dask.errors import InputError, RunError
@@ -26,9 +27,11 @@ app = typer.Typer(
 
 for function in (
     fit.fit,
+    predict.predict,
     evaluate.evaluate,
     sweep.sweep,
     profile.profile,
+    job.run,
 ):
     app.command()(command(function))
 

@@ -58,7 +58,7 @@ class Block:
 
     @staticmethod
     def joined(blocks: Sequence["Block"]) -> "Block":
-        """Blocks of one file as a copy in one piece. A slice would pickle all that it was cut from."""
+        """Blocks of one file as one copy. A mere slice would pickle all that it was cut from."""
         first = blocks[0]
         columns = {n: pa.concat_arrays([b.columns[n] for b in blocks]) for n in first.columns}
         return replace(first, columns=columns, places=np.concatenate([b.places for b in blocks]))
@@ -114,6 +114,10 @@ class TableFile(ABC):
         self.inputs: list[str] | None = None
         self.ranges: dict[str, tuple[float, float]] = {}
         self.notes: list[str] = []
+
+    def stored_type(self, name: str) -> pa.DataType:
+        """A type that holds a column's cells exactly as they were written."""
+        return pa.string()
 
     @abstractmethod
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:

@@ -1,6 +1,7 @@
 """Parquet files, read a few pages at a time however large their row groups are."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import IO
 
 import numpy as np
@@ -33,6 +34,7 @@ class ParquetFile(TableFile):
             file = _open(stream)
             schema, footer = file.schema_arrow, file.metadata
         self.group_rows = [footer.row_group(g).num_rows for g in range(footer.num_row_groups)]
+        self._groups = range(footer.num_row_groups)
         indexes, self.written_order = _pandas_layout(schema)
         # pandas stores its index last, where it would be taken for the class.
         fields = sorted(
@@ -43,9 +45,18 @@ class ParquetFile(TableFile):
         self._fields = dict(zip(self.names, fields, strict=True))
         self.declared = {n: kind for n, f in self._fields.items() if (kind := _declared(f.type))}
 
-    def blocks(self, names: Sequence[str], groups: range | None = None) -> Iterator[Block]:
-        """The records of all row groups, or of those in `groups`."""
-        groups = range(len(self.group_rows)) if groups is None else groups
+    def row_groups(self, groups: range) -> "ParquetFile":
+        """The part of the file that these row groups make up."""
+        part = copy(self)
+        part._groups = groups
+        return part
+
+    def stored_type(self, name: str) -> pa.DataType:
+        dtype = self._fields[name].type if name in self._fields else pa.string()
+        return dtype if pa.types.is_null(dtype) else _plain(pa.nulls(0, dtype)).type
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        groups = self._groups
         fields = {name: self._fields[name] for name in names or self.names[:1]}
         row = sum(self.group_rows[: groups.start]) + 1
         with self._source.open() as stream:

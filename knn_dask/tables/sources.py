@@ -70,6 +70,15 @@ class Source:
     def suffix(self) -> str:
         return table_suffix(self.path)
 
+    @property
+    def url(self) -> str:
+        return str(self.fs.unstrip_protocol(self.path))
+
+    def stamp(self) -> str:
+        """A value that changes whenever the file does."""
+        self.fs.invalidate_cache()
+        return str(self.fs.ukey(self.path))
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """The unpacked bytes. Damage that shows while they are read becomes an `InputError`."""

@@ -57,15 +57,13 @@ def column_names(source: Source, file: TableFile) -> list[str]:
     return names
 
 
-def named_blocks(
-    source: Source, file: TableFile, names: Sequence[str], blocks: Iterator[Block] | None = None
-) -> Iterator[Block]:
+def named_blocks(source: Source, file: TableFile, names: Sequence[str]) -> Iterator[Block]:
     """The blocks of one file with exactly the columns `names`, however the file spells them."""
     spellings = require_names(names, column_names(source, file), source.name, "the other files")
     own = dict(zip(names, spellings, strict=True))
     stored = set(file.names)
     folders = {key: value for key, value in source.partition if key not in stored}
-    for block in blocks or file.blocks([name for name in spellings if name in stored]):
+    for block in file.blocks([name for name in spellings if name in stored]):
         cells = {
             key: pa.repeat(pa.scalar(v, pa.string()), len(block)) for key, v in folders.items()
         }
