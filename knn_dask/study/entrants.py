@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from knn_dask.errors import InputError
-from knn_dask.estimators.by_name import AUTO, make_estimator
+from knn_dask.estimators.by_name import AUTO, COMMON_SETTINGS, make_estimator
 from knn_dask.neighbors.metric import Metric
 from knn_dask.rules.base import require_count
 from knn_dask.rules.registry import RULES, parameters
@@ -49,8 +49,10 @@ def _settable(name: str) -> set[str]:
     if name not in NAME_GROUPS["all"]:
         known = ", ".join([*NAME_GROUPS["all"], *BASELINES, *NAME_GROUPS])
         raise InputError(f"Unknown rule {name!r}: choose from {known}.")
-    own = parameters(RULES[name]) if name in RULES else {}
-    return {*make_estimator(name).get_params(), *own}
+    if name == AUTO:
+        return set(make_estimator(AUTO).get_params())
+    # A Euclidean rule is given another metric too, so as to refuse it and not to ignore it.
+    return {*COMMON_SETTINGS, *parameters(RULES[name])}
 
 
 def _estimator(name: str, settings: Settings, seed: int) -> Any:

@@ -81,9 +81,10 @@ class Study:
         """
         compared = self.comparison
         kept = self.scores["fold" if compared.over_folds else "dataset"].isin(compared.scores.index)
-        columns = [*MEASURES, "expected_accuracy", *TIMES]
-        by_dataset = self.scores[kept].groupby(["rule", "dataset"])[columns].mean().groupby("rule")
-        summary = by_dataset.mean().assign(**by_dataset[list(TIMES)].median())
+        cells, scores = self.scores[kept], [*MEASURES, "expected_accuracy"]
+        means = cells.groupby(["rule", "dataset"])[scores].mean().groupby("rule").mean()
+        # Medians, since the first cell in each process also pays for loading compiled code.
+        summary = means.join(cells.groupby("rule")[list(TIMES)].median())
         summary.insert(0, "mean_rank", compared.ranks)
         return summary.reindex(compared.ranks.index).rename_axis("rule")
 

@@ -1,6 +1,7 @@
 """Rules that share their searches on a fold: the sweep's, and the one for the test rows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -41,7 +42,7 @@ def _needs(estimator: SingleRuleClassifier) -> tuple[object, ...]:
     """
     rule = estimator.rule()
     in_folds = rule.learns_from_labels if estimator.n_neighbors == "auto" else None
-    return repr(estimator.sweeper()), in_folds, rule.surveys
+    return repr(replace(estimator.sweeper(), ks=[1])), in_folds, rule.surveys
 
 
 def fit_together(team: Sequence[SingleRuleClassifier], train: Part) -> None:
