@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from knn_dask import __version__
-from knn_dask.cli import evaluate, fit, predict, profile, sweep
+from knn_dask.cli import evaluate, fit, predict, profile, rebuild, recommend, store, sweep
 from knn_dask.cli import run as job
 from knn_dask.cli.options import command
 from knn_dask.cli.output import note
@@ -29,11 +29,14 @@ for function in (
     fit.fit,
     predict.predict,
     evaluate.evaluate,
+    recommend.recommend,
     sweep.sweep,
     profile.profile,
+    rebuild.rebuild,
     job.run,
 ):
     app.command()(command(function))
+app.add_typer(store.app, name="store")
 
 
 def _show_version(wanted: bool) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from knn_dask.errors import InputError
 from knn_dask.storage.locations import Location, PathLike
 from knn_dask.storage.marker import MARKER
-from knn_dask.tables.sources import is_table_file
+from knn_dask.tables.sources import PARQUET_SUFFIXES, find_sources, is_table_file, table_suffix
 
 MANIFEST = "manifest.csv"
 _MANIFEST_COLUMNS = {"file", "family", "target", "drop"}
@@ -25,17 +25,24 @@ class CorpusEntry:
 
 
 def list_corpus(source: PathLike) -> list[CorpusEntry]:
-    """The tables of a manifest, of a folder (by its manifest.csv if it has one), or one table."""
+    """The tables of a manifest, a folder (by its manifest.csv if any), a glob or one file."""
     place = Location.of(source)
     if place.is_file():
         if _is_manifest(place):
             return _read_manifest(place)
         return [CorpusEntry(place.name, place.url)]
+    if not place.exists() and re.search(r"[*?[]", os.fspath(source)):
+        return [
+            CorpusEntry(match.name, Location.of(match.name).url) for match in find_sources(source)
+        ]
     if not place.exists():
         raise InputError(f"{source} was not found; name a folder of tables or a {MANIFEST}.")
     if (place / MANIFEST).is_file():
         return _read_manifest(place / MANIFEST)
-    entries = [CorpusEntry(name, (place / name).url) for name in _table_names(place)]
+    entries = [
+        CorpusEntry(name, (place / name).url) if name else CorpusEntry(place.name, place.url)
+        for name in _table_names(place)
+    ]
     if not entries:
         raise InputError(f"{source} holds no CSV, TSV, Parquet, ARFF, KEEL or xlsx table.")
     return entries
@@ -50,12 +57,21 @@ def _table_names(folder: Location) -> list[str]:
         parts = name.split("/")
         if name.startswith(outputs) or any(part.startswith((".", "_", "~$")) for part in parts):
             continue
-        # A folder called `sales.parquet` is one partitioned table.
-        depth = next((i for i, part in enumerate(parts) if part.endswith(".parquet")), len(parts))
-        table = "/".join(parts[: depth + 1])
-        if is_table_file(table):
-            names.add(table)
+        if is_table_file(name):
+            names.add("/".join(_table_of(parts)))
     return sorted(names)
+
+
+def _table_of(parts: list[str]) -> list[str]:
+    """The path of the table that a file belongs to: itself, or a partitioned Parquet folder."""
+    if table_suffix(parts[-1]) not in PARQUET_SUFFIXES:
+        return parts
+    for depth, folder in enumerate(parts[:-1]):
+        if "=" in folder:
+            return parts[:depth]
+        if folder.endswith(PARQUET_SUFFIXES):
+            return parts[: depth + 1]
+    return parts[:-1] if re.match(r"part[-.]\d", parts[-1]) else parts
 
 
 def _is_manifest(file: Location) -> bool:

@@ -22,6 +22,8 @@ LEASE_SECONDS = 120.0
 class BusyError(RunError):
     """Another process holds the lock; the same command can succeed later."""
 
+    exit_status = 75  # EX_TEMPFAIL
+
     def __init__(self, folder: object) -> None:
         super().__init__(f"Another run is changing {folder}; try again when it has finished.")
 

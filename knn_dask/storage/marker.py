@@ -15,6 +15,10 @@ _SEGMENT = r"\w[\w.+=-]*"
 _NAME = re.compile(rf"{_SEGMENT}(/{_SEGMENT})*")
 
 
+class DamagedError(InputError):
+    """A stored folder is not as it was written."""
+
+
 @dataclass(frozen=True)
 class Marker:
     kind: str
@@ -39,8 +43,8 @@ def encode_json(content: Any) -> bytes:
     return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
 
 
-def damaged(folder: object, reason: str) -> InputError:
-    return InputError(f"{folder} is damaged ({reason}); restore it from a copy or make it again.")
+def damaged(folder: object, reason: str) -> DamagedError:
+    return DamagedError(f"{folder} is damaged ({reason}); restore it from a copy or make it again.")
 
 
 def inside(folder: Location, name: str) -> Location:

@@ -62,6 +62,14 @@ class MetaStore:
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise damaged(self.root, f"{_POINTER} names no version") from error
 
+    def previous_version(self) -> int:
+        """The last version that was current before the present one and is still stored."""
+        stored = self.versions()
+        for version in reversed(self.pointer().earlier):
+            if version in stored:
+                return version
+        raise InputError(f"{self.root} has no earlier current version; name one with --to.")
+
     def open_version(self, version: int | None = None) -> FolderReader:
         """A model version's folder; the current one by default."""
         version = self.pointer().current if version is None else version
@@ -94,7 +102,9 @@ class LockedStore(MetaStore):
         inside(self.root, f"results/{key}.json").write(encode_json(result))
 
     def next_version(self) -> int:
-        return max(self.versions(), default=0) + 1
+        """No number is used twice, not even that of a version that was damaged or deleted."""
+        current, earlier, withdrawn = self.pointer()
+        return max([*self.versions(), *earlier, *withdrawn, current or 0]) + 1
 
     def new_version(self) -> AbstractContextManager[FolderWriter]:
         """Write `next_version()`. It never changes again, and is not current until promoted."""
@@ -106,35 +116,20 @@ class LockedStore(MetaStore):
         earlier = [other for other in [*earlier, current] if other and other != version]
         self._point(Pointer(version, earlier, [other for other in withdrawn if other != version]))
 
-    def roll_back(self, version: int | None = None) -> int:
-        """Make a version current: by default the last one that was, before the present one."""
+    def roll_back(self, version: int) -> None:
+        """Make a version current. Going back withdraws every version promoted since."""
         current, earlier, withdrawn = self.pointer()
-        stored = self.versions()
-        if version is None:
-            version = next((other for other in reversed(earlier) if other in stored), None)
-            if version is None:
-                raise InputError(f"{self.root} has no earlier current version; name one with --to.")
-        if version not in stored:
-            raise InputError(
-                f"{self.root} has no version {version}; see `knn-dask store versions`."
-            )
         if current is None or version not in earlier:
             self.promote(version)
-        else:
-            place = earlier.index(version)
-            undone = [*withdrawn, *earlier[place + 1 :], current]
-            self._point(Pointer(version, earlier[:place], undone))
-        return version
+            return
+        place = earlier.index(version)
+        self._point(Pointer(version, earlier[:place], [*withdrawn, *earlier[place + 1 :], current]))
 
     def remove_version(self, version: int) -> None:
         self.confirm_lock()
         folder = self._folder(version)
-        names = self.open_version(version).names()
-        # The marker goes first, so that a version is never listed with files missing.
-        for name in [MARKER, *names]:
-            inside(folder, name).remove()
-        if not folder.files():
-            folder.remove_folder()
+        (folder / MARKER).remove()  # First, so that no version is listed with files missing.
+        folder.remove_folder()
 
     def remove_results(self, keys: Iterable[str]) -> None:
         self.confirm_lock()

@@ -8,9 +8,16 @@ from knn_dask.storage.locations import Location
 def test_a_folder_lists_namesakes_and_skips_what_is_not_a_table(root):
     tables = ["a/iris.csv", "b/iris.csv", "wine.ARFF", "z.csv.gz"]
     others = ["README.md", ".hidden.csv", "store/_knn-dask.json", "store/versions/1/x.parquet"]
-    for name in [*tables, *others, "sales.parquet/y=1/0.parquet", "sales.parquet/y=2/0.parquet"]:
+    parts = ["hive/y=1/0.parquet", "hive/y=2/0.parquet", "dask/part.0.parquet", "x.parquet/a.pq"]
+    for name in [*tables, *others, *parts]:
         Location.of(f"{root}/{name}").write(b"x,y\n")
-    assert [entry.name for entry in list_corpus(root)] == sorted([*tables, "sales.parquet"])
+    assert [entry.name for entry in list_corpus(root)] == sorted(
+        [*tables, "dask", "hive", "x.parquet"]
+    )
+    assert list_corpus(f"{root}/hive") == [CorpusEntry("hive", f"{root}/hive")]
+    assert [entry.path for entry in list_corpus(f"{root}/*/iris.csv")] == [
+        f"{root}/{name}" for name in tables[:2]
+    ]
     assert list_corpus(f"{root}/a/iris.csv") == [CorpusEntry("iris.csv", f"{root}/a/iris.csv")]
 
 

@@ -37,13 +37,13 @@ def test_rollback_steps_back_through_promoted_versions_only(root):
         for content, promote in [("a", True), ("b", True), ("held back", False), ("c", True)]:
             add_version(store, content, promote)
         assert current_content(root) == "c"
-        assert store.roll_back() == 2
+        store.roll_back(store.previous_version())
         assert store.pointer() == (2, [1], [4])
         assert current_content(root) == "b"
         store.remove_version(1)
         assert store.versions() == [2, 3, 4]
         with pytest.raises(InputError, match="no earlier"):
-            store.roll_back()
+            store.previous_version()
 
 
 def test_a_damaged_result_counts_as_absent(root):
