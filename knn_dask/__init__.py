@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from knn_dask.selection.profile import local_complexity as local_complexity
     from knn_dask.selection.recommend import recommend_k as recommend_k
     from knn_dask.selection.sweep import sweep_k as sweep_k
+    from knn_dask.study.splits import Splitting as Splitting
     from knn_dask.tables.reading import read_table as read_table
+    from knn_dask.workflows.evaluate import evaluate as evaluate
 
 __version__ = "0.1.0"
 
@@ -31,6 +33,8 @@ _EXPORTS = {
     "InputError": "errors",
     "KNNClassifier": "estimators.classifiers",
     "NeutrosophicKNNClassifier": "estimators.classifiers",
+    "Splitting": "study.splits",
+    "evaluate": "workflows.evaluate",
     "load_model": "estimators.saving",
     "local_complexity": "selection.profile",
     "read_table": "tables.reading",

@@ -113,7 +113,7 @@ class Reading:
     sheet: Annotated[str | None, option(metavar="NAME", help="The sheet of an xlsx file.")] = None
 
     def options(self) -> ReadOptions:
-        lists = {"missing": names(self.missing), "nominal": names(self.nominal)}
+        lists: dict[str, Any] = {"missing": names(self.missing), "nominal": names(self.nominal)}
         return ReadOptions(**asdict(self) | lists)
 
 

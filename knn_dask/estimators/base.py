@@ -52,10 +52,11 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """Become fitted, with a model that was learned or loaded."""
         self.model_, self.classes_ = model, model.classes
         self.n_features_in_ = len(model.schema.columns)
-        vars(self).pop("feature_names_in_", None)
         if model.schema.named:
             names = [column.name for column in model.schema.columns]
             self.feature_names_in_ = np.array(names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def predict(self, X: Any) -> Any:

@@ -55,10 +55,9 @@ _OWN_CLASS: dict[type[Rule], type[SingleRuleClassifier]] = {
     Geometric: GeometricFuzzyKNNClassifier,
     Neutrosophic: NeutrosophicKNNClassifier,
 }
+_KINDS: list[type[Classifier]] = [AutoKNNClassifier, NamedRuleClassifier, *_OWN_CLASS.values()]
 #: The classes that a model folder may name.
-ESTIMATORS: dict[str, type[Classifier]] = {
-    kind.__name__: kind for kind in (AutoKNNClassifier, NamedRuleClassifier, *_OWN_CLASS.values())
-}
+ESTIMATORS = {kind.__name__: kind for kind in _KINDS}
 COMMON_SETTINGS = ("n_neighbors", "metric", "scale", "class_weight", "scoring")
 
 

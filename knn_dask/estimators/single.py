@@ -118,5 +118,5 @@ def _nearest_rows(k: int, skip_own: bool, table: NeighborTable, queries: Rows, _
     distance, row = table.first_rows(k + skip_own)
     if skip_own:
         others = np.argsort(row == queries.number[:, None], axis=1, kind="stable")[:, :k]
-        distance, row = (np.take_along_axis(found, others, 1) for found in (distance, row))
+        distance, row = np.take_along_axis(distance, others, 1), np.take_along_axis(row, others, 1)
     return {"distance": distance, "row": row}

@@ -1,10 +1,13 @@
 """Dask arrays and DataFrames in, and lazy arrays out."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any
 
-import dask
 import numpy as np
+from dask.base import is_dask_collection
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias
 from numpy.typing import NDArray
 
 from knn_dask.errors import InputError
@@ -14,7 +17,7 @@ from knn_dask.parallel.running import gather
 
 
 def is_lazy(data: Any) -> bool:
-    return bool(dask.is_dask_collection(data))
+    return bool(is_dask_collection(data))
 
 
 def computed(data: Any) -> Any:
@@ -27,10 +30,24 @@ def _by_rows(table: Any, most_rows: int | None = None) -> tuple[list[Task], list
     if table.ndim != 2:
         raise InputError(f"X must have rows and columns, not {table.ndim} dimension(s).")
     if hasattr(table, "npartitions") and not hasattr(table, "chunks"):
-        return list(table.to_delayed()), [np.nan] * table.npartitions
+        return _frame_blocks(table), [np.nan] * table.npartitions
     too_long = most_rows is not None and max(table.chunks[0]) > most_rows
     table = table.rechunk({0: most_rows, 1: -1} if too_long else {1: -1})
     return list(table.to_delayed().ravel()), list(table.chunks[0])
+
+
+def _frame_blocks(frame: Any) -> list[Task]:
+    """The partitions, with every alias under its own key.
+
+    ``from_delayed`` files aliases under other keys, which breaks any array made from the frame.
+    """
+    blocks = frame.to_delayed()
+    graph = {
+        key: Alias(key, node.target) if isinstance(node, Alias) else node
+        for key, node in blocks[0].__dask_graph__().items()
+    }
+    layers = HighLevelGraph.from_collections(name := f"frame-{uuid.uuid4().hex}", graph)
+    return [Task(block.key, layers, layer=name) for block in blocks]
 
 
 def partitions(table: Any) -> Parts[Any]:
@@ -42,7 +59,7 @@ def example_of(table: Any) -> Any:
     """No rows, but the columns of a Dask array or DataFrame."""
     if hasattr(table, "chunks"):
         return np.empty((0, *table.shape[1:]), table.dtype)
-    from dask.dataframe.utils import make_meta
+    from dask.dataframe.dispatch import make_meta
 
     return make_meta(table)
 
@@ -57,7 +74,7 @@ def lazy_arrays(
     import dask.array
 
     blocks, lengths = _by_rows(table, most_rows)
-    answers = [answer(block) for block in blocks]
+    answers: list[Any] = [answer(block) for block in blocks]
     return {
         key: dask.array.concatenate(
             [

@@ -4,8 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import dask
-from dask.delayed import Delayed
+from dask.delayed import Delayed, delayed
 
 from knn_dask.parallel.scheduler import as_task
 
@@ -72,7 +71,7 @@ def task(function: Callable[..., Any], *arguments: Any) -> Task:
     inputs: list[Task] = []
     body = _Body(Call(function, *arguments), inputs)
     name = getattr(getattr(function, "func", function), "__name__", "knn").strip("_<>")
-    made: Task = dask.delayed(body, name=name)(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+    made: Task = delayed(body, name=name)(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
     return made
 
 

@@ -4,7 +4,7 @@ import queue
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _CHECKED: "weakref.WeakKeyDictionary[Client, set[str]]" = weakref.WeakKeyDictionary()
+
+
+class _KilledWorkersError(RunError):
+    """Dask gave up on a task."""
 
 
 class _InProcess:
@@ -66,7 +70,7 @@ class _OnCluster:
                     raise
                 self.check()
             except KilledWorker as error:
-                raise RunError(
+                raise _KilledWorkersError(
                     "One task killed every worker that ran it, most likely for lack of memory: "
                     "use smaller chunks or shards, or larger workers."
                 ) from error
@@ -112,11 +116,13 @@ def stream(
     total: int | None = None,
     window: int | None = None,
     in_order: bool = False,
-) -> Iterator[tuple[int, Any]]:
+    on_killed: Callable[[int], Any] | None = None,
+) -> Generator[tuple[int, Any], None, None]:
     """Each task's position and result, as it finishes or `in_order`.
 
     Tasks are drawn and started in the order given, and at most `window` are under way or
-    waiting to be taken, which bounds memory. Leaving the loop cancels the rest.
+    waiting to be taken, which bounds memory. Leaving the loop cancels the rest. A task that
+    kills its workers ends the job, unless `on_killed` gives a result for its position.
     """
     client = current_client()
     runner = _OnCluster(client) if client else _InProcess(thread_count())
@@ -139,7 +145,13 @@ def stream(
                     except queue.Empty:
                         runner.check()
                 ready.remove(place := min(ready))
-                yield place, runner.result(pending.pop(place))
+                try:
+                    result = runner.result(pending.pop(place))
+                except _KilledWorkersError:
+                    if on_killed is None:
+                        raise
+                    result = on_killed(place)
+                yield place, result
                 advance()
         finally:
             runner.close(list(pending.values()))
@@ -152,11 +164,18 @@ def gather(tasks: Sequence[Task], label: str | None = None, window: int | None =
 
 
 def map_bag(
-    function: Callable[[Any], Any], items: Sequence[Any], costs: Sequence[float], label: str | None
+    function: Callable[[Any, Any], Any],
+    items: Sequence[Any],
+    costs: Sequence[float],
+    label: str | None,
+    attach: Callable[[Any], Any],
+    on_killed: Callable[[Any], Any],
 ) -> Iterator[tuple[int, Any]]:
-    """Each item's position and result as it finishes, from a bag with one item a partition.
+    """Each item's position and ``function(item, attach(item))``, as they finish.
 
-    A bag knows nothing of cost, so its partitions are started from the dearest down.
+    The bag has one item a partition. It knows nothing of cost, so its partitions are started
+    from the dearest down. `attach` runs on the client when an item's turn comes, so only a few
+    attachments are in memory at once.
     """
     import dask.bag
 
@@ -164,13 +183,14 @@ def map_bag(
         return
     partitions = dask.bag.from_sequence(items, partition_size=1).to_delayed()
     order = sorted(range(len(items)), key=lambda item: -costs[item])
-    tasks = [task(_on_only_item, function, partitions[item]) for item in order]
-    for place, result in stream(tasks, label):
+    tasks = (task(_on_only_item, function, partitions[i], attach(items[i])) for i in order)
+    results = stream(tasks, label, total=len(items), on_killed=lambda i: on_killed(items[order[i]]))
+    for place, result in results:
         yield order[place], result
 
 
-def _on_only_item(function: Callable[[Any], Any], partition: Iterable[Any]) -> Any:
-    return function(next(iter(partition)))
+def _on_only_item(function: Callable[[Any, Any], Any], partition: Iterable[Any], extra: Any) -> Any:
+    return function(next(iter(partition)), extra)
 
 
 def share(item: Any) -> Any:

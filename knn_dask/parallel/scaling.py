@@ -24,7 +24,7 @@ def learn_scaler(rows: RowSet, levels: tuple[int, ...], scale: str | None, metri
     else:
         low, high = bracket_medians(summaries)
         between = rows.parts.map(partial(values_between, low, high)).gather()
-        medians = medians_within(between, sum(summary.count for summary in summaries))
+        medians = medians_within(between, np.sum([s.count for s in summaries], axis=0))
     return Scaler.learn(summaries, medians, levels, scale, metric)
 
 

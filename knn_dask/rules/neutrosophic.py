@@ -29,7 +29,8 @@ def triples(centres: Centres, delta: float, m: float, values: Floats) -> Floats:
     """Eq. 3 to 5: T for each class, then I, then F. Shape (rows, classes + 2); rows sum to 1."""
     squared = np.column_stack([centres.squared_distances(values), np.full(len(values), delta**2)])
     terms, _ = _inverse_powers(squared, m)
-    return terms / terms.sum(axis=1, keepdims=True)
+    terms /= terms.sum(axis=1, keepdims=True)
+    return terms
 
 
 def _break_even_delta(centres: Centres, m: float, rows: Rows) -> Floats:

@@ -64,7 +64,7 @@ def class_weights(given: Any, classes: NDArray[Any], counts: Ints) -> Floats:
     if given is None:
         return np.ones(len(classes))
     if isinstance(given, str) and given == "balanced":
-        return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1.0))
+        return float(counts.sum() / np.count_nonzero(counts)) / np.maximum(counts, 1.0)
     if not isinstance(given, Mapping):
         raise InputError(f'class_weight must be None, "balanced" or a dict, not {given!r}.')
     labels = [category_text(label) for label in classes.tolist()]

@@ -46,7 +46,7 @@ class TableRequest:
     @property
     def inputs(self) -> list[str]:
         """The files that no output may replace."""
-        return [source.fs.unstrip_protocol(source.path) for source in find_sources(self.path)]
+        return [source.url for source in find_sources(self.path)]
 
 
 @dataclass(frozen=True)

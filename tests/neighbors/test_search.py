@@ -1,0 +1,158 @@
+"""The search returns exactly the rows that float64 differences give, whatever the filter sees."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from knn_dask.neighbors.index import Index
+from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
+from knn_dask.neighbors.select import order_statistic
+from knn_dask.neighbors.table import merge
+from tests import naive
+from tests.made import seeds
+
+metrics = st.sampled_from(["euclidean", "manhattan"])
+
+
+def index_of(X, metric="euclidean", nominal=0):
+    return Index(Rows.unlabelled(X), Metric(metric, (1.0,) * nominal))
+
+
+def assert_exact(X, queries, k, metric="euclidean", nominal=0):
+    index, seen = index_of(X, metric, nominal), []
+    for positions, piece in index.search(queries, k):
+        table = index.itemised(piece, len(X)).trimmed(k)
+        for i, position in enumerate(positions):
+            one, d = table.queries(i, i + 1), naive.distances(X, queries[position], metric, nominal)
+            rows = one.points.row[one.point]
+            assert sorted(rows) == list(np.flatnonzero(naive.shares(d, k)))
+            np.testing.assert_allclose(one.distance, d[rows], rtol=1e-13, atol=0)
+            assert (np.diff(one.distance) >= 0).all()
+        seen += list(positions)
+    assert sorted(seen) == list(range(len(queries)))
+
+
+def around(*sizes):
+    return st.sampled_from(sorted({max(size + step, 1) for size in sizes for step in (-1, 0, 1)}))
+
+
+@given(
+    seeds, around(1, 16, 64, 128, 512), around(1, 6, 12), around(1, 8, 16, 32), metrics, st.data()
+)
+@settings(max_examples=150)
+def test_sizes_around_every_tile_and_leaf(seed, rows, queries, columns, metric, data):
+    rng = np.random.default_rng(seed)
+    k = min(data.draw(around(1, 8, 32, 64, 256)), rows)
+    assert_exact(rng.normal(size=(rows, columns)), rng.normal(size=(queries, columns)), k, metric)
+
+
+@pytest.mark.parametrize("queries", [239, 240, 241, 481])
+def test_sizes_around_a_block_of_queries(queries):
+    rng = np.random.default_rng(queries)
+    assert_exact(rng.normal(size=(200, 3)), rng.normal(size=(queries, 3)), 4)
+
+
+@given(seeds, st.sampled_from([1e3, 1e6, 1e9]), st.sampled_from([2, 20, 70]), metrics)
+@settings(max_examples=30)
+def test_tight_clusters_far_apart(seed, gap, columns, metric):
+    rng = np.random.default_rng(seed)
+    centres = gap * rng.normal(size=(4, columns))
+    points = centres[rng.integers(0, 4, 620)] + 1e-3 * rng.normal(size=(620, columns))
+    assert_exact(points[:600], points[600:], 5, metric)
+
+
+@given(seeds, st.sampled_from([-290, -160, -40, -22, -8, 8, 15, 19, 39, 160, 290]), metrics)
+@settings(max_examples=50)
+def test_huge_and_tiny_magnitudes(seed, exponent, metric):
+    points = np.random.default_rng(seed).normal(size=(310, 9)) * 10.0**exponent
+    assert_exact(points[:300], points[300:], 5, metric)
+
+
+@given(seeds, st.integers(3, 60), metrics)
+@settings(max_examples=50)
+def test_rows_and_columns_of_mixed_magnitudes(seed, decades, metric):
+    rng = np.random.default_rng(seed)
+    shape = (310, 1) if seed % 2 else (1, 6)
+    points = rng.normal(size=(310, 6)) * 10.0 ** rng.integers(-decades, decades, shape)
+    assert_exact(points[:300], points[300:], 5, metric)
+
+
+@given(seeds, st.sampled_from([1e-5, 1e-7, 3e-9, 1e-13]), st.sampled_from([3, 40]), metrics)
+@settings(max_examples=40)
+def test_near_ties_that_float32_cannot_order(seed, step, columns, metric):
+    rng = np.random.default_rng(seed)
+    shell = rng.normal(size=(500, columns))
+    shell /= naive.distances(shell, np.zeros(columns), metric)[:, None]
+    query = 5 * rng.normal(size=(1, columns))
+    assert_exact(query + shell * (1 + step * rng.permutation(500))[:, None], query, 7, metric)
+
+
+@given(seeds, st.integers(0, 3), st.integers(1, 9), st.integers(1, 40), metrics)
+@settings(max_examples=50)
+def test_lattices_with_nominal_columns(seed, numeric, nominal, k, metric):
+    points = np.random.default_rng(seed).integers(0, 3, (420, numeric + nominal)).astype(float)
+    assert_exact(points[:400], points[400:], k, metric, nominal)
+
+
+def test_every_row_tied_comes_in_pieces_of_bounded_size():
+    X = np.arange(3000.0)[:, None]
+    pieces = [table for _, table in index_of(X, nominal=1).search(np.full((400, 1), 1e4), 3)]
+    assert sum(len(table.distance) for table in pieces) == 3000 * 400
+    assert max(len(table.distance) for table in pieces) <= 2**18
+
+
+def test_duplicates_are_searched_as_one_point():
+    X = np.random.default_rng(0).integers(0, 14, (100_000, 1)).astype(float)
+    index = index_of(X)
+    assert len(index.count) == 14
+    assert sum(len(table.distance) for _, table in index.search(X[:1000], 50)) == 1000
+
+
+def test_cosine_puts_zero_rows_at_one_and_parallel_rows_at_zero():
+    X = np.array([[0.1, 0.7], [0.3, 2.1], [0.0, 0.0], [-0.1, -0.7]])
+    ((positions, table),) = index_of(X, "cosine").search(np.array([[1.0, 7.0], [0.0, 0.0]]), 4)
+    found = table.distance.reshape(2, 4)[np.argsort(positions)]
+    np.testing.assert_allclose(found, [[0, 0, 1, 2], [1, 1, 1, 1]], rtol=1e-12, atol=0)
+
+
+@given(seeds, st.integers(1, 12), st.integers(2, 5))
+@settings(max_examples=30)
+def test_shards_merge_to_the_whole_table(seed, k, shards):
+    points = np.random.default_rng(seed).integers(0, 4, (70, 2)).astype(float)
+    rows, queries = Rows.unlabelled(points[:60]), points[60:]
+    indexes = [Index(rows[i::shards], Metric()) for i in range(shards)]
+    pieces = [(at, table.detached()) for i in indexes for at, table in i.search(queries, k)]
+    table = merge(pieces, len(queries), k)
+    for i, query in enumerate(queries):
+        one, d = table.queries(i, i + 1), naive.distances(rows.values, query)
+        expected = np.sort(d[naive.shares(d, k) > 0])
+        np.testing.assert_allclose(np.repeat(one.distance, one.count), expected)
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=60), st.data())
+def test_order_statistic(values, data):
+    rank, scratch = data.draw(st.integers(0, len(values) - 1)), np.empty((3, len(values)))
+    assert order_statistic.py_func(np.array(values, float), rank, scratch) == sorted(values)[rank]
+
+
+def test_a_processor_without_wide_vectors_and_a_read_only_install(pytestconfig):
+    """Compiles for the generic processor, with nowhere to keep the compiled code."""
+    script = (
+        "from tests.neighbors.test_search import *\n"
+        "from knn_dask.neighbors.tile import TILE_POINTS\n"
+        "assert TILE_POINTS == 16\n"
+        "points = np.random.default_rng(0).integers(0, 9, (320, 7)).astype(float)\n"
+        "assert_exact(points[:300], points[300:], 5, 'euclidean', 2)\n"
+        "assert_exact(points[:300], points[300:], 5, 'manhattan')\n"
+    )
+    root = str(pytestconfig.rootpath)
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
+    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "PYTHONPATH": root}
+    done = subprocess.run([sys.executable, "-c", script], env=os.environ | generic | nowhere)
+    assert done.returncode == 0
