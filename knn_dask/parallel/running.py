@@ -9,10 +9,12 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import dask
+
 from knn_dask.errors import RunError
 from knn_dask.parallel.graph import Task, task, value
 from knn_dask.parallel.progress import progress
-from knn_dask.parallel.scheduler import current_client, patience, thread_count
+from knn_dask.parallel.scheduler import current_client, in_task, patience, thread_count
 from knn_dask.parallel.versions import check_versions
 
 if TYPE_CHECKING:
@@ -30,9 +32,11 @@ class _InProcess:
 
     def __init__(self, threads: int) -> None:
         self._pool = ThreadPoolExecutor(threads)
+        # Always named: left to choose, Dask would import distributed to look for a client.
+        self._scheduler = "sync" if in_task() else dask.config.get("scheduler", None) or "threads"
 
     def submit(self, work: Task, place: int) -> Any:
-        return self._pool.submit(work.compute)
+        return self._pool.submit(work.compute, scheduler=self._scheduler)
 
     def result(self, future: Any) -> Any:
         return future.result()
@@ -177,11 +181,11 @@ def map_bag(
     from the dearest down. `attach` runs on the client when an item's turn comes, so only a few
     attachments are in memory at once.
     """
-    import dask.bag
+    from dask.bag.core import from_sequence
 
     if not items:
         return
-    partitions = dask.bag.from_sequence(items, partition_size=1).to_delayed()
+    partitions = from_sequence(items, partition_size=1).to_delayed()
     order = sorted(range(len(items)), key=lambda item: -costs[item])
     tasks = (task(_on_only_item, function, partitions[i], attach(items[i])) for i in order)
     results = stream(tasks, label, total=len(items), on_killed=lambda i: on_killed(items[order[i]]))

@@ -120,8 +120,12 @@ def in_task() -> bool:
     """Whether this thread runs one of our tasks, or anybody's on a worker."""
     if getattr(_LOCAL, "in_task", False):
         return True
+    if "distributed" not in sys.modules:
+        return False
+    from distributed import get_worker
+
     try:
-        return "distributed" in sys.modules and bool(sys.modules["distributed"].get_worker())
+        return bool(get_worker())
     except ValueError:
         return False
 

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 _SAME_SCORE = 1e-12
 #: Above this many cells, folds take turns and each spreads its queries, to bound memory.
 _SMALL_CELLS = 5_000_000
+#: The geometric rule reads a whole class for each of a query's 100 neighbours. Where a sample
+#: is allowed, it is cut to about this many (query, row) pairs.
+_SURVEYED_PAIRS, _FEWEST_SURVEYED = 5_000_000, 500
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,11 +102,26 @@ class Sweeper:
             rule.check(self.metric, dataset.sharded)
         if len(dataset) < 2:
             raise InputError("Choosing k needs at least 2 rows, but there is 1 sample.")
+        sizes = [self._sample_size(len(dataset), rule) for rule in rules]
+        sweeps: dict[Rule, Sweep] = {}
+        for size in set(sizes):
+            alike = [rule for rule, own in zip(rules, sizes, strict=True) if own == size]
+            found = self._sweep(dataset, alike, groups, dataset.sample(size))
+            sweeps.update(zip(alike, found, strict=True))
+        return [sweeps[rule] for rule in rules]
+
+    def _sample_size(self, rows: int, rule: Rule) -> int:
+        if self.max_queries is not None and rule.surveys:
+            return min(rows, self.max_queries, max(_SURVEYED_PAIRS // rows, _FEWEST_SURVEYED))
+        return min(rows, self.max_queries or rows)
+
+    def _sweep(
+        self, dataset: Dataset, rules: Sequence[Rule], groups: Any, sample: Flags
+    ) -> list[Sweep]:
         cv = self.cv
         if isinstance(cv, str) and cv == "loo":
             honest = groups is None and not any(rule.learns_from_labels for rule in rules)
             cv = None if honest else DEFAULT_FOLDS
-        sample = dataset.sample(self.max_queries)
         if cv is None:
             ks, method = self._ks_within(len(dataset) - 1), "leave-one-out"
             scores = self._score(dataset, rules, ks, None, sample, "Sweeping k")
@@ -195,7 +213,7 @@ def sweep_k(
         scoring: "accuracy", "balanced_accuracy" or "brier": what chooses the best k.
         class_weight: None, "balanced" or a dict. Weights the votes, and the rows in the scores.
         groups: A group for each row. Rows of one group never score each other.
-        max_queries: Score only a sample of this many rows. All rows remain neighbours.
+        max_queries: Score a sample of at most this many rows. All rows remain neighbours.
         settings: The rule's parameters. A list of values is searched: ``p=[1, 2, 3]``.
     """
     require_count("k_max", k_max)
