@@ -18,6 +18,7 @@ from knn_dask.study.data import SplitData
 from knn_dask.study.teams import form_teams
 
 _SAVED = "_cell-"
+_KILLED = Outcome(error="It killed every worker that ran it, most likely for lack of memory.")
 
 
 class Cell(NamedTuple):
@@ -50,13 +51,20 @@ class Grid:
 
     def run(self) -> dict[Cell, Outcome]:
         """Every cell's outcome, in an order that does not depend on the scheduler."""
-        batches = self._batches()
-        for place, outcomes in stream(self._tasks(batches), "Evaluating", total=len(batches)):
-            for cell, outcome in zip(batches[place], outcomes, strict=True):
+        self._compute(self._batches(), "Evaluating")
+        # Dask blames every task that a dying worker held, so each suspect is tried again alone.
+        for cell in [cell for cell in self._cells if self._outcomes[cell] is _KILLED]:
+            self._compute([[cell]], "Retrying alone")
+        return {cell: self._outcomes[cell] for cell in self._cells}
+
+    def _compute(self, batches: list[list[Cell]], label: str) -> None:
+        finished = stream(self._tasks(batches), label, total=len(batches), on_killed=lambda _: None)
+        for place, outcomes in finished:
+            batch = batches[place]
+            for cell, outcome in zip(batch, outcomes or [_KILLED] * len(batch), strict=True):
                 self._outcomes[cell] = outcome
                 if self._folder and outcome.error is None:  # A rerun tries a failed cell again.
                     self._folder.write_json(self._file(cell), asdict(outcome))
-        return {cell: self._outcomes[cell] for cell in self._cells}
 
     def _batches(self) -> list[list[Cell]]:
         """The cells of each task, largest data set first, so that no long task ends last."""
