@@ -12,7 +12,7 @@ from knn_dask.errors import InputError
 if TYPE_CHECKING:
     from knn_dask.study.result import Study
 
-_FAILURES_SHOWN = 5
+_MOST_LINES = 8
 _ON_THE_PAGE_ONLY = ("auc", "grade_advantage", "kappa")
 
 
@@ -112,15 +112,18 @@ def _settings(texts: list[str]) -> dict[str, Any]:
 
 
 def _note_run(study: "Study") -> None:
-    if len(study.datasets) == 1:
-        note(study.datasets["notes"].iloc[0])
+    read = study.datasets.dropna(subset="notes")
+    if len(read) <= _MOST_LINES:
+        note(*(f"{one.dataset}: {one.notes}" for one in read.itertuples()))
+    else:
+        note("datasets.csv says which target each data set has, and what was left out of it.")
     if study.resumed:
         note(f"Resumed: {study.resumed:,} of {len(study.scores):,} cells were already done.")
     failures = study.failures.fillna({"rule": "reading"}).drop_duplicates(["dataset", "rule"])
-    for failure in failures.head(_FAILURES_SHOWN).itertuples():
+    for failure in failures.head(_MOST_LINES).itertuples():
         note(f"Failed: {failure.dataset}, {failure.rule}: {failure.error}")
-    if len(failures) > _FAILURES_SHOWN:
-        note(f"{len(failures) - _FAILURES_SHOWN:,} more failures are listed in failures.csv.")
+    if len(failures) > _MOST_LINES:
+        note(f"{len(failures) - _MOST_LINES:,} more failures are listed in failures.csv.")
 
 
 def _say_study(study: "Study", page: str) -> None:

@@ -31,9 +31,9 @@ def verdict(study: Study) -> str:
     if compared.ranks.empty:
         return "No rule could be ranked."
     leader = compared.ranks.index[0]
-    score = f"{compared.scores[leader].mean() * measure.factor:.{measure.decimals}f}"
-    result = f"{score}%" if measure.title.endswith("%") else score
-    result = f"a mean {study.measure.replace('_', ' ')} of {result}"
+    result = (
+        f"a mean {measure.noun} of {measure.show(compared.scores[leader].mean())}{measure.unit}"
+    )
     over = f"over {counted(len(compared.scores), compared.unit)}"
     if len(compared.ranks) == 1:
         return f"{leader} has {result} {over}."

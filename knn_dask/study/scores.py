@@ -15,18 +15,26 @@ Floats = NDArray[np.float64]
 class Measure(NamedTuple):
     """How a score is ranked and shown: ``factor`` turns stored values into displayed ones."""
 
-    title: str
+    noun: str
+    unit: str = ""
     factor: float = 1
     decimals: int = 3
     lower_is_better: bool = False
 
+    @property
+    def title(self) -> str:
+        return f"{self.noun[0].upper()}{self.noun[1:]} {self.unit}".strip()
+
+    def show(self, value: float, sign: str = "") -> str:
+        return f"{value * self.factor:{sign}z.{self.decimals}f}"
+
 
 MEASURES = {
-    "accuracy": Measure("Accuracy %", 100, 2),
-    "balanced_accuracy": Measure("Balanced accuracy %", 100, 2),
-    "kappa": Measure("Kappa"),
+    "accuracy": Measure("accuracy", "%", factor=100, decimals=2),
+    "balanced_accuracy": Measure("balanced accuracy", "%", factor=100, decimals=2),
+    "kappa": Measure("kappa"),
     "auc": Measure("AUC"),
-    "grade_advantage": Measure("Grade advantage %", 1, 2),
+    "grade_advantage": Measure("grade advantage", "%", decimals=2),
     "brier": Measure("Brier score", lower_is_better=True),
 }
 

@@ -32,9 +32,10 @@ PAIR_COLUMNS = [
 
 
 def mean_ranks(scores: pd.DataFrame) -> pd.Series:
-    """Each column's rank within a row (1 is best, ties share), averaged; best first."""
+    """Each column's rank within a row (1 is best, ties share), averaged; by rank, then score."""
     ranks = scores.round(_DECIMALS).rank(axis=1, ascending=False)
-    return ranks.mean().sort_values(kind="stable")
+    by_score = scores.mean().round(_DECIMALS).sort_values(ascending=False, kind="stable").index
+    return ranks.mean()[by_score].sort_values(kind="stable")
 
 
 def friedman(scores: pd.DataFrame) -> Test | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -94,7 +95,7 @@ def summary_table(study: Study) -> Table:
     columns = [Column("Rule", summary["rule"]), _best(summary["mean_rank"], _RANK)]
     columns += [_best(summary[name], measure) for name, measure in MEASURES.items()]
     if summary["expected_accuracy"].notna().any():
-        percent = _shown_as(MEASURES["accuracy"])
+        percent = MEASURES["accuracy"].show
         columns.append(Column("Own estimate %", summary["expected_accuracy"], percent))
     columns.append(Column("Fit (s)", summary["fit_seconds"], "{:.3f}".format))
     columns.append(Column("Predict (s)", summary["predict_seconds"], "{:.3f}".format))
@@ -106,11 +107,11 @@ def _by_dataset(study: Study) -> Table:
     table = study.table()[[*compared.ranks.index, *compared.unranked]]
     best = _is_best(table, measure)
     names = Column("Data set", table.index.to_series(name="dataset"))
-    return Table([names, *(Column(r, table[r], _shown_as(measure), best[r]) for r in table)])
+    return Table([names, *(Column(r, table[r], measure.show, best[r]) for r in table)])
 
 
 def _pairs(study: Study) -> Table:
-    pairs, gain = study.comparison.pairs, _shown_as(MEASURES[study.measure], sign="+")
+    pairs, gain = study.comparison.pairs, partial(MEASURES[study.measure].show, sign="+")
     statistic = ("t", "{:.2f}") if study.comparison.over_folds else ("W-", "{:g}")
     return Table(
         [
@@ -152,7 +153,7 @@ def _failures(study: Study) -> Table:
 
 def _best(values: pd.Series, measure: Measure) -> Column:
     best = _is_best(values.to_frame().T, measure).iloc[0]
-    return Column(measure.title, values, _shown_as(measure), best)
+    return Column(measure.title, values, measure.show, best)
 
 
 def _is_best(table: pd.DataFrame, measure: Measure) -> pd.DataFrame:
@@ -160,10 +161,6 @@ def _is_best(table: pd.DataFrame, measure: Measure) -> pd.DataFrame:
     shown = (table * measure.factor).round(measure.decimals)
     best = shown.min(axis=1) if measure.lower_is_better else shown.max(axis=1)
     return shown.eq(best, axis=0) & (table.shape[1] > 1)
-
-
-def _shown_as(measure: Measure, sign: str = "") -> Callable[[float], str]:
-    return lambda value: f"{value * measure.factor:{sign}z.{measure.decimals}f}"
 
 
 def _cells(column: Column) -> list[Cell]:

@@ -35,14 +35,18 @@ def _can_share(estimator: Any) -> bool:
 
 
 def _needs(estimator: SingleRuleClassifier) -> tuple[object, ...]:
-    """The distance, and whether k is chosen by leave-one-out, in folds or not at all.
+    """The distance, and how k is settled: by leave-one-out, in folds, by the meta-model or given.
 
     Rules that survey the training rows stay apart: that costs far more than the search, and
     would grow with the largest k of the team.
     """
     rule = estimator.rule()
-    in_folds = rule.learns_from_labels if estimator.n_neighbors == "auto" else None
-    return repr(replace(estimator.sweeper(), ks=[1])), in_folds, rule.surveys
+    choice = {"auto": f"in folds: {rule.learns_from_labels}", "meta": "meta"}
+    return (
+        repr(replace(estimator.sweeper(), ks=[1])),
+        choice.get(str(estimator.n_neighbors)),
+        rule.surveys,
+    )
 
 
 def fit_together(team: Sequence[SingleRuleClassifier], train: Part) -> None:

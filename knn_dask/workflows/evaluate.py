@@ -79,7 +79,7 @@ def evaluate(
             curves=collect.curve_table(outcomes),
             confusion=collect.confusion_table(outcomes, usable),
             datasets=collect.dataset_table(found, {s.name: s.family for s in sources}),
-            protocol=_protocol(splitting, sources),
+            protocol=_protocol(splitting, sources, groups),
             settings={rule: describe(estimator) for rule, estimator in estimators.items()},
             measure=measure,
             control=control,
@@ -121,10 +121,10 @@ def _load(loaders: Mapping[str, Callable[[], SplitData]]) -> dict[str, SplitData
     return found
 
 
-def _protocol(splitting: Splitting, sources: Sequence[Source]) -> str:
+def _protocol(splitting: Splitting, sources: Sequence[Source], groups: str | None) -> str:
     ready = [bool(source.partitions) for source in sources]
     if not any(ready):
-        return str(splitting)
+        return str(splitting) + (f", grouped by {groups}" if groups else "")
     return "KEEL's own partitions" + ("" if all(ready) else f" where given, else {splitting}")
 
 
