@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from knn_dask.errors import InputError
+from knn_dask.neighbors.rows import Rows
 from knn_dask.tables.blocks import Block
 from knn_dask.tables.cells import GAP_MARKERS, Cells
 from knn_dask.tables.names import listed, match_names, positional_name
@@ -40,6 +41,9 @@ class Queries:
     missing: dict[str, int]
     unseen: dict[str, int]
     examples: dict[str, list[str]]
+
+    def as_rows(self) -> Rows:
+        return Rows.unlabelled(self.values)
 
 
 class _Vocabulary:

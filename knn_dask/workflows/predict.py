@@ -9,7 +9,6 @@ from knn_dask import __version__
 from knn_dask.errors import InputError
 from knn_dask.estimators import saving
 from knn_dask.estimators.model import Model
-from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.graph import Call, Task, task, value
 from knn_dask.parallel.job import Job
 from knn_dask.parallel.running import share, stream
@@ -31,6 +30,8 @@ from knn_dask.workflows.predict_tally import Score, Tally
 
 #: By default a chunk has at most about this many cells of input and output together.
 _CHUNK_CELLS = 1 << 21
+#: A guess at the rows of a small file may be too low, and should not split it needlessly.
+_LEAST_ESTIMATE = 4096
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def _chunk_rows(given: int | None, job: Job, model: Model, extras: Extras, queri
     if given is not None:
         return min(given, job.most_rows or given)
     width = len(model.schema.columns) + len(model.classes) + 4 * extras.explain
-    return min(job.block_rows(queries), max(_CHUNK_CELLS // width, 64))
+    return min(job.block_rows(max(queries, _LEAST_ESTIMATE)), max(_CHUNK_CELLS // width, 64))
 
 
 def _classify(
@@ -136,7 +137,7 @@ def _classify(
     def tasks() -> Iterator[Task]:
         for start, block in chunks(source.table, source.reader.names, rows, finished):
             queries = task(QueryReader.read, reader, block)
-            part = Call(maker, start, queries, job.task(Call(_as_rows, queries)))
+            part = Call(maker, start, queries, job.task(Call(Queries.as_rows, queries)))
             starts.append(start)
             yield task(write_part, folder, start, part) if on_workers else task(value, part)
 
@@ -147,10 +148,6 @@ def _classify(
     with closing(results):
         for place, result in results:
             tally.add(result if on_workers else write_part(folder, starts[place], result))
-
-
-def _as_rows(queries: Queries) -> Rows:
-    return Rows.unlabelled(queries.values)
 
 
 def _summary(tally: Tally, resumed_rows: int, model: Model, source: PredictionInput) -> Predicted:
