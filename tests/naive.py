@@ -130,3 +130,15 @@ def scaled(X, queries, scale):
 def one_hot(codes, levels):
     """Coordinates in which differing categories are at distance 1."""
     return np.hstack([np.eye(levels)[column] for column in codes.T]) / math.sqrt(2)
+
+
+def kriging(X, y, q, k, nugget, metric):
+    def variogram(rows, point):
+        return distances(rows, point, metric) ** (0.5 if metric == "manhattan" else 1)
+
+    near = shares(distances(X, q, metric), k) > 0
+    g, weight = variogram(X[near], q), np.ones(near.sum())
+    if g.any():
+        covariance = g[:, None] + g - np.array([variogram(X[near], x) for x in X[near]])
+        weight = np.linalg.solve(covariance + nugget * g.mean() * np.eye(len(g)), weight)
+    return normalised(np.maximum(np.bincount(y[near], weight, y.max() + 1), 0))

@@ -3,10 +3,15 @@
 from collections import Counter
 from typing import Any
 
+from scipy.stats import binomtest
+
 from knn_dask.cli.output import note, say, say_table
 from knn_dask.cli.sweep import say_searched
+from knn_dask.estimators.auto import AutoKNNClassifier
 from knn_dask.estimators.single import SingleRuleClassifier
 from knn_dask.rules.registry import parameters
+from knn_dask.selection.auto.views import RECIPES
+from knn_dask.selection.folds import rare_class_notes
 from knn_dask.tables.names import counted, listed
 from knn_dask.workflows.fit import Fitted
 
@@ -31,6 +36,8 @@ def fit_summary(fitted: Fitted) -> dict[str, Any]:
         summary |= {"k": estimator.n_neighbors_, "settings": parameters(estimator.rule())}
         if sweep := estimator.sweep_:
             summary |= {"method": sweep.method, **sweep.scores.loc[sweep.best_k]}
+    elif isinstance(estimator, AutoKNNClassifier):
+        summary["members"] = estimator.members_.to_dict("records")
     return summary
 
 
@@ -42,6 +49,9 @@ def say_fit(fitted: Fitted, rule: str, folder: str) -> None:
     say()
     if isinstance(fitted.estimator, SingleRuleClassifier):
         _say_single_rule(fitted.estimator, rule)
+    elif isinstance(fitted.estimator, AutoKNNClassifier):
+        note(*rare_class_notes(fitted.table.dataset, 2))
+        _say_auto(fitted.estimator)
     shards = f" in {counted(model.shards, 'shard')}" if fitted.table.dataset.sharded else ""
     say(f"Wrote the model to {folder}{shards}.")
 
@@ -66,6 +76,32 @@ def _say_columns(fitted: Fitted) -> None:
     if rest := Counter(column.kind for column, _ in columns[len(shown) :]):
         kinds = " and ".join(counted(n, f"more {kind} column") for kind, n in rest.items())
         say(f"  and {kinds} (--json lists them)")
+
+
+def _say_auto(estimator: AutoKNNClassifier) -> None:
+    described = {recipe.name: recipe.description for recipe in RECIPES}
+    say("Chose:")
+    rows = [
+        (
+            described[view],
+            ", ".join(f"{m.rule} k={m.k}" for m in some.itertuples()),
+            some["weight"].sum(),
+        )
+        for view, some in estimator.members_.groupby("view", sort=False)
+    ]
+    rows.sort(key=lambda row: -row[2])
+    say_table(
+        ["distance", "votes", "weight"], [(*row[:2], f"{row[2]:.0%}") for row in rows], left=2
+    )
+    names = [column.name for column in estimator.fitted_model().schema.columns]
+    ranked = sorted(zip(estimator.feature_importances_, names, strict=True), reverse=True)
+    say("Columns that matter most: " + ", ".join(f"{n} ({share:.0%})" for share, n in ranked[:5]))
+    accuracy, scored = estimator.expected_accuracy_, estimator.scored_rows_
+    interval = binomtest(round(accuracy * scored), scored).proportion_ci(method="wilson")
+    say(
+        f"Expected accuracy: {accuracy:.1%} (95% interval {interval.low:.1%} to {interval.high:.1%}; "
+        f"balanced {estimator.expected_balanced_accuracy_:.1%}), from {scored:,} held-out rows."
+    )
 
 
 def _say_single_rule(estimator: SingleRuleClassifier, rule: str) -> None:

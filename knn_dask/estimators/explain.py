@@ -39,7 +39,7 @@ def merge_deciding_rows(answers: Sequence[Answer], most: int) -> Answer:
 
 def _heaviest(query: Ints, entries: dict[str, NDArray[Any]], queries: int, most: int) -> Answer:
     row, weight = entries["neighbor_row"], entries["neighbor_weight"]
-    voted = np.flatnonzero((row >= 0) & (weight > 0))
+    voted = np.flatnonzero((row >= 0) & (weight != 0))
     # Rounded, so that rows of equal weight come in order of number however they were summed.
     order = voted[np.lexsort((row[voted], -weight[voted].round(12), query[voted]))]
     place = np.arange(len(order)) - np.searchsorted(query[order], query[order])

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from knn_dask.estimators.base import Classifier
 from knn_dask.estimators.by_name import ESTIMATORS
 from knn_dask.estimators.model import Model, Panel, Voter
 from knn_dask.estimators.stored_rows import StoredRows, write_rows
-from knn_dask.estimators.stored_spaces import describe_space, numbers, restore_space
+from knn_dask.estimators.stored_spaces import numbers, read_space, write_space
 from knn_dask.parallel.reference import Reference
 from knn_dask.rules.base import require_count
-from knn_dask.rules.registry import make_rule, name_of, parameters
+from knn_dask.rules.registry import STORED_RULES, name_of, parameters
 from knn_dask.storage.folders import FolderReader, FolderWriter, open_folder, publish
 from knn_dask.storage.locations import PathLike
 from knn_dask.storage.marker import damaged
@@ -62,7 +62,7 @@ def write_model(estimator: Classifier, folder: FolderWriter) -> None:
         "notes": {
             key: note.first().map(np.shape).gather()[0][1] for key, note in reference.notes.items()
         },
-        "panels": [_describe_panel(panel) for panel in model.panels],
+        "panels": [_write_panel(folder, i, panel) for i, panel in enumerate(model.panels)],
     }
     folder.write_json("model.json", json.loads(json.dumps(description, default=np.generic.item)))
     folder.write_table("classes.parquet", pa.table({"label": model.classes}))
@@ -76,12 +76,12 @@ def _parameters(estimator: Classifier, model: Model) -> dict[str, Any]:
     return settings
 
 
-def _describe_panel(panel: Panel) -> dict[str, Any]:
+def _write_panel(folder: FolderWriter, number: int, panel: Panel) -> dict[str, Any]:
     voters = [
         {"rule": name_of(rule), "settings": parameters(rule), "k": k, "weight": weight}
         for rule, k, weight in panel.voters
     ]
-    return {"space": describe_space(panel.reference.space), "voters": voters}
+    return {"space": write_space(folder, number, panel.reference.space), "voters": voters}
 
 
 def load_model(path: PathLike) -> Classifier:
@@ -120,8 +120,8 @@ def _restore_model(stored: Any, folder: FolderReader) -> Model:
     sharded = bool(stored["sharded"]) or len(sizes) > 1
     rows, notes = StoredRows(folder, sizes, *shape, stored["notes"]).open(sharded)
     panels = []
-    for panel in stored["panels"]:
-        space = restore_space(panel["space"], rows, schema.levels)
+    for number, panel in enumerate(stored["panels"]):
+        space = read_space(folder, number, panel["space"], rows, schema.levels)
         reference = Reference.build(rows, space, len(classes))
         for key, note in notes.items():
             if stored["notes"][key] - len(classes) != (0 if key.startswith("keller") else 2):
@@ -145,7 +145,7 @@ def _restore_classes(folder: FolderReader, as_text: bool) -> NDArray[Any]:
 
 
 def _restore_voter(stored: Any, reference: Reference) -> Voter:
-    rule = make_rule(stored["rule"], **stored["settings"])
+    rule = replace(STORED_RULES[stored["rule"]], **stored["settings"])
     rule.check(reference.metric.name, reference.sharded)
     require_count("k", stored["k"])
     if stored["k"] > len(reference.rows):

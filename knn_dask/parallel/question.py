@@ -40,6 +40,8 @@ class Question:
     #: Give this many of each point's duplicate rows an entry of their own.
     itemise: int = 0
     summed: bool = False
+    #: `answer` reads the points' coordinates, whether or not a rule does.
+    coordinates: bool = False
 
     @property
     def surveys(self) -> bool:
@@ -47,7 +49,7 @@ class Question:
 
     def prepare(self, index: Index, table: NeighborTable) -> NeighborTable:
         """A table fresh from an index, with what the later steps need of that index."""
-        if self.surveys:
+        if self.coordinates or any(rule.reads_coordinates for rule in self.rules):
             notes = {**table.points.notes, COORDINATES: index.coordinates}
             table = replace(table, points=replace(table.points, notes=notes))
         return index.itemised(table, self.itemise) if self.itemise else table

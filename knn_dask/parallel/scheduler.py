@@ -6,14 +6,15 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import dask
 import psutil
 from dask.system import CPU_COUNT
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from knn_dask.errors import InputError, RunError
 
@@ -99,6 +100,16 @@ def _connect(where: str) -> "Client":
         raise RunError(f"No Dask scheduler answered at {where}: {error}") from error
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot use the scheduler {where!r}: {error}") from error
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For work that spreads linear algebra over tasks. A task cannot set the limit: they race."""
+    return nullcontext() if in_task() else _blas_libraries().limit(limits=1)
+
+
+@cache
+def _blas_libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas")  # finding them takes milliseconds
 
 
 def patience() -> float:

@@ -16,7 +16,7 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.rules.vote import Ballot
 
-#: The note that holds the points' own values, present in tables given to `Rule.survey`.
+#: The note that holds the points' own values, for rules that read coordinates.
 COORDINATES = "coordinates"
 
 _T = TypeVar("_T")
@@ -56,6 +56,7 @@ class Rule(ABC):
     euclidean_only: ClassVar[bool] = False
     #: Whether the rule must look at the training rows again once the neighbours are known.
     surveys: ClassVar[bool] = False
+    reads_coordinates: ClassVar[bool] = False
 
     @property
     def learns_from_labels(self) -> bool:

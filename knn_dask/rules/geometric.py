@@ -28,6 +28,7 @@ class Geometric(Fuzzy):
 
     euclidean_only: ClassVar[bool] = True
     surveys: ClassVar[bool] = True
+    reads_coordinates: ClassVar[bool] = True
 
     conditional: bool = True
     hull_tol: float = 0

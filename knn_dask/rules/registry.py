@@ -1,5 +1,7 @@
 """The rules by name: the one list behind `fit`, `sweep` and `evaluate`."""
 
+from collections import ChainMap
+from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
@@ -7,6 +9,7 @@ from knn_dask.errors import InputError
 from knn_dask.rules.base import Rule
 from knn_dask.rules.fuzzy import Fuzzy
 from knn_dask.rules.geometric import Geometric
+from knn_dask.rules.kriging import Kriging
 from knn_dask.rules.neutrosophic import Neutrosophic
 from knn_dask.rules.weighted import Weighted
 
@@ -23,6 +26,8 @@ RULES: dict[str, Rule] = {
     "neutrosophic": Neutrosophic(),
     "neutrosophic-published": Neutrosophic(label_weight=0),
 }
+#: What a model folder may name: also the vote that only the automatic rule uses.
+STORED_RULES: Mapping[str, Rule] = ChainMap(RULES, {"kriging": Kriging()})
 
 
 def parameters(rule: Rule) -> dict[str, Any]:
@@ -46,7 +51,7 @@ def name_of(rule: Rule) -> str:
     """The registered name that is closest to a rule's settings."""
 
     def agreement(name: str) -> tuple[bool, int]:
-        shared = parameters(RULES[name]).items() & parameters(rule).items()
-        return type(RULES[name]) is type(rule), len(shared)
+        shared = parameters(STORED_RULES[name]).items() & parameters(rule).items()
+        return type(STORED_RULES[name]) is type(rule), len(shared)
 
-    return max(RULES, key=agreement)
+    return max([*RULES, *STORED_RULES], key=agreement)

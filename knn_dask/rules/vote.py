@@ -8,7 +8,7 @@ import numpy as np
 from knn_dask.neighbors.compiled import Floats, Ints, inlined, kernel
 from knn_dask.neighbors.table import TIE_TOLERANCE, NeighborTable, end_of_tie
 from knn_dask.rules import weights
-from knn_dask.rules.weights import DUAL, DUDANI, HASSANAT, INVERSE_POWER
+from knn_dask.rules.weights import DUAL, DUDANI, GIVEN, HASSANAT, INVERSE_POWER
 
 #: Votes this close, relative to the larger, are tied.
 VOTE_TOLERANCE = 1e-12
@@ -21,9 +21,11 @@ class Ballot(NamedTuple):
     power: float = 1.0
     #: What each entry gives each class, (entries, classes). If empty, all goes to its own.
     grades: Floats = np.empty((0, 0))
+    #: With the weighting GIVEN, each entry's whole weight. A class's negative total counts as 0.
+    given: Floats = np.empty(0)
 
     def entries(self, start: int, stop: int) -> "Ballot":
-        return self._replace(grades=self.grades[start:stop])
+        return self._replace(grades=self.grades[start:stop], given=self.given[start:stop])
 
 
 def probabilities(
@@ -48,16 +50,16 @@ def _count(
     table: NeighborTable, ballot: Ballot, ks: Ints, class_weight: Floats
 ) -> tuple[Floats, Floats]:
     sums = weights.hassanat_sums(ks[-1]) if ballot.weighting == HASSANAT else np.empty((2, 0))
-    ballot = Ballot(ballot.weighting, float(ballot.power), np.ascontiguousarray(ballot.grades))
+    ballot = ballot._replace(power=float(ballot.power), grades=np.ascontiguousarray(ballot.grades))
     votes = np.empty((len(table), len(ks), len(class_weight)))
-    given = np.zeros(len(table.distance))
+    given = ballot.given.copy() if ballot.weighting == GIVEN else np.zeros(len(table.distance))
     entries = table.offsets, table.distance, table.count, table.label
     _tally(*entries, ballot, sums, ks, np.array(class_weight, float), votes, given)
     return votes, given
 
 
 @inlined
-def _last_group(
+def last_group(
     distance: Floats, count: Ints, kth: int, rows: int, k: int
 ) -> tuple[int, int, float]:
     """The entries tied with the k-th, and the share of a vote that each of their rows has.
@@ -102,7 +104,7 @@ def _decide(votes: Floats, class_weight: Floats, distance: Floats, label: Ints) 
     """Make votes probabilities. A tie goes to the class with the nearest row, then the first."""
     total = top = 0.0
     for c in range(len(votes)):
-        votes[c] *= class_weight[c]
+        votes[c] = max(votes[c], 0.0) * class_weight[c]
         total += votes[c]
         top = votes[c] if votes[c] > top else top
     if total == 0.0:
@@ -155,12 +157,12 @@ def _tally(
             votes = out[query, i]
             first, end, share = 0, 0, 0.0
             if reached:
-                first, end, share = _last_group(distance, count, reached - 1, rows, k)
+                first, end, share = last_group(distance, count, reached - 1, rows, k)
             if ballot.weighting >= DUDANI:  # these weights change with k
                 settled[:], done = 0.0, 0
             if ballot.weighting == HASSANAT:
                 weights.share_places(distance[:end], count, sums, k, given)
-            elif reached:
+            elif reached and ballot.weighting != GIVEN:
                 kth = distance[reached - 1]
                 nearest = distance[0] if first else kth
                 for entry in range(done, first):

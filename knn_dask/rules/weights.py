@@ -5,7 +5,7 @@ import numpy as np
 from knn_dask.neighbors.compiled import Floats, Ints, inlined
 from knn_dask.neighbors.table import end_of_tie
 
-UNIFORM, INVERSE_POWER, DUDANI, DUAL, HASSANAT = range(5)
+UNIFORM, INVERSE_POWER, DUDANI, DUAL, HASSANAT, GIVEN = range(6)
 WEIGHTINGS = {
     "uniform": UNIFORM,
     "distance": INVERSE_POWER,

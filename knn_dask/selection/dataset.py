@@ -1,8 +1,9 @@
 """A labelled table, encoded once for everything that learns from it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +13,19 @@ from knn_dask.neighbors.compiled import Flags, Ints
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import computed, is_lazy, partitions
+from knn_dask.parallel.graph import task
 from knn_dask.parallel.parts import Parts, RowSet
+from knn_dask.parallel.progress import progress
 from knn_dask.parallel.reference import Reference
+from knn_dask.parallel.running import gather, share
 from knn_dask.parallel.scaling import learn_scaler, scaled_space
+from knn_dask.parallel.scheduler import in_task
 from knn_dask.tables.labels import encode_labels
 from knn_dask.tables.scaling import check_scale
 from knn_dask.tables.schema import MISSING, Schema, as_table
+
+_T = TypeVar("_T")
+_SMALL_CELLS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -77,13 +85,31 @@ class Dataset:
             return self
         return replace(self, labels=self.labels[chosen], rows=self.rows.where(chosen))
 
-    def sample(self, most: int | None) -> Flags:
+    def sample(self, most: int | None, seed: int = 0) -> Flags:
         """At most this many rows, drawn by position, so that shards do not change the draw."""
         if most is None or most >= len(self):
             return np.ones(len(self), bool)
         chosen = np.zeros(len(self), bool)
-        chosen[np.random.default_rng(0).choice(len(self), most, replace=False)] = True
+        chosen[np.random.default_rng(seed).choice(len(self), most, replace=False)] = True
         return chosen
+
+    def spread(
+        self, function: Callable[[Any, Any], _T], common: Any, items: Sequence[Any], label: str
+    ) -> list[_T]:
+        """``function(common, item)`` for several pieces of work on these rows.
+
+        On a small table each is a task. On a large one they take turns, which bounds memory, and
+        each spreads its own queries.
+        """
+        if in_task() or self.sharded or len(self) * self.rows.width > _SMALL_CELLS:
+            with progress(label, len(items)) as advance:
+                results = []
+                for item in items:
+                    results.append(function(common, item))
+                    advance()
+                return results
+        shared = share(common)
+        return gather([task(function, shared, item) for item in items], label)
 
     def reference(self, scale: str | None, metric: str) -> Reference:
         """The rows scaled and indexed, with everything learned from them alone."""

@@ -3,7 +3,8 @@
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,6 @@ import pandas as pd
 
 from knn_dask.errors import InputError
 from knn_dask.neighbors.compiled import Flags, Floats, Ints
-from knn_dask.parallel.graph import task
-from knn_dask.parallel.running import gather, share
-from knn_dask.parallel.scheduler import in_task
 from knn_dask.rules.base import Rule, require_count
 from knn_dask.rules.registry import make_rule
 from knn_dask.selection.dataset import Dataset
@@ -27,8 +25,7 @@ if TYPE_CHECKING:
 
 #: Scores this close are equal: they are sums of the same terms in another order.
 _SAME_SCORE = 1e-12
-#: Above this many cells, folds take turns and each spreads its queries, to bound memory.
-_SMALL_CELLS = 5_000_000
+_LABEL = "Sweeping k"
 #: The geometric rule reads a whole class for each of a query's 100 neighbours. Where a sample
 #: is allowed, it is cut to about this many (query, row) pairs.
 _SURVEYED_PAIRS, _FEWEST_SURVEYED = 5_000_000, 500
@@ -124,12 +121,13 @@ class Sweeper:
             cv = None if honest else DEFAULT_FOLDS
         if cv is None:
             ks, method = self._ks_within(len(dataset) - 1), "leave-one-out"
-            scores = self._score(dataset, rules, ks, None, sample, "Sweeping k")
+            scores = self._score(rules, ks, dataset, (None, sample))
         else:
             folds = [(a, b & sample) for a, b in splits(dataset, cv, groups) if (b & sample).any()]
             ks = self._ks_within(min((int(train.sum()) for train, _ in folds), default=0))
             method = f"{len(folds)} folds" + (" of groups" if groups is not None else "")
-            scores = np.mean(self._score_folds(dataset, rules, ks, folds), axis=0)
+            score = partial(replace(self, cv=None)._score, rules, ks)  # a splitter may not pickle
+            scores = np.mean(dataset.spread(score, dataset, folds, _LABEL), axis=0)
         method += "" if sample.all() else f", {sample.sum():,} sampled rows"
         notes = rare_class_notes(dataset, int(cv) if isinstance(cv, Integral) else 2)
         frames = (pd.DataFrame(one, pd.Index(ks, name="k"), MEASURES) for one in scores)
@@ -161,28 +159,15 @@ class Sweeper:
             raise InputError(f"k={self.ks[0]} is more than the {rows} rows that a fold trains on.")
         return ks
 
-    def _score_folds(
-        self, dataset: Dataset, rules: Sequence[Rule], ks: Ints, folds: list[tuple[Flags, Flags]]
-    ) -> list[Floats]:
-        if in_task() or dataset.sharded or len(dataset) * dataset.rows.width > _SMALL_CELLS:
-            labels = (f"Fold {i + 1} of {len(folds)}" for i in range(len(folds)))
-            return [self._score(dataset, rules, ks, *fold, next(labels)) for fold in folds]
-        shared = share(dataset)
-        return gather([task(self._score, shared, rules, ks, *fold) for fold in folds], "Sweeping k")
-
     def _score(
-        self,
-        dataset: Dataset,
-        rules: Sequence[Rule],
-        ks: Ints,
-        train: Flags | None,
-        test: Flags,
-        label: str | None = None,
+        self, rules: Sequence[Rule], ks: Ints, dataset: Dataset, fold: tuple[Flags | None, Flags]
     ) -> Floats:
+        """One fold's scores. With no training flags, by leave-one-out."""
+        train, test = fold
         training = dataset if train is None else dataset.where(train)
         weights = class_weights(self.class_weight, dataset.classes, training.class_counts)
-        reference = training.reference(self.scale, self.metric)
-        return score_rules(reference, rules, ks, dataset.where(test), weights, train is None, label)
+        reference, scored = training.reference(self.scale, self.metric), dataset.where(test)
+        return score_rules(reference, rules, ks, scored, weights, train is None, _LABEL)
 
 
 def sweep_k(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from knn_dask.errors import InputError
-from knn_dask.neighbors.compiled import Floats
+from knn_dask.neighbors.compiled import Floats, Ints
 from knn_dask.tables.limits import MAX_CATEGORIES
 from knn_dask.tables.names import check_width, quoted, require_names
 
@@ -36,10 +37,12 @@ class Column:
     def encode(self, cells: pd.Series) -> Floats:
         """Numbers, seconds since 1970 or category codes. A missing number is NaN."""
         if self.kind == "nominal":
-            found, distinct = pd.factorize(cells)
+            found, distinct = _factorized(cells)
             codes = [self._codes.get(category_text(cell), UNSEEN) for cell in distinct]
             result: Floats = np.array([*codes, MISSING], float)[found]
             return result
+        if _is_plain_number(cells.dtype) and self.kind == "number":
+            return np.asarray(cells.array, np.float64)
         if isinstance(cells.dtype, pd.CategoricalDtype):
             cells = cells.astype(object)
         values = _seconds(cells) if self.kind == "time" else _numbers(cells)
@@ -49,6 +52,15 @@ class Column:
                 f"a {self.kind}, as this column was in training; correct it or leave it empty."
             )
         return values
+
+
+def _factorized(cells: pd.Series) -> tuple[Ints, list[Any]]:
+    """Each cell's place among the distinct values, or -1 for a gap; and those values."""
+    array = cells.array
+    if isinstance(array, pd.Categorical) and len(array.categories) <= len(array):
+        return array.codes, array.categories.tolist()
+    found, distinct = pd.factorize(array)
+    return found, list(distinct)
 
 
 def category_text(cell: Any) -> str:
@@ -88,11 +100,12 @@ def _learn_column(name: str, cells: pd.Series) -> Column:
     if content == "complex":
         raise InputError(f"Column {quoted(name)}: Complex data not supported.")
     try:
-        distinct = cells.dropna().unique()
+        found, distinct = _factorized(cells)
     except TypeError:
         raise TypeError(
             f"Column {quoted(name)}: every argument must be a string, a date or a number."
         ) from None
+    distinct = list(compress(distinct, np.bincount(found[found >= 0])))
     if content.startswith("mixed") and any(isinstance(c, float) and c % 1 for c in distinct):
         word = next(cell for cell in distinct if not isinstance(cell, Real))
         raise InputError(
@@ -122,7 +135,7 @@ def as_table(data: Any) -> Any:
 
 
 def _is_numeric_matrix(table: Any) -> bool:
-    return isinstance(table, np.ndarray) and table.dtype.kind in "fiub"
+    return isinstance(table, np.ndarray) and _is_plain_number(table.dtype)
 
 
 @dataclass(frozen=True)
@@ -211,4 +224,8 @@ class Schema:
 
 def _all_plain_numbers(table: Any) -> bool:
     kinds = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype]
-    return all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds)
+    return all(map(_is_plain_number, kinds))
+
+
+def _is_plain_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"

@@ -1,0 +1,1 @@
+"""What the automatic rule learns: views, their votes, and a blend of the best."""
