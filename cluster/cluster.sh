@@ -104,6 +104,7 @@ join)
   DASK_CONFIG=$(dirname "$0")/tls.yaml
   export DASK_DISTRIBUTED__COMM__TLS__CA_FILE=$state/tls/ca.pem
   export DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT=$state/tls/worker.pem
+  export DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY=$state/tls/worker.pem
   prepare
   start_workers "$2"
   ;;

@@ -8,7 +8,10 @@ distributed:
       ca-file: "/etc/knn-dask/keys/ca.pem"
       scheduler:
         cert: "/etc/knn-dask/keys/scheduler.pem"
+        key: "/etc/knn-dask/keys/scheduler.pem"
       worker:
         cert: "/etc/knn-dask/keys/worker.pem"
+        key: "/etc/knn-dask/keys/worker.pem"
       client:
         cert: "/etc/knn-dask/keys/client.pem"
+        key: "/etc/knn-dask/keys/client.pem"

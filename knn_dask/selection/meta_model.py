@@ -91,7 +91,8 @@ def _with_own_evidence(curve: Floats, loo_accuracy: Sequence[float]) -> Floats:
     """Pull the start of a predicted curve towards the shape that the search has measured.
 
     A forest averages away what is peculiar to a data set, while leave-one-out is noisy and ends
-    at k=10; their mean does better than either. Larger k move with k=10, so no step appears.
+    at k=10. Their mean agrees with a cross-validation of the same rows better than either; on
+    new rows it is level with the forest. Larger k move with k=10, so that no step appears.
     """
     gap = -100 * np.array(loo_accuracy) - curve[: len(loo_accuracy)]
     pull = OWN_WEIGHT * (gap - gap.mean())

@@ -13,7 +13,7 @@ from knn_dask.selection.meta_features import PAPER_FEATURES
 from knn_dask.selection.meta_model import METHODS, MetaModel, capped_regrets
 
 PRED_THRESHOLDS = (1, 2, 4, 5)
-TREES = {"curve": 200, "paper": 100}
+TREES = 100
 Importances = dict[str, dict[str, float]]
 
 
@@ -33,9 +33,7 @@ def train(
 def _fit_curve(sets: Sequence[PastSet]) -> tuple[list[str], Any]:
     """Regret at every k. No bootstrap, which `Forest.shares` relies on."""
     names = list(sets[0].features)
-    forest = ExtraTreesRegressor(
-        TREES["curve"], min_samples_leaf=3, max_features=0.5, random_state=0
-    )
+    forest = ExtraTreesRegressor(TREES, min_samples_leaf=3, max_features=0.5, random_state=0)
     return names, forest.fit(
         feature_matrix(sets, names), capped_regrets(sets), family_weights(sets)
     )
@@ -44,9 +42,7 @@ def _fit_curve(sets: Sequence[PastSet]) -> tuple[list[str], Any]:
 def _fit_paper(sets: Sequence[PastSet]) -> tuple[list[str], Any]:
     """The paper's random forest, on the logarithm of the best k."""
     names = list(PAPER_FEATURES)
-    forest = RandomForestRegressor(
-        TREES["paper"], min_samples_leaf=3, max_features=0.5, random_state=0
-    )
+    forest = RandomForestRegressor(TREES, min_samples_leaf=3, max_features=0.5, random_state=0)
     return names, forest.fit(feature_matrix(sets, names), np.log([one.best_k for one in sets]))
 
 
@@ -55,7 +51,7 @@ def held_out_regrets(sets: Sequence[PastSet]) -> dict[str, Floats]:
     if len({one.family for one in sets}) < 2:
         return {}
     chosen = {method: np.zeros(len(sets), np.int64) for method in METHODS}
-    for held in _family_folds(sets):
+    for held in family_folds(sets):
         tested = [place for place, one in enumerate(sets) if one.family in held]
         model, _ = train([one for one in sets if one.family not in held])
         for method in METHODS:
@@ -80,7 +76,7 @@ def compare(old: Sequence[PastSet], new: Sequence[PastSet]) -> tuple[float, floa
     """
     tests = list({one.key: one for one in [*old, *new]}.values())
     regrets: tuple[list[float], list[float]] = [], []
-    for held in _family_folds(tests):
+    for held in family_folds(tests):
         tested = [one for one in tests if one.family in held]
         # A table may have changed its family, or its content, from one side to the other.
         marks = {mark for one in tested for mark in (one.key, (one.name, one.shipped))}
@@ -95,7 +91,7 @@ def compare(old: Sequence[PastSet], new: Sequence[PastSet]) -> tuple[float, floa
     return (float(np.mean(regrets[0])), float(np.mean(regrets[1]))) if regrets[0] else None
 
 
-def _family_folds(sets: Sequence[PastSet]) -> Iterator[set[str]]:
+def family_folds(sets: Sequence[PastSet]) -> Iterator[set[str]]:
     families = sorted({one.family for one in sets})
     order = np.random.default_rng(0).permutation(len(families))
     for fold in range(min(FOLDS, len(families))):

@@ -49,8 +49,8 @@ class _Piece:
 
 def content_key(request: TableRequest) -> str:
     """A hash of a table's bytes and of how they are read, but not of its name or date."""
-    settings = {name: value for name, value in asdict(request).items() if name != "path"}
-    parts: list[object] = [MEASURING_VERSION, {k: v for k, v in settings.items() if v}]
+    settings = {name: value for name, value in asdict(request).items() if value and name != "path"}
+    parts: list[object] = [MEASURING_VERSION, settings]
     for source in find_sources(request.path):
         with source.open() as stream:
             digest = hashlib.sha256()

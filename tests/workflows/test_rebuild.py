@@ -11,6 +11,7 @@ import pytest
 from knn_dask import recommend_k, sweep_k
 from knn_dask.selection import meta_training
 from knn_dask.selection.meta_model import load_meta_model
+from knn_dask.storage.corpus import list_corpus
 from knn_dask.storage.locations import Location
 from knn_dask.storage.meta_store import MetaStore, lock_store
 from knn_dask.workflows import rebuild_measuring
@@ -31,7 +32,7 @@ rebuild(*sys.argv[1:], shipped=False)
 
 @pytest.fixture(autouse=True)
 def small_forests(monkeypatch):
-    monkeypatch.setattr(meta_training, "TREES", {"curve": 5, "paper": 5})
+    monkeypatch.setattr(meta_training, "TREES", 5)
 
 
 def table(rows):
@@ -226,6 +227,20 @@ def test_a_rebuild_replaces_a_damaged_model_and_damaged_results(run, store):
     next((store / "results").iterdir()).write_text('{"accuracy": []}')
     summary = run()
     assert (summary["computed"], summary["current"]) == (1, 2)
+
+
+def test_the_shipped_meta_data_is_what_this_release_measures(shared):
+    shipped = {one.name: one for one in load_meta_model().sets}
+    requests = {
+        entry.name: TableRequest(entry.path, entry.target, entry.drop)
+        for entry in list_corpus(shared / "corpus")
+        if entry.name in ("uci/iris.arff", "weka/zoo.arff", "weka/schizo.arff")
+    }
+    assert len(requests) == 3
+    for name, result in rebuild_measuring.measure(requests):
+        assert rebuild_measuring.content_key(requests[name]) == shipped[name].key
+        assert result["accuracy"] == pytest.approx(shipped[name].accuracy)
+        assert result["features"] == pytest.approx(shipped[name].features)
 
 
 def test_corpus_and_store_may_be_on_object_storage(s3):  # noqa: F811
