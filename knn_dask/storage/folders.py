@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from knn_dask.errors import InputError, RunError
-from knn_dask.storage.locations import UNFINISHED_SUFFIX, Location, PathLike, refuse_inputs
+from knn_dask.storage.locations import Location, PathLike, is_draft, refuse_inputs
 from knn_dask.storage.marker import (
     MARKER,
     Marker,
@@ -169,7 +169,7 @@ def _release_claim(writer: FolderWriter, run: str, folder: Location) -> None:
     if not (writer.location / _CLAIM).is_file() or writer.read_json(_CLAIM) != run:
         raise RunError(f"Another run has started to write {folder}; let it finish.")
     for name in writer.location.files():
-        if name == _CLAIM or name.endswith(UNFINISHED_SUFFIX):
+        if name == _CLAIM or is_draft(name):
             (writer.location / name).remove()
 
 

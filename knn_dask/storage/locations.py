@@ -1,6 +1,7 @@
 """One handle for a local path or an fsspec URL, with writes that are whole or absent."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ import fsspec
 from knn_dask.errors import InputError, RunError
 from knn_dask.tables.sources import PathLike as PathLike
 
-UNFINISHED_SUFFIX = ".unfinished"
+_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.unfinished")
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Location:
     @contextmanager
     def replacing(self) -> Iterator[BinaryIO]:
         """A stream that takes this file's place only if the block ends without an error."""
-        draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}{UNFINISHED_SUFFIX}"
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.unfinished"
         fs, path = self._connect()
         _, draft_path = draft._connect()
         try:
@@ -151,6 +152,11 @@ class Location:
             raise
         except Exception as error:  # Storage clients have exception trees of their own.
             raise RunError(f"{self} cannot be reached: {error}.") from error
+
+
+def is_draft(name: str) -> bool:
+    """Whether a file is what `Location.replacing` leaves behind when its process is killed."""
+    return _DRAFT.fullmatch(os.path.basename(name)) is not None
 
 
 def refuse_inputs(destination: Location, inputs: Iterable[PathLike]) -> None:

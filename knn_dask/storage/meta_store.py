@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from knn_dask.errors import InputError
 from knn_dask.storage.folders import FolderReader, FolderWriter, open_folder, publish
-from knn_dask.storage.locations import UNFINISHED_SUFFIX, Location, PathLike
+from knn_dask.storage.locations import Location, PathLike, is_draft
 from knn_dask.storage.lock import exclusive
 from knn_dask.storage.marker import (
     MARKER,
@@ -159,7 +159,7 @@ def _is_vacant(root: Location) -> bool:
     if MARKER in names:
         return False
     # A new volume has `lost+found`, and a first run that was killed may have left a draft.
-    foreign = [n for n in names if n != "lost+found" and not n.endswith(UNFINISHED_SUFFIX)]
+    foreign = [n for n in names if n != "lost+found" and not is_draft(n)]
     if foreign:
         raise InputError(
             f"{root} holds {foreign[0]}, which knn-dask did not write; choose a new or empty "

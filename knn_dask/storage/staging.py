@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 from knn_dask.errors import InputError
-from knn_dask.storage.locations import Location
+from knn_dask.storage.locations import Location, is_draft
 from knn_dask.storage.marker import MARKER, Marker, inside, read_marker
 
 # Not Parquet, sorted first and not hidden: while old and new parts lie side by side, Parquet
@@ -55,7 +55,8 @@ class Destination(ABC):
         stagings = self.stagings()
         for name in self.folder.files():
             staged = any(staging.holds(self.folder / name) for staging in stagings)
-            if not (name in ours or staged or os.path.basename(name) in _DESKTOP_LITTER):
+            litter = os.path.basename(name) in _DESKTOP_LITTER or is_draft(name)
+            if not (name in ours or staged or litter):
                 raise InputError(
                     f"{self.folder} holds {name}, which knn-dask did not write, so it is not "
                     "replaced; move that away or choose another path."

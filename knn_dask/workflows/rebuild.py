@@ -1,7 +1,7 @@
 """From a corpus of tables to a current meta-model, doing only what is missing."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -91,8 +91,8 @@ def _gather(
         else:
             requests.setdefault(key, request)
             waiting.setdefault(key, []).append(entry)
-    with scheduler() if requests else nullcontext():
-        for key, outcome in measure(requests):
+    with scheduler() if requests else nullcontext(), closing(measure(requests)) as outcomes:
+        for key, outcome in outcomes:
             # Otherwise the old content's key would be given the new content's result for good.
             if not isinstance(outcome, Failure) and _key_or_failure(requests[key]) != key:
                 outcome = Failure("It changed while it was measured; run again.")

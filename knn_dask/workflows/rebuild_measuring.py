@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -60,7 +60,9 @@ def content_key(request: TableRequest) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def measure(requests: dict[str, TableRequest]) -> Iterator[tuple[str, Result | Failure]]:
+def measure(
+    requests: dict[str, TableRequest],
+) -> Generator[tuple[str, Result | Failure], None, None]:
     """Each key with its table's description and accuracy curve, as soon as that is complete."""
     large: dict[str, Result] = {}
     for piece, outcome in _run([_Piece(*item) for item in requests.items()], "Measuring tables"):
