@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from knn_dask.errors import InputError
 from knn_dask.tables.blocks import Block, TableFile
 from knn_dask.tables.header import find_layout, refuse_totals_row, usual_width
-from knn_dask.tables.limits import MAX_CELL_BYTES, MAX_COLUMNS
+from knn_dask.tables.limits import MAX_CELL_BYTES
 from knn_dask.tables.names import check_width, counted, quoted
 from knn_dask.tables.numbers import possible_styles
 from knn_dask.tables.options import ReadOptions
 from knn_dask.tables.separators import (
+    fill_empty_lines,
     find_separator,
+    mark_quoted_gaps,
     remove_padding,
     sample_rows,
     split_rows,
@@ -51,6 +53,7 @@ class DelimitedFile(TableFile):
         self._separator = options.separator or (hint[1] if hint else find_separator(text))
         sample = sample_rows(text, self._separator)
         rows = [row for row, _ in sample]
+        check_width(max(map(len, rows), default=0), source.name)
         self._layout = find_layout(rows, options.header, source.name)
         start = self._layout.start
         self._offset = len(head) - len(text) + (sample[start - 1][1] if start else 0)
@@ -78,8 +81,6 @@ class DelimitedFile(TableFile):
             ):
                 if not (line := source.read_line(stream)):
                     break
-                if len(line) > MAX_COLUMNS and '"' not in line:
-                    check_width(max(map(line.count, ",;\t")) + 1, source.name)
                 lines.append(line)
                 size += len(line)
         if lines and "\0" in lines[0]:
@@ -128,6 +129,10 @@ class DelimitedFile(TableFile):
         """The fields of the rows from number `row` on, their numbers, and the next number."""
         if self._padded:
             text = remove_padding(text, self._separator)
+        if text.count("\n") * self._width > len(text):  # pyarrow gives empty lines every field.
+            text = fill_empty_lines(text, self._separator)
+        if self._width == 1:
+            text = mark_quoted_gaps(text, self._separator)
         data = (text.removesuffix("\n") + "\n").encode()
         blank: list[int] = []
         uneven: list[pyarrow.csv.InvalidRow] = []

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from knn_dask.tables.header import SAMPLE_ROWS, usual_width
+from knn_dask.tables.limits import MAX_COLUMNS
 from knn_dask.tables.numbers import is_number
 
 # Among equals the first wins: commas and spaces also turn up inside values.
@@ -13,7 +14,10 @@ _QUOTED = r'"(?:[^"]++|"")*+"'
 
 
 def split_rows(text: str, separator: str) -> Iterator[tuple[list[str], int]]:
-    """The trimmed fields of each row, and the offset at which the row ends. For samples only."""
+    """The trimmed fields of each row, and the offset at which the row ends.
+
+    This is for samples, and stops at a row with more fields than the limit.
+    """
     if separator == " ":
         field = rf"[ \t]*({_QUOTED})?([^ \t\n]*)[ \t]*(\n|\Z|)"
     else:
@@ -23,6 +27,9 @@ def split_rows(text: str, separator: str) -> Iterator[tuple[list[str], int]]:
     for match in re.finditer(field, text):
         inside, rest, end = match.groups("")
         row.append((inside[1:-1].replace('""', '"') + rest).strip())
+        if len(row) > MAX_COLUMNS:
+            yield row, match.end()
+            return
         if end:
             yield row, match.end()
             row = []
@@ -75,5 +82,19 @@ def remove_padding(text: str, separator: str) -> str:
         text = text.replace("\t", " ")
     else:
         padding = rf"(?P<kept>{re.escape(separator)}) +"
-    field = rf"(?<![^{re.escape(separator)}\n ])(?P<field>{_QUOTED})"
-    return re.sub(rf"(?m){field}|{padding}", r"\g<field>\g<kept>", text)
+    return re.sub(rf"(?m){_quoted_field(separator)}|{padding}", r"\g<field>\g<kept>", text)
+
+
+def fill_empty_lines(text: str, separator: str) -> str:
+    """`text` with a blank on each empty line that is not part of a quoted field."""
+    pattern = rf"(?m){_quoted_field(separator)}|^(?=\n)"
+    return re.sub(pattern, lambda match: match["field"] or " ", text)
+
+
+def mark_quoted_gaps(text: str, separator: str) -> str:
+    """`text` with ? for each "". That is how a lone column tells a gap from a blank row."""
+    return re.sub(_quoted_field(separator), lambda m: "?" if m[0] == '""' else m[0], text)
+
+
+def _quoted_field(separator: str) -> str:
+    return rf"(?<![^{re.escape(separator)}\n ])(?P<field>{_QUOTED})"

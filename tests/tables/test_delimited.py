@@ -98,6 +98,17 @@ def test_quoted_line_breaks_stay_in_one_record(write):
     assert read_table(write(frame.to_csv(index=False))).to_dict("list") == frame.to_dict("list")
 
 
+def test_empty_lines_cost_no_cells_in_a_wide_table(write):
+    record = '"a\n\nb"' + ",1" * 199 + "\n"
+    path = write(",".join(f"c{i}" for i in range(200)) + "\n" + record + "\n" * 999 + record)
+    assert list(read_table(path)["c0"]) == ["a\n\nb"] * 2
+
+
+def test_a_lone_column_keeps_the_gaps_that_pandas_writes(write):
+    frame = pd.DataFrame({"x": [1.5, None, 2.5]})
+    assert read_table(write(frame.to_csv(index=False) + "\n")).equals(frame)
+
+
 def test_a_quote_inside_a_field_is_text(write):
     frame = read_table(write('n,part\n1,5" pipe\n2,nut\n3,7" pipe\n'))
     assert list(frame["part"]) == ['5" pipe', "nut", '7" pipe']

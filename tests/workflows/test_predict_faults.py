@@ -193,7 +193,7 @@ def wait_until(condition):
 def test_a_stopped_command_cancels_its_work_and_resumes(job, client, tmp_path, stop, status):
     job.queries.to_parquet(job.parquet)
     script = "from knn_dask.cli.main import main; main()"
-    arguments = ["predict", job.model, job.parquet, "--out", job.out, "--chunk-rows", "5"]
+    arguments = ["predict", job.model, job.parquet, "--out", job.out, "--chunk-rows", "10"]
     arguments += ["--scheduler", client.scheduler.address]
     with subprocess.Popen(
         [sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE
@@ -205,7 +205,7 @@ def test_a_stopped_command_cancels_its_work_and_resumes(job, client, tmp_path, s
     wait_until(lambda: not any(client.processing().values()))
     assert not job.out.exists()
     with use_scheduler("threads"):
-        assert 0 < job.run(chunk_rows=5).resumed_rows < 600
+        assert 0 < job.run(chunk_rows=10).resumed_rows < 600
     assert_complete(job)
 
 
