@@ -16,6 +16,7 @@ import numpy as np
 from knn_dask.parallel.progress import show_progress
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.storage.corpus import CorpusEntry, list_corpus
+from knn_dask.study.splits import Splitting
 from knn_dask.workflows.evaluate import evaluate
 
 SETS, WORKERS = 40, 2
@@ -39,13 +40,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds corpus/")
     parser.add_argument("--out", type=Path, help="keep the study in this folder")
+    parser.add_argument("--max-rows", type=int, help="sample the sets that are larger")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         entries = chosen_sets(arguments.data / "corpus")
         manifest = write_manifest(entries, Path(scratch, "manifest.csv"))
         start = time.perf_counter()
         with use_scheduler("local", WORKERS), show_progress():
-            study = evaluate(manifest, ["all"], arguments.out or Path(scratch, "study"))
+            out, splitting = (
+                arguments.out or Path(scratch, "study"),
+                Splitting(max_rows=arguments.max_rows),
+            )
+            study = evaluate(manifest, ["all"], out, splitting=splitting)
         seconds = time.perf_counter() - start
     rows = study.datasets["rows"]
     print(study)

@@ -62,11 +62,14 @@ def fit_together(team: Sequence[SingleRuleClassifier], train: Part) -> None:
 def predict_together(team: Sequence[SingleRuleClassifier], X: Any) -> list[Floats]:
     """Each fitted member's ``predict_proba``, from one search at the largest k."""
     model, panels = team[0].model_, [member.model_.panels[0] for member in team]
+    rules, ks = [panel.voters[0].rule for panel in panels], [one.n_neighbors_ for one in team]
+    if rules[0].surveys and min(ks) < max(ks):
+        # Surveying neighbours that a member will not use costs more than a search of its own.
+        return [member.predict_proba(X) for member in team]
     reference = panels[0].reference
     for panel in panels[1:]:
         for key, note in panel.reference.notes.items():
             reference = reference.with_note(key, note)
-    rules, ks = [panel.voters[0].rule for panel in panels], [one.n_neighbors_ for one in team]
     question = Question(max(ks), partial(_vote_each, ks, model.class_weight), rules)
     queries = RowSet.whole(Rows.unlabelled(model.schema.encode(X)))
     return list(reference.ask(question, queries).values())
