@@ -99,8 +99,9 @@ def _say_auto(estimator: AutoKNNClassifier) -> None:
     accuracy, scored = estimator.expected_accuracy_, estimator.scored_rows_
     interval = binomtest(round(accuracy * scored), scored).proportion_ci(method="wilson")
     say(
-        f"Expected accuracy: {accuracy:.1%} (95% interval {interval.low:.1%} to {interval.high:.1%}; "
-        f"balanced {estimator.expected_balanced_accuracy_:.1%}), from {scored:,} held-out rows."
+        f"Expected accuracy: {accuracy:.1%} (95% interval {interval.low:.1%} to "
+        f"{interval.high:.1%}; balanced {estimator.expected_balanced_accuracy_:.1%}), "
+        f"from {scored:,} held-out rows."
     )
 
 

@@ -37,7 +37,8 @@ def test_sees_past_a_shared_offset():
         + 0.2 * rng.normal(size=(500, 6))
         + np.outer(y, np.eye(6)[2])
     )
-    assert AutoKNNClassifier().fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.95
+    auto, plain = (kind().fit(X[:300], y[:300]) for kind in (AutoKNNClassifier, KNNClassifier))
+    assert auto.score(X[300:], y[300:]) > plain.score(X[300:], y[300:]) + 0.2
 
 
 def test_importances_follow_the_tables_column_order():

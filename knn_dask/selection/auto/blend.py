@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from knn_dask.neighbors.compiled import Floats, Ints, Singles
+from knn_dask.rules.base import one_hot
 
 #: The scored rows are dealt into this many parts, each of which judges a choice by the others.
 PARTS = 5
@@ -25,7 +26,7 @@ def brier_by_part(proba: Singles, label: Ints, weight: Floats) -> Floats:
 def best_of_each(family: Ints, brier: Floats) -> Ints:
     """The candidate with the least `brier` in each family."""
     order = np.lexsort((brier, family))
-    return order[np.diff(family[order], prepend=-1) != 0]
+    return np.compress(np.diff(family[order], prepend=-1) != 0, order)
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Blend:
     def _choose(self, products: Floats) -> Floats:
         brier = np.diag(products)
         if self.single:
-            return 1.0 * (np.arange(len(brier)) == brier.argmin())
+            return one_hot(brier.argmin(keepdims=True), len(brier)).ravel()
         usable = best_of_each(self.family, brier)
         weights = self._least_brier(products, usable)
         while self.toll and len(views := np.unique(self.view[weights > 0])) > 1:

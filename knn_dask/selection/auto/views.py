@@ -105,7 +105,7 @@ class Basis:
             of_codes = lengths[self.axes[self._categories[:2000]]].mean(axis=0) * np.sqrt(2)
             shares = np.concatenate([lengths[: self.numeric], of_codes])
         shares *= np.concatenate([gaps[: self.numeric], differ[self.numeric :]])
-        return shares / (shares.sum() or 1.0)
+        return np.asarray(shares / (shares.sum() or 1.0))
 
 
 @dataclass(frozen=True)
