@@ -28,7 +28,10 @@ def large_table():
     model = AutoKNNClassifier().fit(X, y)
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     heading("Fitting 1,000,000 x 20", "seconds", "peak GB", "searches", "expected", "measured")
-    searches, accuracies = model.members_["view"].nunique(), (model.expected_accuracy_, model.score(*test))
+    searches, accuracies = (
+        model.members_["view"].nunique(),
+        (model.expected_accuracy_, model.score(*test)),
+    )
     row(f"{seconds:.0f}", f"{peak * 1.024e-6:.2f}", searches, *(f"{a:.2%}" for a in accuracies))
 
 
@@ -44,10 +47,23 @@ def report(title, scores):
         record = f"{(gain > 0).sum()}/{(gain == 0).sum()}/{(gain < 0).sum()}"
         versus = [""] * 4
         if rule != "auto":
-            versus = [f"{gain.mean():+.2f}", f"{gain.median():+.2f}", record, f"{wilcoxon(gain).pvalue:.1e}"]
-        row(rule, f"{100 * accuracy.mean():.2f}", f"{brier.mean():.4f}", f"{seconds.median():.3f}", *versus)
+            versus = [
+                f"{gain.mean():+.2f}",
+                f"{gain.median():+.2f}",
+                record,
+                f"{wilcoxon(gain).pvalue:.1e}",
+            ]
+        row(
+            rule,
+            f"{100 * accuracy.mean():.2f}",
+            f"{brier.mean():.4f}",
+            f"{seconds.median():.3f}",
+            *versus,
+        )
     bias = 100 * (means["expected_accuracy"]["auto"] - means["accuracy"]["auto"])
-    print(f"\nEstimate less outer accuracy: mean {bias.mean():+.2f}, mean size {bias.abs().mean():.2f}")
+    print(
+        f"\nEstimate less outer accuracy: mean {bias.mean():+.2f}, mean size {bias.abs().mean():.2f}"
+    )
 
 
 def small_tables(data, out):

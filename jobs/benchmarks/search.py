@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.spatial import cKDTree
+from scipy.spatial.distance import cdist
 from sklearn.neighbors import KNeighborsClassifier
 from timing import as_matrix, corpus_table, gaussian, geometric_mean, heading, race, row
 
@@ -38,6 +39,11 @@ def scipy_tree(X, y, queries):
     return cKDTree(X).query(queries, K)[0]
 
 
+def naive(chosen, X, y, queries, metric="euclidean"):
+    distances = cdist(queries[chosen], X, metric.replace("manhattan", "cityblock"))
+    return np.sort(distances, axis=1)[:, :K]
+
+
 def float32_product(X, queries):
     """A runner for the matrix product alone, in tiles that stay in cache."""
     rows, asked, tile = X.astype("f4"), queries.astype("f4"), np.empty((500, 1000), "f4")
@@ -51,14 +57,18 @@ def float32_product(X, queries):
 
 
 def compare(label, run_ours, peers, data, **further):
-    """Print a row of seconds and ratios, having checked that all found the same distances."""
+    """Print a row of seconds and ratios. Where a peer's answer differs, ours must be right."""
     runners = {peer.__name__: (lambda peer=peer: peer(*data)) for peer in peers}
     seconds, found = race({"ours": run_ours, **runners, **further})
+    ratios = {name: spent / seconds["ours"] for name, spent in seconds.items() if name != "ours"}
+    cells = {name: f"{ratio:.2f}" for name, ratio in ratios.items()}
     for name in runners:  # the peers' expanded squares lose digits, the more so in float32
         tolerance = 5e-3 if name == "faiss_flat" else 1e-6
-        np.testing.assert_allclose(found[name], found["ours"], atol=tolerance, err_msg=name)
-    ratios = {name: spent / seconds["ours"] for name, spent in seconds.items() if name != "ours"}
-    row(label, f"{seconds['ours']:.3f}", *(f"{ratio:.2f}" for ratio in ratios.values()))
+        disputed = np.flatnonzero(np.abs(found[name] - found["ours"]).max(axis=1) > tolerance)
+        if len(disputed):
+            np.testing.assert_allclose(found["ours"][disputed], naive(disputed, *data), atol=1e-12)
+            cells[name] += f" ({len(disputed)} wrong)"
+    row(label, f"{seconds['ours']:.3f}", *cells.values())
     return ratios
 
 

@@ -51,14 +51,21 @@ def larger_than_the_workers(folder, limit, rule):
     settings = {} if rule == "auto" else {"n_neighbors": K}
     with use_scheduler("local", 2, limit):
         workers, start = default_client().run(os.getpid), time.perf_counter()
-        shards = fit(TableRequest(train), folder / "model", rule, **settings).estimator.model_.shards
+        shards = fit(
+            TableRequest(train), folder / "model", rule, **settings
+        ).estimator.model_.shards
         fitted = time.perf_counter()
         predict(folder / "model", folder / "queries.parquet", folder / "out")
         predicted, survived = time.perf_counter(), default_client().run(os.getpid) == workers
-        worker_peak, client_peak = max(default_client().run(peak_megabytes).values()), peak_megabytes()
+        worker_peak, client_peak = (
+            max(default_client().run(peak_megabytes).values()),
+            peak_megabytes(),
+        )
     whole = pd.read_parquet(train)
 
-    expected = make_estimator(rule, **settings).fit(whole, whole.pop("label")).predict_proba(queries)
+    expected = (
+        make_estimator(rule, **settings).fit(whole, whole.pop("label")).predict_proba(queries)
+    )
     found = pd.read_parquet(folder / "out").filter(like="proba_").to_numpy()
     heading(f"Rule {rule}, two workers of {limit}", "measure", "value")
     row("training set", f"{len(whole):,} x {COLUMNS}, {whole.size * 8e-9:.2f} GB, {shards} shards")

@@ -31,8 +31,12 @@ def as_matrix(frame):
     numbers = frame.select_dtypes("number")
     numbers = ((numbers - numbers.min()) / (numbers.max() - numbers.min())).fillna(0.0)
     nominal = frame.drop(columns=numbers.columns)
-    codes = [np.eye(len(c.unique()))[c.factorize(use_na_sentinel=False)[0]] for _, c in nominal.items()]
-    return np.ascontiguousarray(np.hstack([numbers.to_numpy(float), *(c / np.sqrt(2) for c in codes)]))
+    codes = [
+        np.eye(len(c.unique()))[c.factorize(use_na_sentinel=False)[0]] for _, c in nominal.items()
+    ]
+    return np.ascontiguousarray(
+        np.hstack([numbers.to_numpy(float), *(c / np.sqrt(2) for c in codes)])
+    )
 
 
 def race(runners, rounds=5, patience=8.0):

@@ -20,7 +20,9 @@ from knn_dask.workflows.predict import predict
 
 
 def sweep(_):
-    heading("Sweep of k = 1..50, ten folds", "rows x columns", "ours (s)", "GridSearchCV (s)", "ratio")
+    heading(
+        "Sweep of k = 1..50, ten folds", "rows x columns", "ours (s)", "GridSearchCV (s)", "ratio"
+    )
     folds, grid = StratifiedKFold(10, shuffle=True, random_state=0), {"n_neighbors": range(1, 51)}
     for rows, columns in ((5_000, 8), (5_000, 20), (20_000, 20)):
         X, y = gaussian(rows, columns)
@@ -29,7 +31,9 @@ def sweep(_):
         start = time.perf_counter()
         peer = GridSearchCV(KNeighborsClassifier(weights="distance"), grid, cv=folds).fit(X, y)
         theirs, own = time.perf_counter() - start, seconds["ours"]
-        np.testing.assert_allclose(found["ours"].scores["accuracy"], peer.cv_results_["mean_test_score"])
+        np.testing.assert_allclose(
+            found["ours"].scores["accuracy"], peer.cv_results_["mean_test_score"]
+        )
         row(f"{rows:,} x {columns}", f"{own:.3f}", f"{theirs:.1f}", f"{theirs / own:.0f}")
 
 
@@ -59,14 +63,18 @@ def parquet(_):
             peer = ParallelPostFit(KNeighborsClassifier(10, weights="distance").fit(frame, y))
 
             def dask_ml(peer=peer, folder=folder):
-                proba = peer.predict_proba(dd.read_parquet(folder / "in.parquet", split_row_groups=True))
+                proba = peer.predict_proba(
+                    dd.read_parquet(folder / "in.parquet", split_row_groups=True)
+                )
                 table = dd.from_dask_array(proba, columns=["a", "b", "c"])
                 table.to_parquet(folder / "theirs", overwrite=True)
 
             with use_scheduler("threads", workers=2):
                 bare, _ = race({"bare": lambda m=model, q=asked.to_numpy(): m.predict_proba(q)}, 3)
             with use_scheduler("local", workers=2):
-                seconds, _ = race({"ours": lambda f=folder: _predict_files(f), "peer": dask_ml}, 3, 20)
+                seconds, _ = race(
+                    {"ours": lambda f=folder: _predict_files(f), "peer": dask_ml}, 3, 20
+                )
             written = pd.read_parquet(folder / "ours").filter(like="proba_")
             np.testing.assert_allclose(written, pd.read_parquet(folder / "theirs"), atol=1e-6)
         own = seconds["ours"]
@@ -105,14 +113,23 @@ def growth(_):
         tracemalloc.stop()
         first = first or (seconds, peak)
         label = f"{grown} x 10" if grown else ", ".join(f"{v:,} {n}" for n, v in usual.items())
-        row(label, f"{seconds:.2f}", f"{seconds / first[0]:.1f}", f"{peak:.0f}", f"{peak / first[1]:.1f}")
+        row(
+            label,
+            f"{seconds:.2f}",
+            f"{seconds / first[0]:.1f}",
+            f"{peak:.0f}",
+            f"{peak / first[1]:.1f}",
+        )
 
 
 def start_up(_):
     heading("Start-up, with compiled kernels cached", "command", "seconds")
     wine = Path(__file__).parents[2] / "data" / "samples" / "wine.csv"
     program = Path(sys.executable).with_name("knn-dask")
-    for label, arguments in {"--help": ["--help"], "recommend wine.csv": ["recommend", wine]}.items():
+    for label, arguments in {
+        "--help": ["--help"],
+        "recommend wine.csv": ["recommend", wine],
+    }.items():
         command = [program, *arguments]
         seconds, _ = race({0: lambda c=command: subprocess.run(c, capture_output=True, check=True)})
         row(f"`knn-dask {label}`", f"{seconds[0]:.2f}")
