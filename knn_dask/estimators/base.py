@@ -108,8 +108,8 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             schema.select(example_of(X), name)
             return lazy_arrays(X, job.lazy_task, examples, job.most_rows)
         rows = Rows.unlabelled(schema.encode(schema.select(X, name)))
-        blocks = [rows[span] for span in even_spans(len(rows), job.block_rows(len(rows)))]
-        return join(job.run(blocks))
+        spans = even_spans(len(rows), job.block_rows(len(rows), fixed=False))
+        return join(job.run([rows[span] for span in spans]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

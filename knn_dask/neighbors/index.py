@@ -45,14 +45,14 @@ class Index:
         if metric.name == "cosine":
             values = directions(values, zero_axis=0)
             self.numeric = values.shape[1]
-        centre, self._unit = _centre_and_unit(values[:, : self.numeric], bool(metric.mismatch))
+        self._unit = _unit(values[:, : self.numeric], bool(metric.mismatch))
         values = self._in_units(values)
         self._mismatch = np.array(metric.mismatch, float) * self._unit
         if not manhattan:
             self._mismatch *= self._unit
         firsts, group = group_duplicates(values, labels)
         self._tree, order = build_tree(values, firsts, self._mismatch)
-        self._screen = build_screen(self._tree.points, centre, self._mismatch, manhattan)
+        self._screen = build_screen(self._tree, self._mismatch, manhattan)
         place = np.empty(len(order), np.int64)
         place[group[order]] = np.arange(len(order))
         #: The point of each row, and the rows of each point.
@@ -96,6 +96,8 @@ class Index:
 
         Its other rows stay together in one further entry, whose row number is -1.
         """
+        if len(self.count) == len(self.rows):
+            return table
         pieces = np.minimum(table.count, most + 1)
         ends = np.concatenate([[0], np.cumsum(pieces)])
         entry = np.repeat(np.arange(len(pieces)), pieces)
@@ -169,7 +171,9 @@ class Index:
         if self._unit == 1.0 and max(values.max(initial=0), -values.min(initial=0)) < _LARGEST:
             return values
         values = values.copy()
-        values[:, : self.numeric] = _times(values[:, : self.numeric], self._unit)
+        with np.errstate(over="ignore"):
+            numbers = values[:, : self.numeric] * self._unit
+        values[:, : self.numeric] = np.clip(numbers, -_LARGEST, _LARGEST)
         return values
 
     def _distance(self, apart: Floats) -> Floats:
@@ -178,15 +182,10 @@ class Index:
         return (apart if self.metric.name == "manhattan" else np.sqrt(apart)) / self._unit
 
 
-def _times(values: Floats, unit: float) -> Floats:
-    with np.errstate(over="ignore"):
-        return np.clip(values * unit, -_LARGEST, _LARGEST)
+def _unit(numbers: Floats, has_nominal: bool) -> float:
+    """A power of two that brings huge or tiny data to an ordinary size.
 
-
-def _centre_and_unit(numbers: Floats, has_nominal: bool) -> tuple[Floats, float]:
-    """A power of two that brings huge or tiny data to an ordinary size, and their centre then.
-
-    Multiplying by it is exact. Medians of a sample keep outliers from deciding either.
+    Multiplying by it is exact. Medians of a sample keep outliers from deciding it.
     """
     sample = np.sort(numbers[:: len(numbers) // 64 + 1], axis=0)
     centre = sample[len(sample) // 2]
@@ -194,5 +193,4 @@ def _centre_and_unit(numbers: Floats, has_nominal: bool) -> tuple[Floats, float]
     spreads = spreads[spreads > 0]
     typical = spreads[(len(spreads) - 1) // 2] if len(spreads) else np.abs(centre).max(initial=0.0)
     exponent = int(np.frexp(max(typical, float(has_nominal)))[1])
-    unit = 1.0 if abs(exponent) < 30 else 2.0 ** -max(exponent, -1000)
-    return _times(centre, unit), unit
+    return 1.0 if abs(exponent) < 30 else 2.0 ** -max(exponent, -1000)

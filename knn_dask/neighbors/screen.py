@@ -1,85 +1,111 @@
-"""Float32 copies of the rows, arranged so that rounding can only let too many points through.
+"""The rows as 16-bit integers, arranged so that rounding can only let too many points through.
 
-With rows centred, the squared Euclidean distance is |x|^2 - 2 q.x + |q|^2, and the Manhattan
-distance is 2 sum(max(q, x)) - sum(x) - sum(q). A tile sums the middle term onto a *bias* that
-holds the point's term; the query's term is moved into the *gate* that the sum is compared with.
+Numbers are clipped to a box and rounded to a grid. Clipping never moves two rows apart, and
+rounding moves them by at most one step a column: that is the whole `error`, since integer sums
+are exact. A point within reach therefore always passes. Whatever passes is measured in float64.
 
-Rounding the inputs and summing d columns errs by at most (2 d + 6) 2^-24 times the two rows'
-squared (or, for Manhattan, absolute) norms. Bias and gate each give way by more than their
-part of that, so a point within reach always passes. Whatever passes is measured in float64.
-A row too large for float32 is given a bias or gate that lets everything pass.
+On the grid, the squared Euclidean distance is |x|^2 - 2 q.x + |q|^2, and the Manhattan distance
+is 2 sum(max(q, x)) - sum(x) - sum(q). A tile sums the middle term onto a *bias* that holds the
+point's term; the query's term is moved into the *gate* that the sum is compared with.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.neighbors.compiled import Floats, Singles, inlined, kernel, step
+from knn_dask.neighbors.compiled import Floats, Words, inlined, kernel, step
 from knn_dask.neighbors.tile import PANEL
-from knn_dask.neighbors.tree import GRAIN
+from knn_dask.neighbors.tree import GRAIN, Tree
 
-_LARGEST_NORM = 1e30
+#: A gate that every score passes.
+OPEN = 2**31 - 1
+_LARGEST_SCORE = 2.0**30
+_WIDEST = 32_000  # steps across a column, so that twice a centred value fits 16 bits
+_SAMPLE = 128
 
 
 class Screen(NamedTuple):
-    """The training points as the float32 filter sees them."""
+    """The training points as the filter sees them."""
 
-    panels: Singles  # (panels, columns + 1, PANEL); the last line is the bias
+    #: (panels, lines, PANEL). A line is two numeric columns, a nominal one or, last, the bias.
+    panels: Words
     centre: Floats
-    mismatch: Singles
-    slack: float
+    limit: Floats  # how many steps from the centre each column is clipped
+    steps: float  # in a unit of distance
+    error: float  # in steps
+    mismatch: Words
     manhattan: bool
 
 
-def build_screen(points: Floats, centre: Floats, mismatch: Floats, manhattan: bool) -> Screen:
-    """Pack `points`, padded to whole tiles, into panels aligned with the cache's lines."""
-    slack = (2 * points.shape[1] + 16) * 1.1 * 2.0**-24
-    shape = (-(-len(points) // GRAIN) * GRAIN // PANEL, points.shape[1] + 1, PANEL)
-    memory = np.zeros(np.prod(shape) + PANEL, np.float32)
-    panels = memory[-memory.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape)
-    panels[:, -1] = np.inf
-    costs = np.minimum(mismatch * (1 - slack) * (0.5 if manhattan else 1.0), _LARGEST_NORM)
-    screen = Screen(panels, centre, costs.astype(np.float32), slack, manhattan)
-    _pack(screen, points)
+def build_screen(tree: Tree, mismatch: Floats, manhattan: bool) -> Screen:
+    """Pack the points, padded to whole tiles, into panels aligned with the cache's lines."""
+    numeric = tree.points.shape[1] - len(mismatch)
+    low, high = _usual_box(tree, numeric)
+    power = 1 if manhattan else 2
+    diagonal = (((high - low) ** power).sum() + mismatch.sum()) ** (1 / power)
+    stride = max(diagonal / _LARGEST_SCORE ** (1 / power), (high - low).max(initial=0) / _WIDEST)
+    steps = 1 / max(stride, 1e-150)
+    lines = (numeric + 1) // 2 + len(mismatch) + 1
+    shape = (-(-len(tree.points) // GRAIN) * GRAIN // PANEL, lines, PANEL)
+    memory = np.zeros(np.prod(shape) + PANEL, np.int32)
+    screen = Screen(
+        memory[-memory.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape),
+        (low + high) / 2,
+        np.floor((high - low) / 2 * steps),
+        steps,
+        numeric ** (1 / power) + 1e-3,
+        (mismatch * steps**power).astype(np.int32),
+        manhattan,
+    )
+    _pack(screen, tree.points)
     return screen
 
 
+def _usual_box(tree: Tree, numeric: int) -> tuple[Floats, Floats]:
+    """The points' box with a margin for queries, less outliers, which would coarsen the grid."""
+    low, high = tree.low[0, :numeric], tree.high[0, :numeric]
+    sample = tree.points[:: len(tree.points) // _SAMPLE + 1, :numeric]
+    middle = np.sort(sample, axis=0)[len(sample) // 2]
+    radius = 8 * np.sort(np.abs(sample - middle).max(axis=1, initial=0.0))[len(sample) * 9 // 10]
+    margin = (high - low) / 8
+    return np.maximum(low - margin, middle - radius), np.minimum(high + margin, middle + radius)
+
+
 @inlined
-def _round_row(screen: Screen, row: Floats, factor: float, out: Singles) -> float:
-    """Write the centred row times `factor`; return its own term, lowered by the slack."""
-    total = norm = 0.0
-    numeric = len(screen.centre)
+def _round_row(screen: Screen, row: Floats, factor: int, out: Words) -> float:
+    """Write the row's lines, with its numbers times `factor`; return its own term."""
+    numeric, halves = len(screen.centre), out.view(np.int16)
+    total = squares = 0.0
     for j in range(numeric):
-        value = row[j] - screen.centre[j]
-        out[j] = factor * value
+        value, limit = np.rint((row[j] - screen.centre[j]) * screen.steps), screen.limit[j]
+        value = value if value < limit else limit
+        value = value if value > -limit else -limit
+        halves[j] = np.int32(factor * value)
         total += value
-        norm += abs(value) if screen.manhattan else value * value
-    for j in range(numeric, len(row)):
-        out[j] = row[j]
-    if norm > _LARGEST_NORM:
-        out[:numeric] = 0.0
-        return -np.inf
-    return -0.5 * total - screen.slack * norm if screen.manhattan else (1 - screen.slack) * norm
+        squares += value * value
+    for j in range(len(screen.mismatch)):
+        out[(numeric + 1) // 2 + j] = row[numeric + j]
+    return -total if screen.manhattan else squares
 
 
 @kernel
 def _pack(screen: Screen, points: Floats) -> None:
-    rounded = np.empty(points.shape[1] + 1, np.float32)
+    lines = np.zeros(screen.panels.shape[1], np.int32)
     for point in range(len(points)):
-        rounded[-1] = _round_row(screen, points[point], 1.0, rounded)
+        lines[-1] = _round_row(screen, points[point], 1, lines)
         panel = screen.panels[point // PANEL]
-        for j in range(len(rounded)):
-            panel[j, point % PANEL] = rounded[j]
+        for j in range(len(lines)):
+            panel[j, point % PANEL] = lines[j]
 
 
 @step
-def round_query(screen: Screen, query: Floats, out: Singles) -> float:
-    """Write the query as tiles read it, and return its own term for `gate`."""
-    return _round_row(screen, query, 1.0 if screen.manhattan else -2.0, out)
+def round_query(screen: Screen, query: Floats, out: Words) -> float:
+    """Write the query into zeros as tiles read it, and return its own term for `gate`."""
+    return _round_row(screen, query, 1 if screen.manhattan else -2, out)
 
 
 @inlined
-def gate(reach: float, own_term: float, manhattan: bool) -> float:
-    """The highest score of a point within `reach`, raised to survive rounding to float32."""
-    highest = (0.5 * reach if manhattan else reach) - own_term
-    return highest + abs(highest) * 2.0**-22 + 1e-35
+def gate(screen: Screen, reach: float, own_term: float) -> float:
+    """The highest score that a point within `reach` can have."""
+    apart = (reach if screen.manhattan else np.sqrt(reach)) * screen.steps + screen.error
+    return min((apart if screen.manhattan else apart * apart) - own_term + 1, OPEN)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.neighbors.compiled import Floats, Ints, Singles, kernel, step
+from knn_dask.neighbors.compiled import Floats, Ints, Words, kernel, step
 from knn_dask.neighbors.metric import box_separation, separation
 from knn_dask.neighbors.screen import Screen, round_query
 from knn_dask.neighbors.shortlist import Shortlists, cut_back, reset, write_sorted
@@ -21,7 +21,7 @@ _DEEPEST = 64
 
 class _Block(NamedTuple):
     queries: Floats
-    rounded: Singles
+    rounded: Words
     homes: Ints
     mismatch: Floats
     active: Ints  # (depth, queries): those that reach the node being visited at each depth
@@ -63,7 +63,7 @@ def _scan(
                     filled += apart <= lists.reach[query]
                 lists.size[query] = filled
                 if filled >= lists.limit[query]:
-                    cut_back(lists, query, manhattan)
+                    cut_back(lists, query, screen)
     return True
 
 
@@ -132,7 +132,7 @@ def search_blocks(
     Returns how many queries are done: 0 if ties overflow the shortlists of the first block.
     """
     width = len(lists.size)
-    rounded = np.empty((width, queries.shape[1]), np.float32)
+    rounded = np.zeros((width, screen.panels.shape[1] - 1), np.int32)
     active = np.empty((_DEEPEST, width + TILE_QUERIES), np.int64)
     pending, masks = np.empty((_DEEPEST, 3), np.int64), np.empty(TILE_QUERIES, np.int64)
     offsets[0] = 0
@@ -142,7 +142,7 @@ def search_blocks(
         if not (_scan_homes(tree, screen, block, lists) and _walk(tree, screen, block, lists)):
             return first
         for query in range(len(rows)):
-            cut_back(lists, query, screen.manhattan)
+            cut_back(lists, query, screen)
             size, at = lists.size[query], offsets[first + query]
             if at + size > len(points):
                 return first + query

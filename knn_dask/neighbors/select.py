@@ -1,6 +1,25 @@
 """Order statistics without branches: on distances, a branch is mispredicted half the time."""
 
-from knn_dask.neighbors.compiled import Floats, step
+from knn_dask.neighbors.compiled import Floats, inlined, step
+
+_RUN = 64
+
+
+@inlined
+def place_of_least(values: Floats, bound: float) -> int:
+    """Where the least value first stands, or -1 if none is under `bound`.
+
+    Runs that hold no new record are passed over in vectors.
+    """
+    place = -1
+    for first in range(0, len(values), _RUN):
+        run, under = values[first : first + _RUN], 0
+        for i in range(len(run)):
+            under += run[i] < bound
+        for i in range(len(run) if under else 0):
+            if run[i] < bound:
+                place, bound = first + i, run[i]
+    return place
 
 
 @step

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.neighbors.compiled import Floats, Ints, Singles, inlined, step
-from knn_dask.neighbors.screen import gate
+from knn_dask.neighbors.compiled import Floats, Ints, Words, inlined, step
+from knn_dask.neighbors.screen import OPEN, Screen, gate
 from knn_dask.neighbors.select import order_statistic
 from knn_dask.neighbors.table import TIE_TOLERANCE
 
@@ -28,7 +28,7 @@ class Shortlists(NamedTuple):
     limit: Ints  # the size at which a list is next cut back
     reach: Floats  # no neighbour is further than this
     own_term: Floats
-    gate: Singles  # the reach, as the float32 filter compares it
+    gate: Words  # the reach, as the filter compares it
     scratch: Floats
 
 
@@ -43,7 +43,7 @@ def new_shortlists(k: int, floor: float, queries: int, capacity: int) -> Shortli
         np.empty(queries, np.int64),
         np.empty(queries),
         np.empty(queries),
-        np.empty(queries, np.float32),
+        np.empty(queries, np.int32),
         np.empty((3, capacity)),
     )
 
@@ -52,12 +52,12 @@ def new_shortlists(k: int, floor: float, queries: int, capacity: int) -> Shortli
 def reset(lists: Shortlists, query: int, own_term: float) -> None:
     """Start a list afresh, open to every point."""
     lists.size[query], lists.limit[query] = 0, 2 * lists.k
-    lists.reach[query] = lists.gate[query] = np.inf
+    lists.reach[query], lists.gate[query] = np.inf, OPEN
     lists.own_term[query] = own_term
 
 
 @step
-def cut_back(lists: Shortlists, query: int, manhattan: bool) -> None:
+def cut_back(lists: Shortlists, query: int, screen: Screen) -> None:
     """Keep the k nearest candidates and those tied with them, and narrow the reach to match."""
     separations, points = lists.separation[query, : lists.size[query]], lists.point[query]
     if len(separations) < lists.k:
@@ -70,7 +70,7 @@ def cut_back(lists: Shortlists, query: int, manhattan: bool) -> None:
         kept += value <= reach
     lists.size[query], lists.limit[query] = kept, kept + max(kept // 2, 8)
     lists.reach[query] = reach
-    lists.gate[query] = gate(reach, lists.own_term[query], manhattan)
+    lists.gate[query] = gate(screen, reach, lists.own_term[query])
 
 
 @inlined

@@ -66,10 +66,7 @@ class NeighborTable:
 
         Tied rows come in order of number and report one distance.
         """
-        level, row = _levelled(self.offsets, self.distance), self.points.row[self.point]
-        order = np.lexsort((np.where(row < 0, np.iinfo(np.int64).max, row), level, self.query))
-        chosen = order[self.offsets[:-1, None] + np.arange(k)]
-        return level[chosen], row[chosen]
+        return _first_rows(self.offsets, self.distance, self.points.row[self.point], k)
 
     def within(self, k: int) -> Flags:
         """The entries that have a share in the k nearest places."""
@@ -169,12 +166,20 @@ def _within(offsets: Ints, distance: Floats, count: Ints, k: int) -> Flags:
 
 
 @kernel
-def _levelled(offsets: Ints, distance: Floats) -> Floats:
-    level = distance.copy()
-    for query in range(len(offsets) - 1):
-        entry = offsets[query]
-        while entry < offsets[query + 1]:
-            end = end_of_tie(distance[: offsets[query + 1]], entry)
-            level[entry:end] = distance[entry]
+def _first_rows(offsets: Ints, distance: Floats, row: Ints, k: int) -> tuple[Floats, Ints]:
+    distances, rows = np.empty((len(offsets) - 1, k)), np.empty((len(offsets) - 1, k), np.int64)
+    for query in range(len(rows)):
+        entry, filled = offsets[query], 0
+        while filled < k and entry < offsets[query + 1]:
+            end, before = end_of_tie(distance[: offsets[query + 1]], entry), filled
+            for tied in range(entry, end):  # insert each, dropping whatever passes place k
+                if row[tied] < 0 or (filled == k and row[tied] > rows[query, k - 1]):
+                    continue
+                filled = min(filled + 1, k)
+                place = filled - 1
+                while place > before and rows[query, place - 1] > row[tied]:
+                    rows[query, place] = rows[query, place - 1]
+                    place -= 1
+                rows[query, place], distances[query, filled - 1] = row[tied], distance[entry]
             entry = end
-    return level
+    return distances, rows

@@ -1,4 +1,4 @@
-"""The innermost loop: six queries against a tile of points, in float32 vector registers.
+"""The innermost loop: six queries against a tile of points, in integer vector registers.
 
 A matrix product would write every score to memory for a second loop to read. Here the
 scores stay in registers, and only one bit a pair leaves: whether the point may be near
@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-#: Points in a panel. A panel stores one 64-byte line a column, on every processor.
+#: Points in a panel. A panel stores 64-byte lines, a 32-bit word a point, on every processor.
 PANEL = 16
 #: Queries in a tile.
 TILE_QUERIES = 6
@@ -25,7 +25,7 @@ def _has_wide_registers() -> bool:
     features = vars(numba.config).get("CPU_FEATURES")
     if features is None:
         features = binding.get_host_cpu_features().flatten()
-    return "+avx512f" in features
+    return "+avx512bw" in features
 
 
 #: Points in a tile: as many as leave all 6 x TILE_POINTS sums in registers. Numba keys its
@@ -33,7 +33,8 @@ def _has_wide_registers() -> bool:
 TILE_POINTS = 4 * PANEL if _has_wide_registers() else PANEL
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-_LINE = ir.VectorType(ir.FloatType(), PANEL)
+_LINE = ir.VectorType(_I32, PANEL)
+_HALVES = ir.VectorType(ir.IntType(16), 2 * PANEL)
 
 
 class _Tile:
@@ -64,18 +65,26 @@ class _Tile:
             for line, total in zip(lines, sums, strict=True):
                 self.builder.store(term(self.builder.load(total), value, line), total)
 
-    def add_product(self, total: Any, value: Any, line: Any) -> Any:
-        product = self.builder.fmul(value, line, flags=["contract"])
-        return self.builder.fadd(total, product, flags=["contract"])
+    def add_products(self, total: Any, value: Any, line: Any) -> Any:
+        """Multiply the 16-bit halves and add each word's two products: one instruction on x86."""
+        builder, wide = self.builder, ir.VectorType(_I32, 2 * PANEL)
+        a, b = (builder.sext(builder.bitcast(words, _HALVES), wide) for words in (value, line))
+        products = builder.mul(a, b)
+        even, odd = (
+            builder.shuffle_vector(products, products, _LINE(list(range(first, 2 * PANEL, 2))))
+            for first in (0, 1)
+        )
+        return builder.add(total, builder.add(even, odd))
 
-    def add_larger(self, total: Any, value: Any, line: Any) -> Any:
-        larger = self.builder.select(self.builder.fcmp_ordered(">", value, line), value, line)
-        return self.builder.fadd(total, larger)
+    def add_twice_larger(self, total: Any, value: Any, line: Any) -> Any:
+        a, b = (self.builder.bitcast(words, _HALVES) for words in (value, line))
+        larger = self.builder.select(self.builder.icmp_signed(">", a, b), a, b)
+        return self.add_products(total, larger, _HALVES(2))
 
     def add_if_different(self, cost: Any) -> Callable[[Any, Any, Any], Any]:
         def term(total: Any, value: Any, line: Any) -> Any:
-            differs = self.builder.fcmp_unordered("!=", value, line)
-            return self.builder.select(differs, self.builder.fadd(total, cost), total)
+            differs = self.builder.icmp_signed("!=", value, line)
+            return self.builder.select(differs, self.builder.add(total, cost), total)
 
         return term
 
@@ -83,7 +92,7 @@ class _Tile:
         """One bit for each point whose score is not above the gate."""
         builder, bits = self.builder, _I64(0)
         for i, total in enumerate(self.sums[query]):
-            passes = builder.fcmp_unordered("<=", builder.load(total), gate)
+            passes = builder.icmp_signed("<=", builder.load(total), gate)
             word = builder.zext(builder.bitcast(passes, ir.IntType(PANEL)), _I64)
             bits = builder.or_(bits, builder.shl(word, _I64(i * PANEL)))
         return bits
@@ -100,7 +109,7 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     rows = [builder.gep(queries.data, [builder.mul(i, columns)]) for i in ids]
     tile = _Tile(builder, panel.data, columns, rows)
     with builder.if_else(arguments[6]) as branches:
-        for branch, term in zip(branches, (tile.add_larger, tile.add_product), strict=True):
+        for branch, term in zip(branches, (tile.add_twice_larger, tile.add_products), strict=True):
             with branch, cgutils.for_range(builder, numeric) as loop:
                 tile.accumulate(loop.index, term)
     with cgutils.for_range(builder, mismatch.nitems) as loop:
@@ -119,7 +128,7 @@ def _type_tile(
 ) -> Any:
     """Score ``queries[chosen[:6]]`` against the tile that starts at `panel`.
 
-    A score is the panel's bias, plus each numeric column's product (or with `larger`, its
+    A score is the panel's bias, plus each numeric column's product (or with `larger`, twice its
     larger value), plus `costs` for each differing nominal column. `masks` gets a bit for
     every score not above its query's gate. Returns whether any bit is set.
     """

@@ -1,10 +1,10 @@
-"""A k-d tree whose leaves are whole tiles of the float32 filter."""
+"""A k-d tree whose leaves are whole tiles of the filter."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.neighbors.compiled import Floats, Ints, kernel, step
+from knn_dask.neighbors.compiled import Floats, Ints, inlined, kernel, step
 from knn_dask.neighbors.select import order_statistic
 
 #: Nodes start at multiples of this many points: the widest tile of any processor.
@@ -107,7 +107,7 @@ def _divide(
     return start[:nodes], stop[:nodes], child[:nodes], axis[:nodes], split[:nodes]
 
 
-@step
+@inlined
 def _widen(low: Floats, high: Floats, row: Floats) -> None:
     for j in range(len(row)):
         low[j] = row[j] if row[j] < low[j] else low[j]
@@ -120,8 +120,9 @@ def _boxes(points: Floats, start: Ints, stop: Ints, child: Ints) -> tuple[Floats
     high = np.full((len(start), points.shape[1]), -np.inf)
     for node in range(len(start) - 1, -1, -1):
         if child[node] < 0:
+            lowest, highest = low[node], high[node]
             for point in range(start[node], stop[node]):
-                _widen(low[node], high[node], points[point])
+                _widen(lowest, highest, points[point])
         else:
             for below in range(child[node], child[node] + 2):
                 _widen(low[node], high[node], low[below])

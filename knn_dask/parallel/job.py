@@ -11,7 +11,7 @@ from knn_dask.parallel.graph import Task, task, value
 from knn_dask.parallel.plans import Replicated, Sharded
 from knn_dask.parallel.question import Answer
 from knn_dask.parallel.running import gather, share
-from knn_dask.parallel.scheduler import in_task
+from knn_dask.parallel.scheduler import in_task, thread_count
 
 _LARGEST_BLOCK = 1 << 15
 #: Under this many (query, row, column) triples, tasks would cost more than they save.
@@ -51,15 +51,17 @@ class Job:
         """The largest block that keeps a task's memory bounded, if there is such a limit."""
         return min((plan.block_rows for plan in self._sharded), default=None)
 
-    def block_rows(self, queries: int) -> int:
+    def block_rows(self, queries: int, fixed: bool = True) -> int:
         """A block size for this many queries.
 
-        It ignores the scheduler, so that sums over blocks are the same to the last bit on all.
+        A `fixed` size ignores the scheduler, so that sums over blocks are the same to the last
+        bit on all, and a job can resume on another.
         """
         if self.most_rows:
             return self.most_rows
         width = sum(plan.index.coordinates.size for plan in self._steps.plans)
-        blocks = 1 if queries * width < _WORTH_SPREADING else min(max(queries // 960, 1) * 2, 16)
+        alone = queries * width < _WORTH_SPREADING or (not fixed and thread_count() == 1)
+        blocks = 1 if alone else min(max(queries // 960, 1) * 2, 16)
         return min(max(-(-queries // blocks), 1), _LARGEST_BLOCK)
 
     def task(self, block: Any) -> Task:

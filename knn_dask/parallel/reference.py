@@ -67,9 +67,8 @@ class Reference:
         if queries.parts.lazy and (not self.sharded or queries.nbytes <= _COLLECTED_BYTES):
             queries = RowSet.whole(queries.collected())
         job = Job([self.plan(question)])
-        blocks = [
-            block for shard in queries.blocks(job.block_rows(len(queries))) for block in shard
-        ]
+        shards = queries.blocks(job.block_rows(len(queries), fixed=question.summed))
+        blocks = [block for shard in shards for block in shard]
         return join(job.run(blocks, label), question.summed)
 
     def each(self, function: Callable[[Rows], _T]) -> list[_T]:

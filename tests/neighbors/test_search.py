@@ -85,7 +85,7 @@ def test_rows_and_columns_of_mixed_magnitudes(seed, decades, metric):
 
 @given(seeds, st.sampled_from([1e-5, 1e-7, 3e-9, 1e-13]), st.sampled_from([3, 40]), metrics)
 @settings(max_examples=40)
-def test_near_ties_that_float32_cannot_order(seed, step, columns, metric):
+def test_near_ties_that_the_filter_cannot_order(seed, step, columns, metric):
     rng = np.random.default_rng(seed)
     shell = rng.normal(size=(500, columns))
     shell /= naive.distances(shell, np.zeros(columns), metric)[:, None]
@@ -98,6 +98,26 @@ def test_near_ties_that_float32_cannot_order(seed, step, columns, metric):
 def test_lattices_with_nominal_columns(seed, numeric, nominal, k, metric):
     points = np.random.default_rng(seed).integers(0, 3, (420, numeric + nominal)).astype(float)
     assert_exact(points[:400], points[400:], k, metric, nominal)
+
+
+@given(seeds, st.sampled_from([1, 2, 7, 64, 1001]), st.sampled_from([1.0, 1.3, 50.0]), metrics)
+@settings(max_examples=40)
+def test_corners_and_queries_outside_them_do_not_overflow_the_filter(seed, columns, far, metric):
+    corners = np.random.default_rng(seed).choice([-1.0, 1.0], (150, columns))
+    corners[0], corners[1] = 1.0, -1.0
+    assert_exact(corners, -far * corners[:6], 140, metric)
+
+
+@given(seeds, st.sampled_from([2, 9, 40]), st.integers(0, 2), metrics)
+@settings(max_examples=40)
+def test_heavy_tails_beyond_the_filters_box(seed, columns, nominal, metric):
+    rng = np.random.default_rng(seed)
+    points = np.hstack(
+        [rng.standard_cauchy((700, columns)) ** 3, rng.integers(0, 3, (700, nominal))]
+    )
+    outermost = np.argsort(-np.abs(points).max(axis=1))[:15]
+    queries = points[np.r_[outermost, :15]] * np.r_[[1.001] * columns, [1] * nominal]
+    assert_exact(points, queries, 5, metric, nominal)
 
 
 def test_every_row_tied_comes_in_pieces_of_bounded_size():
