@@ -61,9 +61,7 @@ def report(title, scores):
             *versus,
         )
     bias = 100 * (means["expected_accuracy"]["auto"] - means["accuracy"]["auto"])
-    print(
-        f"\nEstimate less outer accuracy: mean {bias.mean():+.2f}, mean size {bias.abs().mean():.2f}"
-    )
+    print(f"\nEstimate less accuracy: mean {bias.mean():+.2f}, mean size {bias.abs().mean():.2f}")
 
 
 def small_tables(data, out):

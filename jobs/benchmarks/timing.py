@@ -48,7 +48,7 @@ def race(runners, rounds=5, patience=8.0):
     times, results = {name: [] for name in runners}, {}
     for turn in range(rounds):
         for name, runner in runners.items():
-            if turn < 2 or sum(times[name]) < patience:
+            if turn < 2 or sum(times[name][1:]) < patience:
                 start = time.perf_counter()
                 results[name] = runner()
                 times[name].append(time.perf_counter() - start)

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -70,7 +71,7 @@ def parquet(_):
                 table.to_parquet(folder / "theirs", overwrite=True)
 
             with use_scheduler("threads", workers=2):
-                bare, _ = race({"bare": lambda m=model, q=asked.to_numpy(): m.predict_proba(q)}, 3)
+                bare, _ = race({"bare": partial(model.predict_proba, asked.to_numpy())}, 3)
             with use_scheduler("local", workers=2):
                 seconds, _ = race(
                     {"ours": lambda f=folder: _predict_files(f), "peer": dask_ml}, 3, 20

@@ -8,48 +8,97 @@ import numpy as np
 
 from knn_dask.neighbors.compiled import Flags, Floats, Ints, inlined, kernel, step
 from knn_dask.neighbors.index import ClassColumns
+from knn_dask.neighbors.metric import separation
+from knn_dask.neighbors.select import place_of_least
 
 _STRETCH = 512  # rows of a class handled at a time, so that their sums stay in the first cache
 
 
 @inlined
-def _add_numeric(column: Floats, at: float, towards: float, dot: Floats, square: Floats) -> None:
-    for i in range(len(column)):
-        dot[i] += (towards - at) * (column[i] - at)
-        square[i] += (column[i] - at) * (column[i] - at)
+def _mismatches(codes: Floats, first: int, q: Floats, mismatch: Floats, out: Floats) -> None:
+    out[:] = 0.0
+    for j in range(len(mismatch)):
+        column, code, cost = codes[j, first:], q[len(q) - len(mismatch) + j], mismatch[j]
+        for i in range(len(out)):
+            out[i] += cost * (column[i] != code)
 
 
 @inlined
 def _add_nominal(
-    column: Floats, at: float, towards: float, cost: float, dot: Floats, square: Floats
+    column: Floats, q: float, x: float, cost: float, unit: float, dot: Floats, square: Floats
 ) -> None:
-    for i in range(len(column)):
-        differs = cost * (column[i] != at)
-        dot[i] += 0.5 * (cost * (towards != at) + differs - cost * (column[i] != towards))
-        square[i] += differs
+    """For a column in which q and x differ. Costs are whole numbers, so `square` stays exact."""
+    for i in range(len(dot)):
+        change = cost * (column[i] != x) - cost * (column[i] != q)
+        dot[i] += 0.5 * unit * (cost + change)
+        square[i] += change
+
+
+@inlined
+def _add_four(
+    columns: Floats, j: int, first: int, x: Floats, v: Floats, dot: Floats, square: Floats
+) -> None:
+    """Four columns in one pass: fetching and storing the sums costs more than the arithmetic."""
+    c0, c1 = columns[j, first:], columns[j + 1, first:]
+    c2, c3 = columns[j + 2, first:], columns[j + 3, first:]
+    x0, x1, x2, x3 = x[j], x[j + 1], x[j + 2], x[j + 3]
+    v0, v1, v2, v3 = v[j], v[j + 1], v[j + 2], v[j + 3]
+    for i in range(len(dot)):
+        s0, s1, s2, s3 = c0[i] - x0, c1[i] - x1, c2[i] - x2, c3[i] - x3
+        dot[i] += v0 * s0 + v1 * s1 + v2 * s2 + v3 * s3
+        square[i] += s0 * s0 + s1 * s1 + s2 * s2 + s3 * s3
+
+
+@inlined
+def _add_one(column: Floats, x: float, v: float, dot: Floats, square: Floats) -> None:
+    for i in range(len(dot)):
+        dot[i] += v * (column[i] - x)
+        square[i] += (column[i] - x) * (column[i] - x)
+
+
+@inlined
+def _any_greater(dot: Floats, square: Floats, greatest: float) -> bool:
+    found = 0
+    for i in range(len(dot)):
+        found += dot[i] * abs(dot[i]) > greatest * square[i]
+    return found > 0
 
 
 @step
 def _most_informative(
-    columns: Floats, start: int, stop: int, q: Floats, x: Floats, mismatch: Floats, sums: Floats
-) -> int:
-    """The row s other than x with the greatest cosine between q - x and s - x, or -1."""
-    numeric, best, greatest = len(q) - len(mismatch), -1, -np.inf
-    for first in range(start, stop, _STRETCH):
-        size = min(_STRETCH, stop - first)
-        dot, square = sums[0, :size], sums[1, :size]
-        dot[:] = square[:] = 0.0
-        for j in range(numeric):
-            _add_numeric(columns[j, first : first + size], x[j], q[j], dot, square)
-        for j in range(numeric, len(q)):
-            column = columns[j, first : first + size]
-            _add_nominal(column, x[j], q[j], mismatch[j - numeric], dot, square)
-        for i in range(size):  # ranks as the cosine does, without a root; NaN at x itself
-            dot[i] = dot[i] / square[i] * abs(dot[i])
-        for i in range(size):
-            if dot[i] > greatest and square[i] > 0:
-                best, greatest = first + i, dot[i]
-    return best
+    columns: Floats,
+    first: int,
+    q: Floats,
+    x: Floats,
+    mismatch: Floats,
+    from_q: Floats,
+    greatest: float,
+    work: Floats,
+) -> tuple[int, float]:
+    """In a stretch, the row s with the greatest cosine between q - x and s - x, or -1.
+
+    Cosines are compared as cos |cos|, which needs no root, and must exceed `greatest`. `from_q`
+    has the rows' mismatches with q. The row x itself never wins.
+    """
+    numeric, unit = len(q) - len(mismatch), 1 / np.sqrt(separation(q, x, mismatch, False))
+    dot, square, direction = work[0, : len(from_q)], work[1, : len(from_q)], work[2]
+    for i in range(len(dot)):
+        dot[i], square[i] = 0.0, from_q[i]
+    for j in range(numeric, len(q)):
+        if q[j] != x[j]:
+            _add_nominal(columns[j, first:], q[j], x[j], mismatch[j - numeric], unit, dot, square)
+    for j in range(numeric):
+        direction[j] = (q[j] - x[j]) * unit
+    for j in range(0, numeric - 3, 4):
+        _add_four(columns, j, first, x, direction, dot, square)
+    for j in range(numeric - numeric % 4, numeric):
+        _add_one(columns[j, first:], x[j], direction[j], dot, square)
+    if not _any_greater(dot, square, greatest):
+        return -1, greatest
+    for i in range(len(dot)):
+        dot[i] = -dot[i] * abs(dot[i]) / square[i] if square[i] > 0 else np.inf
+    best = place_of_least(dot, -greatest)
+    return (-1, greatest) if best < 0 else (first + best, -dot[best])
 
 
 @step
@@ -84,16 +133,25 @@ def least_angles(
     wanted: Flags,
 ) -> Floats:
     """Alpha of Eq. 6 and 7 for the `wanted` (entries, classes); infinite where there is no row."""
-    angles = np.full(wanted.shape, np.inf)
-    sums, s = np.empty((2, _STRETCH)), np.empty(queries.shape[1])
+    angles, columns = np.full(wanted.shape, np.inf), by_class.columns
+    codes, s = columns[len(columns) - len(mismatch) :], np.empty(len(columns))
+    work, mismatches = np.empty((3, max(_STRETCH, len(s)))), np.empty(_STRETCH)
     for c in range(len(by_class.start) - 1):
-        start, stop = by_class.start[c], by_class.start[c + 1]
-        for entry in range(len(wanted)):
-            if wanted[entry, c]:
+        entries = np.flatnonzero(wanted[:, c])
+        best, greatest = np.full(len(entries), -1), np.full(len(entries), -2.0)
+        for first in range(by_class.start[c], by_class.start[c + 1], _STRETCH):
+            from_q = mismatches[: by_class.start[c + 1] - first]
+            for i, entry in enumerate(entries):
                 q, x = queries[query[entry]], points[point[entry]]
-                best = _most_informative(by_class.columns, start, stop, q, x, mismatch, sums)
-                if best >= 0:
-                    for j in range(len(s)):
-                        s[j] = by_class.columns[j, best]
-                    angles[entry, c] = _angle(q, s, x, mismatch)
+                if i == 0 or query[entry] != query[entries[i - 1]]:
+                    _mismatches(codes, first, q, mismatch, from_q)
+                row, greatest[i] = _most_informative(
+                    columns, first, q, x, mismatch, from_q, greatest[i], work
+                )
+                best[i] = max(best[i], row)
+        for i, entry in enumerate(entries):
+            if best[i] >= 0:
+                for j in range(len(s)):
+                    s[j] = columns[j, best[i]]
+                angles[entry, c] = _angle(queries[query[entry]], s, points[point[entry]], mismatch)
     return angles

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.neighbors.compiled import Flags, Floats, Ints, kernel, step
+from knn_dask.neighbors.compiled import Flags, Floats, Ints, inlined, kernel, step
 from knn_dask.neighbors.index import ClassColumns
+from knn_dask.neighbors.select import place_of_least
 from knn_dask.rules.corral import Corral, admit, descend, inner, new_corral
 
 #: The distance, relative to a class's extent, that still counts as inside its hull.
@@ -42,12 +43,24 @@ def _write_vector(rows: _Class, row: int, q: Floats, out: Floats) -> None:
     out[-1] = 1.0
 
 
+@inlined
+def _add_four(columns: Floats, first: int, q: Floats, x: Floats, unit: float, out: Floats) -> None:
+    """Four columns in one pass: fetching and storing the sums costs more than the arithmetic."""
+    c0, c1, c2, c3 = columns[0, first:], columns[1, first:], columns[2, first:], columns[3, first:]
+    q0, q1, q2, q3 = q[0], q[1], q[2], q[3]
+    x0, x1, x2, x3 = x[0] * unit, x[1] * unit, x[2] * unit, x[3] * unit
+    for i in range(len(out)):
+        out[i] += x0 * (c0[i] - q0) + x1 * (c1[i] - q1) + x2 * (c2[i] - q2) + x3 * (c3[i] - q3)
+
+
 @step
 def _price(rows: _Class, first: int, q: Floats, x: Floats, products: Floats) -> None:
     """The inner products of x with the vectors of the rows from `first` on."""
     numeric = len(q) - len(rows.legs)
     products[:] = 0.0
-    for j in range(numeric):
+    for j in range(0, numeric - 3, 4):
+        _add_four(rows.columns[j:], first, q[j:], x[j:], rows.unit, products)
+    for j in range(numeric - numeric % 4, numeric):
         column, factor, origin = rows.columns[j, first:], x[j] * rows.unit, q[j]
         for i in range(len(products)):
             products[i] += factor * (column[i] - origin)
@@ -68,9 +81,9 @@ def _entering(rows: _Class, q: Floats, x: Floats, products: Floats) -> tuple[int
     for first in range(rows.start, rows.stop, _STRETCH):
         some = products[: min(_STRETCH, rows.stop - first)]
         _price(rows, first, q, x, some)
-        for i in range(len(some)):
-            if some[i] < least:
-                best, least = first + i, some[i]
+        place = place_of_least(some, least)
+        if place >= 0:
+            best, least = first + place, some[place]
         if least < 0:
             break
     return best, least

@@ -62,7 +62,8 @@ def test_shards_give_the_same_model(cli, penguins, tmp_path, where, request, mon
         "fit", penguins, "--model", tmp_path / "split", "--shard-rows", 100, *options
     ).json
     assert summary["shards"] == 3
-    assert sorted(path.name for path in (tmp_path / "split").iterdir() if path.is_dir()) == ["rows"]
+    folders = {path.name for path in (tmp_path / "split").iterdir() if path.is_dir()}
+    assert folders == {"rows", "spaces"}
     queries = read_table(penguins).assign(body_mass_g=4000)
     whole, split = (
         load_model(tmp_path / name).predict_proba(queries) for name in ("whole", "split")

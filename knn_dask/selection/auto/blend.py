@@ -71,7 +71,7 @@ class Blend:
     def _choose(self, products: Floats) -> Floats:
         brier = np.diag(products)
         if self.single:
-            return one_hot(brier.argmin(keepdims=True), len(brier)).ravel()
+            return one_hot(np.array([brier.argmin()]), len(brier)).ravel()
         usable = best_of_each(self.family, brier)
         weights = self._least_brier(products, usable)
         while self.toll and len(views := np.unique(self.view[weights > 0])) > 1:
