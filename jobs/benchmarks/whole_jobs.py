@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -55,6 +56,7 @@ def _predict_files(folder):
 def parquet(_):
     from dask_ml.wrappers import ParallelPostFit
 
+    warnings.filterwarnings("ignore", "Sending large graph")  # the peer's model
     names = "ours (s)", "dask-ml / ours", "ours / bare kernel on two threads"
     heading("Parquet to Parquet on two workers, 40,000 training rows", "queries x columns", *names)
     for columns, queries in ((16, 600_000), (64, 300_000)):
@@ -77,7 +79,8 @@ def parquet(_):
                     {"ours": lambda f=folder: _predict_files(f), "peer": dask_ml}, 3, 20
                 )
             written = pd.read_parquet(folder / "ours").filter(like="proba_")
-            np.testing.assert_allclose(written, pd.read_parquet(folder / "theirs"), atol=1e-6)
+            theirs = dd.read_parquet(folder / "theirs").compute()
+            np.testing.assert_allclose(written, theirs, atol=1e-6)
         own = seconds["ours"]
         ratios = f"{seconds['peer'] / own:.2f}", f"{own / bare['bare']:.2f}"
         row(f"{queries:,} x {columns}", f"{own:.2f}", *ratios)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from knn_dask.neighbors.compiled import Floats, Ints
 from knn_dask.neighbors.duplicates import group_duplicates
 from knn_dask.neighbors.metric import Metric, directions
 from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.screen import build_screen
+from knn_dask.neighbors.screen import build_screen, realigned
 from knn_dask.neighbors.search import search_blocks
 from knn_dask.neighbors.shortlist import new_shortlists
 from knn_dask.neighbors.table import NeighborTable, Points
@@ -80,6 +80,9 @@ class Index:
     def _rows_by_point(self) -> tuple[Ints, Ints]:
         grouped = self.rows[np.argsort(self.point_of_row, kind="stable")]
         return grouped, np.cumsum(self.count) - self.count
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _screen=realigned(state["_screen"]))
 
     def __sizeof__(self) -> int:
         return self._tree.points.nbytes + self._screen.panels.nbytes + 5 * self.rows.nbytes

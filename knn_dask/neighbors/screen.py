@@ -47,9 +47,8 @@ def build_screen(tree: Tree, mismatch: Floats, manhattan: bool) -> Screen:
     steps = 1 / max(stride, 1e-150)
     lines = (numeric + 1) // 2 + len(mismatch) + 1
     shape = (-(-len(tree.points) // GRAIN) * GRAIN // PANEL, lines, PANEL)
-    memory = np.zeros(np.prod(shape) + PANEL, np.int32)
     screen = Screen(
-        memory[-memory.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape),
+        _aligned_zeros(shape),
         (low + high) / 2,
         np.floor((high - low) / 2 * steps),
         steps,
@@ -59,6 +58,20 @@ def build_screen(tree: Tree, mismatch: Floats, manhattan: bool) -> Screen:
     )
     _pack(screen, tree.points)
     return screen
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> Words:
+    memory = np.zeros(np.prod(shape) + PANEL, np.int32)
+    return memory[-memory.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape)
+
+
+def realigned(screen: Screen) -> Screen:
+    """Unpickling puts the panels anywhere, and loads that straddle two lines cost double."""
+    if screen.panels.ctypes.data % 64 == 0:
+        return screen
+    panels = _aligned_zeros(screen.panels.shape)
+    panels[:] = screen.panels
+    return screen._replace(panels=panels)
 
 
 def _usual_box(tree: Tree, numeric: int) -> tuple[Floats, Floats]:
