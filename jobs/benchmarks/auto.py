@@ -72,7 +72,9 @@ def small_tables(data, out):
     manifest.drop(columns="held_back").to_csv(out / "manifest.csv", index=False)
     with use_scheduler("local", workers=2):
         splitting = Splitting(folds=5, max_rows=2500)
-        scores = evaluate([out / "manifest.csv"], ["auto", *PEERS], out / "study", splitting).scores
+        scores = evaluate(
+            [out / "manifest.csv"], ["auto", *PEERS], out / "study", splitting=splitting
+        ).scores
     held = {Path(file).stem for file in sets["file"][sets["held_back"]]}
     report("All sets", scores)
     report("Held-back families", scores[scores["dataset"].map(lambda n: Path(n).stem in held)])

@@ -53,37 +53,46 @@ def _predict_files(folder):
     predict(folder / "model", folder / "in.parquet", folder / "ours")
 
 
+def _on_two_threads(function, *arguments):
+    with use_scheduler("threads", workers=2):
+        function(*arguments)
+
+
+def _dask_ml(peer, folder):
+    proba = peer.predict_proba(dd.read_parquet(folder / "in.parquet", split_row_groups=True))
+    table = dd.from_dask_array(proba, columns=["a", "b", "c"])
+    table.to_parquet(folder / "theirs", overwrite=True)
+
+
 def parquet(_):
     from dask_ml.wrappers import ParallelPostFit
 
     warnings.filterwarnings("ignore", "Sending large graph")  # the peer's model
-    names = "ours (s)", "dask-ml / ours", "ours / bare kernel on two threads"
-    heading("Parquet to Parquet on two workers, 40,000 training rows", "queries x columns", *names)
+    names = (
+        "two workers (s)",
+        "dask-ml / ours",
+        "two workers / in memory",
+        "two threads / in memory",
+    )
+    heading("Parquet to Parquet, 40,000 training rows", "queries x columns", *names)
     for columns, queries in ((16, 600_000), (64, 300_000)):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             frame, y, asked, model = _prediction_case(folder, columns, queries)
             peer = ParallelPostFit(KNeighborsClassifier(10, weights="distance").fit(frame, y))
-
-            def dask_ml(peer=peer, folder=folder):
-                proba = peer.predict_proba(
-                    dd.read_parquet(folder / "in.parquet", split_row_groups=True)
-                )
-                table = dd.from_dask_array(proba, columns=["a", "b", "c"])
-                table.to_parquet(folder / "theirs", overwrite=True)
-
-            with use_scheduler("threads", workers=2):
-                bare, _ = race({"bare": partial(model.predict_proba, asked.to_numpy())}, 3)
+            runners = {
+                "workers": partial(_predict_files, folder),
+                "peer": partial(_dask_ml, peer, folder),
+                "threads": partial(_on_two_threads, _predict_files, folder),
+                "memory": partial(_on_two_threads, model.predict_proba, asked),
+            }
             with use_scheduler("local", workers=2):
-                seconds, _ = race(
-                    {"ours": lambda f=folder: _predict_files(f), "peer": dask_ml}, 3, 20
-                )
+                own, peers, threads, memory = race(runners, 4, 15)[0].values()
             written = pd.read_parquet(folder / "ours").filter(like="proba_")
             theirs = dd.read_parquet(folder / "theirs").compute()
             np.testing.assert_allclose(written, theirs, atol=1e-6)
-        own = seconds["ours"]
-        ratios = f"{seconds['peer'] / own:.2f}", f"{own / bare['bare']:.2f}"
-        row(f"{queries:,} x {columns}", f"{own:.2f}", *ratios)
+        figures = own, peers / own, own / memory, threads / memory
+        row(f"{queries:,} x {columns}", *(f"{figure:.2f}" for figure in figures))
 
 
 def two_against_one(_):
