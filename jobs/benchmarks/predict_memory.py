@@ -1,4 +1,4 @@
-"""Peak memory of `knn-dask predict` as its input grows, and its cost beyond the search itself.
+"""Peak memory of `knn-dask predict` as its input grows.
 
 python jobs/benchmarks/predict_memory.py SCRATCH_FOLDER [--scheduler local]
 
@@ -19,9 +19,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from knn_dask import KNNClassifier, load_model, save_model
-from knn_dask.parallel.scheduler import use_scheduler
-from knn_dask.workflows.predict import predict
+from knn_dask import KNNClassifier, save_model
 
 WRITERS = {
     "groups.parquet": pq.write_table,
@@ -56,28 +54,6 @@ def peak_megabytes(arguments):
     return peak / 1e6
 
 
-def best_seconds(function):
-    """The least wall time and the least CPU time of three calls."""
-    times = []
-    for _ in range(3):
-        wall, cpu = time.perf_counter(), time.process_time()
-        function()
-        times.append((time.perf_counter() - wall, time.process_time() - cpu))
-    return np.min(times, axis=0)
-
-
-def report_overhead(model, data, out):
-    estimator, queries = load_model(model), pd.read_parquet(data).to_numpy()
-    with use_scheduler("threads"):
-        bare = best_seconds(lambda: estimator.predict_proba(queries))
-        whole = best_seconds(lambda: predict(model, data, out))
-    for clock, in_memory, on_files in zip(("wall", "CPU"), bare, whole, strict=True):
-        print(
-            f"{clock}: in memory {in_memory:.2f} s, Parquet to Parquet {on_files:.2f} s, "
-            f"overhead {on_files / in_memory - 1:.0%}"
-        )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -85,7 +61,6 @@ def main():
     parser.add_argument("--columns", type=int, default=16)
     parser.add_argument("--training-rows", type=int, default=20_000)
     parser.add_argument("--scheduler", default="threads")
-    parser.add_argument("--only", choices=["memory", "overhead"])
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     model, out = given.folder / "model", given.folder / "out"
@@ -94,11 +69,7 @@ def main():
     estimator.predict(X)  # Compiles the kernels, which would swell the first measurement.
     save_model(estimator, model)
 
-    if given.only != "memory":
-        report_overhead(
-            model, input_file(given.folder, "groups.parquet", given.rows, given.columns), out
-        )
-    for form in WRITERS if given.only != "overhead" else ():
+    for form in WRITERS:
         peaks = []
         for rows in (given.rows, 10 * given.rows):
             data = input_file(given.folder, form, rows, given.columns)
