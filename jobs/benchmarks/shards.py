@@ -8,6 +8,7 @@ The scratch folder needs room for about ten times the memory limit.
 import argparse
 import os
 import time
+import warnings
 from pathlib import Path
 
 import dask.array as da
@@ -76,6 +77,7 @@ def larger_than_the_workers(folder, limit, rule):
 
 
 def cost_of_shards():
+    warnings.filterwarnings("ignore", "Sending large graph")  # as the array is persisted
     names = "replicated (s)", "8 shards (s)", "ratio"
     heading("Fit and predict on two workers, 400,000 x 50,000 rows", "columns", *names)
     with use_scheduler("local", 2):

@@ -113,20 +113,25 @@ class Index:
         return NeighborTable(offsets, table.distance[entry], np.arange(len(entry)), count, points)
 
     def search(
-        self, queries: Floats, k: int, leave_out: Ints | None = None
+        self, queries: Floats, k: int, leave_out: Ints | None = None, bounds: Floats | None = None
     ) -> Iterator[tuple[Ints, NeighborTable]]:
         """The table for k in pieces of bounded size, each with the positions of its queries.
 
-        `leave_out` gives a row number for each query, which is then not its neighbour.
+        `leave_out` gives a row number for each query, which is then not its neighbour. `bounds`
+        gives a distance for each, beyond which rows are of no interest, even if that leaves fewer
+        than k.
         """
         own = None if leave_out is None else self._points_of(leave_out)
         wanted = k if own is None else k + 1
         surplus = len(self.count) < len(self.rows) or own is not None
-        for positions, table in self._pieces(queries, min(wanted, len(self.count))):
+        bounds = np.full(len(queries), np.inf) if bounds is None else self._separation(bounds)
+        for positions, table in self._pieces(queries, min(wanted, len(self.count)), bounds):
             others = table if own is None else table.without_one_row_of(own[positions])
             yield positions, others.trimmed(k) if surplus else others
 
-    def _pieces(self, queries: Floats, k: int) -> Iterator[tuple[Ints, NeighborTable]]:
+    def _pieces(
+        self, queries: Floats, k: int, bounds: Floats
+    ) -> Iterator[tuple[Ints, NeighborTable]]:
         if not len(queries):
             none = np.empty(0, np.int64)
             yield none, NeighborTable(np.zeros(1, np.int64), np.empty(0), none, none, self.points)
@@ -134,7 +139,7 @@ class Index:
         queries = self._in_units(directions(queries, zero_axis=1) if cosine else queries)
         homes = home_nodes(self._tree, queries, 2 * k)
         order = np.argsort(self._tree.start[homes], kind="stable")  # near queries share a block
-        queries, homes = queries.take(order, axis=0), homes[order]
+        queries, homes, bounds = queries.take(order, axis=0), homes[order], bounds[order]
         floor = _PARALLEL * self._unit**2 if cosine else 0.0
         done, capacity = 0, 3 * k + 392  # not a power of two: lists would share cache sets
         while done < len(queries):
@@ -149,6 +154,7 @@ class Index:
                 self._mismatch,
                 queries[batch],
                 homes[batch],
+                bounds[batch],
                 lists,
                 offsets,
                 apart,
@@ -178,6 +184,12 @@ class Index:
             numbers = values[:, : self.numeric] * self._unit
         values[:, : self.numeric] = np.clip(numbers, -_LARGEST, _LARGEST)
         return values
+
+    def _separation(self, distance: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            if self.metric.name == "cosine":
+                return distance * (2 * self._unit**2)
+            return (distance * self._unit) ** (1 if self.metric.name == "manhattan" else 2)
 
     def _distance(self, apart: Floats) -> Floats:
         if self.metric.name == "cosine":

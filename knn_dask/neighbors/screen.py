@@ -17,8 +17,7 @@ from knn_dask.neighbors.compiled import Floats, Words, inlined, kernel, step
 from knn_dask.neighbors.tile import PANEL
 from knn_dask.neighbors.tree import GRAIN, Tree
 
-#: A gate that every score passes.
-OPEN = 2**31 - 1
+_OPEN = 2**31 - 1  # a gate that every score passes
 _LARGEST_SCORE = 2.0**30
 _WIDEST = 32_000  # steps across a column, so that twice a centred value fits 16 bits
 _SAMPLE = 128
@@ -121,4 +120,4 @@ def round_query(screen: Screen, query: Floats, out: Words) -> float:
 def gate(screen: Screen, reach: float, own_term: float) -> float:
     """The highest score that a point within `reach` can have."""
     apart = (reach if screen.manhattan else np.sqrt(reach)) * screen.steps + screen.error
-    return min((apart if screen.manhattan else apart * apart) - own_term + 1, OPEN)
+    return min((apart if screen.manhattan else apart * apart) - own_term + 1, _OPEN)

@@ -68,11 +68,14 @@ def _scan(
 
 
 @step
-def _scan_homes(tree: Tree, screen: Screen, block: _Block, lists: Shortlists) -> bool:
+def _scan_homes(
+    tree: Tree, screen: Screen, block: _Block, lists: Shortlists, bounds: Floats
+) -> bool:
     """Scan the node that each query lies in, so that the walk starts with a narrow reach."""
     active, size = block.active[0], 0
     for query in range(len(block.queries)):
-        reset(lists, query, round_query(screen, block.queries[query], block.rounded[query]))
+        own_term = round_query(screen, block.queries[query], block.rounded[query])
+        reset(lists, query, screen, own_term, bounds[query])
         active[size] = query
         size += 1
         if query + 1 == len(block.queries) or block.homes[query + 1] != block.homes[query]:
@@ -122,6 +125,7 @@ def search_blocks(
     mismatch: Floats,
     queries: Floats,
     homes: Ints,
+    bounds: Floats,
     lists: Shortlists,
     offsets: Ints,
     separations: Floats,
@@ -139,7 +143,8 @@ def search_blocks(
     for first in range(0, len(queries), width):
         rows, their_homes = queries[first : first + width], homes[first : first + width]
         block = _Block(rows, rounded, their_homes, mismatch, active, pending, masks)
-        if not (_scan_homes(tree, screen, block, lists) and _walk(tree, screen, block, lists)):
+        started = _scan_homes(tree, screen, block, lists, bounds[first:])
+        if not (started and _walk(tree, screen, block, lists)):
             return first
         for query in range(len(rows)):
             cut_back(lists, query, screen)

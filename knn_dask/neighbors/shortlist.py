@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_dask.neighbors.compiled import Floats, Ints, Words, inlined, step
-from knn_dask.neighbors.screen import OPEN, Screen, gate
+from knn_dask.neighbors.screen import Screen, gate
 from knn_dask.neighbors.select import order_statistic
 from knn_dask.neighbors.table import TIE_TOLERANCE
 
@@ -49,11 +49,17 @@ def new_shortlists(k: int, floor: float, queries: int, capacity: int) -> Shortli
 
 
 @inlined
-def reset(lists: Shortlists, query: int, own_term: float) -> None:
-    """Start a list afresh, open to every point."""
+def _narrow(lists: Shortlists, query: int, screen: Screen, kth: float) -> None:
+    lists.reach[query] = reach = kth * _WIDENING + lists.floor
+    lists.gate[query] = gate(screen, reach, lists.own_term[query])
+
+
+@inlined
+def reset(lists: Shortlists, query: int, screen: Screen, own_term: float, bound: float) -> None:
+    """Start a list afresh, open to every point up to the separation `bound` or tied with it."""
     lists.size[query], lists.limit[query] = 0, 2 * lists.k
-    lists.reach[query], lists.gate[query] = np.inf, OPEN
     lists.own_term[query] = own_term
+    _narrow(lists, query, screen, bound)
 
 
 @step
@@ -62,15 +68,13 @@ def cut_back(lists: Shortlists, query: int, screen: Screen) -> None:
     separations, points = lists.separation[query, : lists.size[query]], lists.point[query]
     if len(separations) < lists.k:
         return
-    reach = order_statistic(separations, lists.k - 1, lists.scratch) * _WIDENING + lists.floor
-    kept = 0
+    _narrow(lists, query, screen, order_statistic(separations, lists.k - 1, lists.scratch))
+    kept, reach = 0, lists.reach[query]
     for i in range(len(separations)):
         value = separations[i]
         separations[kept], points[kept] = value, points[i]
         kept += value <= reach
     lists.size[query], lists.limit[query] = kept, kept + max(kept // 2, 8)
-    lists.reach[query] = reach
-    lists.gate[query] = gate(screen, reach, lists.own_term[query])
 
 
 @inlined

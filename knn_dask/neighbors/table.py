@@ -68,6 +68,13 @@ class NeighborTable:
         """
         return _first_rows(self.offsets, self.distance, self.points.row[self.point], k)
 
+    def bounds(self, k: int) -> Floats:
+        """For each query, a distance within which it has k rows: infinite if it has fewer."""
+        enough = np.bincount(self.query, self.count, len(self)) >= k
+        bounds = np.full(len(self), np.inf)
+        bounds[enough] = self.distance[self.offsets[1:][enough] - 1]
+        return bounds
+
     def within(self, k: int) -> Flags:
         """The entries that have a share in the k nearest places."""
         return _within(self.offsets, self.distance, self.count, k)
@@ -83,7 +90,7 @@ class NeighborTable:
 
     def detached(self) -> Self:
         """A table that holds only the points it refers to, to be sent to another process."""
-        used, point = np.unique(self.point, return_inverse=True)
+        point, used = _renumbered(self.point, len(self.points.row))
         return replace(self, point=point, points=self.points.take(used))
 
     def _only(self, keep: Flags) -> Self:
@@ -117,6 +124,19 @@ def merge(pieces: Sequence[tuple[Ints, NeighborTable]], queries: int, k: int) ->
     )
     order = _interleave(joined.offsets, query, joined.distance)
     return joined._entries(order, joined.offsets).trimmed(k).detached()
+
+
+@kernel
+def _renumbered(point: Ints, points: int) -> tuple[Ints, Ints]:
+    """Each entry's place among the points in use, and those points, as they are first met."""
+    seen = np.zeros(points, np.int32)  # a place, counted from 1
+    place, used, size = np.empty(len(point), np.int64), np.empty(len(point), np.int64), 0
+    for entry in range(len(point)):
+        if not seen[point[entry]]:
+            used[size] = point[entry]
+            seen[point[entry]] = size = size + 1
+        place[entry] = seen[point[entry]] - 1
+    return place, used[:size]
 
 
 @kernel

@@ -15,6 +15,7 @@ from knn_dask.parallel.graph import Task, task, tree_reduce
 from knn_dask.parallel.parts import Parts, even_spans
 from knn_dask.parallel.question import Answer, Question, Space, join
 from knn_dask.parallel.scaling import ShardedRanks
+from knn_dask.parallel.scheduler import thread_count
 
 #: Rules may hold a value for every entry and class; a block has about this many at most.
 _CELLS = 1 << 24
@@ -23,10 +24,10 @@ _SHARD_ENTRIES = 1 << 19
 
 
 def _pieces(
-    index: Index, question: Question, queries: Rows
+    index: Index, question: Question, queries: Rows, bounds: Floats | None = None
 ) -> Iterator[tuple[Ints, NeighborTable]]:
     leave_out = queries.number if question.leave_one_out else None
-    for positions, table in index.search(queries.values, question.k, leave_out):
+    for positions, table in index.search(queries.values, question.k, leave_out, bounds):
         yield positions, question.prepare(index, table)
 
 
@@ -69,8 +70,7 @@ class Sharded:
         """The answer to a block of rows, given as a value, a call or a task."""
         question, space = self.question, self.space
         block = space.task(queries) if isinstance(space, ShardedRanks) else task(space, queries)
-        tables = [task(_search_shard, index, question, block) for index in self.indexes.items]
-        table = tree_reduce(partial(_merge_shards, question.k), tables)
+        table = self._search(block)
         surveyed: Any = [np.empty((0, 0))] * len(question.rules)
         if question.surveys:
             survey = partial(question.survey, self.classes)
@@ -78,9 +78,26 @@ class Sharded:
             surveyed = tree_reduce(_least, surveys)
         return task(question.finish, self.classes, block, table, surveyed)
 
+    def _search(self, block: Task) -> Task:
+        """About one shard a thread goes first, and what those find bounds the search of the rest.
 
-def _search_shard(index: Index, question: Question, queries: Rows) -> NeighborTable:
-    pieces = [(at, table.detached()) for at, table in _pieces(index, question, queries)]
+        Unbounded, every shard would collect and send k rows of its own.
+        """
+        question, indexes = self.question, self.indexes.items
+        merged = partial(tree_reduce, partial(_merge_shards, question.k))
+        firsts = {
+            span.start for span in even_spans(len(indexes), -(-len(indexes) // thread_count()))
+        }
+        table = merged([task(_search_shard, indexes[i], question, block) for i in sorted(firsts)])
+        bounds = task(NeighborTable.bounds, table, question.k)
+        rest = [index for i, index in enumerate(indexes) if i not in firsts]
+        return merged([*(task(_search_shard, one, question, block, bounds) for one in rest), table])
+
+
+def _search_shard(
+    index: Index, question: Question, queries: Rows, bounds: Floats | None = None
+) -> NeighborTable:
+    pieces = [(at, table.detached()) for at, table in _pieces(index, question, queries, bounds)]
     return merge(pieces, len(queries), question.k)
 
 
