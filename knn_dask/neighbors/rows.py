@@ -32,12 +32,11 @@ class Rows:
         return len(self.values)
 
     def __getitem__(self, chosen: slice | Ints | Flags) -> "Rows":
-        arrays = self.values, self.label, self.number
         if isinstance(chosen, slice):
             return Rows(self.values[chosen], self.label[chosen], self.number[chosen])
         places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        values, label, number = (array.take(places, axis=0) for array in arrays)  # beats indexing
-        return Rows(values, label, number)
+        values = self.values.take(places, axis=0)  # several times as fast as indexing
+        return Rows(values, self.label[places], self.number[places])
 
     def __sizeof__(self) -> int:
         return self.values.nbytes + self.label.nbytes + self.number.nbytes

@@ -59,7 +59,7 @@ def _factorized(cells: pd.Series) -> tuple[Ints, list[Any]]:
     array = cells.array
     if isinstance(array, pd.Categorical) and len(array.categories) <= len(array):
         return array.codes, array.categories.tolist()
-    found, distinct = pd.factorize(array)
+    found, distinct = array.factorize()
     return found, list(distinct)
 
 
