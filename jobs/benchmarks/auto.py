@@ -12,13 +12,21 @@ import time
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 from scipy.stats import wilcoxon
 from timing import gaussian, hardware, heading, row
 
 from knn_dask import AutoKNNClassifier, Splitting, evaluate
 from knn_dask.parallel.scheduler import use_scheduler
 
-PEERS = ["forest", "boosting"]
+PEERS = ["forest", "boosting", "knn", "sklearn-knn"]
+NAMES = {
+    "auto": "knn-dask, auto",
+    "knn": "knn-dask, plain k-NN",
+    "forest": "Random forest",
+    "boosting": "Gradient boosting",
+    "sklearn-knn": "scikit-learn's k-NN",
+}
 
 
 def large_table():
@@ -64,6 +72,30 @@ def report(title, scores):
     print(f"\nEstimate less accuracy: mean {bias.mean():+.2f}, mean size {bias.abs().mean():.2f}")
 
 
+def draw(scores, path):
+    """Each method's mean accuracy, beside the automatic rule's gain on every set."""
+    accuracy = 100 * scores.groupby(["dataset", "rule"])["accuracy"].mean().unstack()
+    figure = Figure(figsize=(8.5, 2.5), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=[2, 3])
+    means = accuracy.mean().sort_values()
+    colours = ["#2563eb" if rule in ("auto", "knn") else "#6b7280" for rule in means.index]
+    left.scatter(means, [NAMES[rule] for rule in means.index], c=colours)
+    for place, mean in enumerate(means):
+        left.annotate(f"{mean:.1f}", (mean, place), (6, 0), textcoords="offset points", va="center")
+    left.set(xlabel=f"Mean accuracy on {len(accuracy)} data sets (%)", xmargin=0.3, ymargin=0.15)
+    gain = (accuracy["auto"] - accuracy["forest"]).sort_values()
+    right.bar(range(len(gain)), gain, color=["#2563eb" if g > 0 else "#6b7280" for g in gain])
+    right.set(
+        xlabel="The data sets, in order of gain", ylabel="Auto less forest (points)", xticks=[]
+    )
+    right.set_ylim(-6, 15)
+    beyond = ", ".join(f"+{g:.0f}" for g in gain[gain > 15])
+    right.text(0.9, 0.93, f"cut off: {beyond}", ha="right", transform=right.transAxes)
+    for axes in (left, right):
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=130)
+
+
 def small_tables(data, out):
     sets = pd.read_csv(Path(__file__).with_name("auto-sets.csv"))
     manifest = pd.read_csv(data / "corpus" / "manifest.csv").merge(sets)
@@ -76,6 +108,7 @@ def small_tables(data, out):
             [out / "manifest.csv"], ["auto", *PEERS], out / "study", splitting=splitting
         ).scores
     held = {Path(file).stem for file in sets["file"][sets["held_back"]]}
+    draw(scores, out / "accuracy.png")
     report("All sets", scores)
     report("Held-back families", scores[scores["dataset"].map(lambda n: Path(n).stem in held)])
 

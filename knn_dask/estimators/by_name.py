@@ -61,7 +61,7 @@ ESTIMATORS = {kind.__name__: kind for kind in _KINDS}
 COMMON_SETTINGS = ("n_neighbors", "metric", "scale", "class_weight", "scoring")
 
 
-def make_estimator(name: str, **settings: Any) -> Classifier:
+def make_estimator(name: str, /, **settings: Any) -> Classifier:
     """An unfitted estimator for `auto` or a registered rule, with any of its parameters set."""
     if name == AUTO:
         known = AutoKNNClassifier().get_params()

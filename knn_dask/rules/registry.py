@@ -35,7 +35,7 @@ def parameters(rule: Rule) -> dict[str, Any]:
     return {field.name: getattr(rule, field.name) for field in fields(rule) if field.compare}
 
 
-def make_rule(name: str, **settings: Any) -> Rule:
+def make_rule(name: str, /, **settings: Any) -> Rule:
     """The rule of this name, with some of its parameters changed."""
     if name not in RULES:
         raise InputError(f"Unknown rule {name!r}: choose from {', '.join(RULES)}.")

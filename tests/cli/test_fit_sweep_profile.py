@@ -138,3 +138,9 @@ def test_a_mistake_is_one_sentence_and_writes_nothing(cli, penguins, tmp_path, a
     assert message in outcome.err
     assert len(outcome.err.splitlines()) == 1
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["rule", "name", "model"])
+def test_a_setting_may_have_the_name_of_an_argument(cli, penguins, tmp_path, name):
+    options = "--model", tmp_path / "model", "--rule", "knn", "--set", f"{name}=1"
+    assert f"no parameter '{name}'" in cli("fit", penguins, *options, status=2).err
