@@ -57,9 +57,9 @@ def fit(
         given["scale"] = options.scale_named(scale)
     rule = rule or ("knn" if given.keys() & {"n_neighbors", "scale", "metric"} else "auto")
     request = columns.request(data, reading, groups, shard_rows)
-    given |= options.rule_settings(settings)
     with compute.active():
-        fitted = workflow.fit(request, model, rule, note, **given)
+        fitted = workflow.fit(request, model, rule, **given | options.rule_settings(settings))
+    note(*fitted.table.notes)
     if as_json:
         say_json({"model": model, "rule": rule, **fit_summary(fitted)})
     else:

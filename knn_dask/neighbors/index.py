@@ -21,6 +21,7 @@ from knn_dask.neighbors.tree import build_tree, home_nodes
 _BLOCK_QUERIES = 240
 _PIECE_ENTRIES = 1 << 18  # what a piece of the table holds, unless one query's ties need more
 _LARGEST = 1e150  # whose square float64 still holds
+_RANGE = 450  # data are kept between 2 to the minus and plus this
 _PARALLEL = 1e-30  # unit vectors this close, squared, differ by rounding alone
 
 
@@ -198,14 +199,16 @@ class Index:
 
 
 def _unit(numbers: Floats, has_nominal: bool) -> float:
-    """A power of two that brings huge or tiny data to an ordinary size.
+    """The power of two nearest to 1 that keeps the squares of the data within float64.
 
-    Multiplying by it is exact. Medians of a sample keep outliers from deciding it.
+    Multiplying by it is exact. If no unit suits all values, it suits the typical ones, and the
+    outliers are clipped.
     """
     sample = np.sort(numbers[:: len(numbers) // 64 + 1], axis=0)
     centre = sample[len(sample) // 2]
     spreads = np.sort(np.abs(sample / 2 - centre / 2).max(axis=1, initial=0.0))
     spreads = spreads[spreads > 0]
-    typical = spreads[(len(spreads) - 1) // 2] if len(spreads) else np.abs(centre).max(initial=0.0)
-    exponent = int(np.frexp(max(typical, float(has_nominal)))[1])
-    return 1.0 if abs(exponent) < 30 else 2.0 ** -max(exponent, -1000)
+    largest = max(numbers.max(initial=float(has_nominal)), -numbers.min(initial=0.0))
+    typical = spreads[(len(spreads) - 1) // 2] if len(spreads) else largest
+    at_most, at_least = _RANGE - np.frexp(largest)[1], -_RANGE - np.frexp(typical)[1]
+    return 2.0 ** int(max(min(at_most, 0), at_least))

@@ -34,6 +34,7 @@ class Screen(NamedTuple):
     error: float  # in steps
     mismatch: Words
     manhattan: bool
+    of_larger: int  # what tiles multiply each larger value by; with 0 they sum products
 
 
 def build_screen(tree: Tree, mismatch: Floats, manhattan: bool) -> Screen:
@@ -54,6 +55,7 @@ def build_screen(tree: Tree, mismatch: Floats, manhattan: bool) -> Screen:
         numeric ** (1 / power) + 1e-3,
         (mismatch * steps**power).astype(np.int32),
         manhattan,
+        2 * manhattan,
     )
     _pack(screen, tree.points)
     return screen

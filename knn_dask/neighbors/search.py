@@ -38,10 +38,16 @@ def _scan(
     manhattan, masks = screen.manhattan, block.masks
     for first in range(tree.start[node], tree.stop[node], TILE_POINTS):
         panel = screen.panels[first // PANEL]
-        present = -1 if first + 64 <= len(tree.points) else (1 << (len(tree.points) - first)) - 1
+        present = -1 if first + 64 <= len(tree.points) else ~(-1 << (len(tree.points) - first))
         for at in range(0, size, TILE_QUERIES):
             if not filter_tile(
-                panel, block.rounded, active[at:], lists.gate, screen.mismatch, masks, manhattan
+                panel,
+                block.rounded,
+                active[at:],
+                lists.gate,
+                screen.mismatch,
+                masks,
+                screen.of_larger,
             ):
                 continue
             hit = 0
@@ -56,7 +62,7 @@ def _scan(
                     return False
                 while bits:
                     point = first + lowest_bit(bits)
-                    bits &= bits - 1
+                    bits ^= 1 << (point - first)
                     apart = separation(row, tree.points[point], block.mismatch, manhattan)
                     lists.separation[query, filled] = apart if apart > lists.floor else 0.0
                     lists.point[query, filled] = point

@@ -32,9 +32,9 @@ def _has_wide_registers() -> bool:
 #: cache by processor features, so a shared cache never mixes the two widths.
 TILE_POINTS = 4 * PANEL if _has_wide_registers() else PANEL
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I16, _I32, _I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 _LINE = ir.VectorType(_I32, PANEL)
-_HALVES = ir.VectorType(ir.IntType(16), 2 * PANEL)
+_HALVES = ir.VectorType(_I16, 2 * PANEL)
 
 
 class _Tile:
@@ -76,10 +76,18 @@ class _Tile:
         )
         return builder.add(total, builder.add(even, odd))
 
-    def add_twice_larger(self, total: Any, value: Any, line: Any) -> Any:
-        a, b = (self.builder.bitcast(words, _HALVES) for words in (value, line))
-        larger = self.builder.select(self.builder.icmp_signed(">", a, b), a, b)
-        return self.add_products(total, larger, _HALVES(2))
+    def add_larger(self, factor: Any) -> Callable[[Any, Any, Any], Any]:
+        """LLVM would turn a constant `factor` into shifts and shuffles, which are slower."""
+        builder = self.builder
+        factors = builder.insert_element(_HALVES(None), builder.trunc(factor, _I16), _I32(0))
+        factors = builder.shuffle_vector(factors, factors, ir.VectorType(_I32, 2 * PANEL)(None))
+
+        def term(total: Any, value: Any, line: Any) -> Any:
+            a, b = (builder.bitcast(words, _HALVES) for words in (value, line))
+            larger = builder.select(builder.icmp_signed(">", a, b), a, b)
+            return self.add_products(total, larger, factors)
+
+        return term
 
     def add_if_different(self, cost: Any) -> Callable[[Any, Any, Any], Any]:
         def term(total: Any, value: Any, line: Any) -> Any:
@@ -108,8 +116,9 @@ def _emit_tile(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     ids = [builder.load(builder.gep(chosen.data, [_I64(i)])) for i in range(TILE_QUERIES)]
     rows = [builder.gep(queries.data, [builder.mul(i, columns)]) for i in ids]
     tile = _Tile(builder, panel.data, columns, rows)
-    with builder.if_else(arguments[6]) as branches:
-        for branch, term in zip(branches, (tile.add_twice_larger, tile.add_products), strict=True):
+    terms = tile.add_larger(arguments[6]), tile.add_products
+    with builder.if_else(builder.icmp_signed("!=", arguments[6], _I64(0))) as branches:
+        for branch, term in zip(branches, terms, strict=True):
             with branch, cgutils.for_range(builder, numeric) as loop:
                 tile.accumulate(loop.index, term)
     with cgutils.for_range(builder, mismatch.nitems) as loop:
@@ -128,11 +137,11 @@ def _type_tile(
 ) -> Any:
     """Score ``queries[chosen[:6]]`` against the tile that starts at `panel`.
 
-    A score is the panel's bias, plus each numeric column's product (or with `larger`, twice its
-    larger value), plus `costs` for each differing nominal column. `masks` gets a bit for
-    every score not above its query's gate. Returns whether any bit is set.
+    A score is the panel's bias, plus each numeric column's product (or, unless `larger` is 0,
+    that many times its larger value), plus `costs` for each differing nominal column. `masks`
+    gets a bit for every score not above its query's gate. Returns whether any bit is set.
     """
-    return types.boolean(panel, queries, chosen, gates, costs, masks, types.boolean), _emit_tile
+    return types.boolean(panel, queries, chosen, gates, costs, masks, types.int64), _emit_tile
 
 
 def _type_lowest_bit(_: Any, bits: Any) -> Any:

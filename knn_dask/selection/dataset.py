@@ -21,8 +21,9 @@ from knn_dask.parallel.running import gather, share
 from knn_dask.parallel.scaling import learn_scaler, scaled_space
 from knn_dask.parallel.scheduler import in_task
 from knn_dask.tables.labels import encode_labels
+from knn_dask.tables.names import quoted
 from knn_dask.tables.scaling import check_scale
-from knn_dask.tables.schema import MISSING, Schema, as_table
+from knn_dask.tables.schema import MISSING, UNSEEN, Schema, as_table
 
 _T = TypeVar("_T")
 _SMALL_CELLS = 5_000_000
@@ -129,4 +130,12 @@ def _look(table: Any) -> tuple[Schema, int]:
 
 
 def _encode(schema: Schema, table: Any, labels: Ints, numbers: Ints) -> Rows:
-    return Rows(schema.encode(table), labels, numbers)
+    values = schema.encode(table)
+    numeric = values.shape[1] - len(schema.levels)
+    for place in np.flatnonzero((values[:, numeric:] == UNSEEN).any(axis=0)):
+        name = schema.columns[schema.encoded_order[numeric + place]].name
+        raise InputError(
+            f"Column {quoted(name)} holds only numbers in some partitions and text in others: "
+            "use NaN for a gap, or make the whole column text."
+        )
+    return Rows(values, labels, numbers)

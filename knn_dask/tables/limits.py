@@ -8,3 +8,5 @@ MAX_LINE_BYTES = 16 * 2**20
 # Both formats unpack to far more than the size of the file.
 MAX_SPARSE_CELLS = 500_000_000
 MAX_WORKBOOK_BYTES = 2 * 2**30
+#: Differences between numbers of this size still fit float64.
+LARGEST_NUMBER = 1e307

@@ -12,7 +12,7 @@ import pandas as pd
 
 from knn_dask.errors import InputError
 from knn_dask.neighbors.compiled import Floats, Ints
-from knn_dask.tables.limits import MAX_CATEGORIES
+from knn_dask.tables.limits import LARGEST_NUMBER, MAX_CATEGORIES
 from knn_dask.tables.names import check_width, quoted, require_names
 
 Kind = Literal["number", "nominal", "time"]
@@ -213,11 +213,12 @@ class Schema:
             values = np.array(
                 [self.columns[j].encode(cells[j]) for j in self.encoded_order]
             ).T.copy()
-        if np.isinf(values).any():
-            row, place = np.argwhere(np.isinf(values))[0]
+        if (values > LARGEST_NUMBER).any() or (values < -LARGEST_NUMBER).any():
+            row, place = np.argwhere(np.abs(values) > LARGEST_NUMBER)[0]
             raise InputError(
                 f"Row {row}, column {quoted(self.columns[self.encoded_order[place]].name)}: "
-                "infinity has no distance; use a finite number, or NaN for a gap."
+                f"infinity, or a number beyond {LARGEST_NUMBER:g}, has no distance; "
+                "use a smaller number, or NaN for a gap."
             )
         return values
 

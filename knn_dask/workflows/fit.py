@@ -1,6 +1,6 @@
 """From a labelled file to a model folder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,26 +25,14 @@ class Fitted:
     gaps: list[int]
 
 
-def fit(
-    request: TableRequest,
-    model: PathLike,
-    rule: str = AUTO,
-    on_notes: Callable[..., object] | None = None,
-    /,
-    **settings: Any,
-) -> Fitted:
-    """Fit a rule to a table and publish the model. A setting given as a list is searched.
-
-    `on_notes` is given the sentences that say how the table was read, before the long part.
-    """
+def fit(request: TableRequest, model: PathLike, rule: str = AUTO, /, **settings: Any) -> Fitted:
+    """Fit a rule to a table and publish the model. A setting given as a list is searched."""
     searched = {name: values for name, values in settings.items() if isinstance(values, list)}
     estimator = make_estimator(rule, **settings | {name: v[0] for name, v in searched.items()})
     with (
         publish(model, KIND, FORMAT_VERSION, request.inputs) as folder,
         open_training(request, folder) as table,
     ):
-        if on_notes:
-            on_notes(*table.notes)
         if searched:
             sweep = _search(estimator, rule, settings, table)
             estimator = make_estimator(rule, **{**settings, **sweep.settings})

@@ -196,3 +196,8 @@ def test_a_regression_target_is_refused():
     X = np.random.default_rng(0).random((5000, 2))
     with pytest.raises(InputError, match=r"5,000 distinct.*regression.*--target"):
         KNNClassifier().fit(X, X[:, 0])
+
+
+def test_a_range_that_float64_cannot_hold_is_refused():
+    with pytest.raises(InputError, match=r"Row 0, column 'x0'.*beyond 1e\+307"):
+        KNNClassifier(1).fit([[-1e308], [0.0], [1e308]], list("ABC"))

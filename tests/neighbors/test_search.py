@@ -120,6 +120,39 @@ def test_heavy_tails_beyond_the_filters_box(seed, columns, nominal, metric):
     assert_exact(points, queries, 5, metric, nominal)
 
 
+@pytest.mark.parametrize(
+    ("values", "query", "row", "distance"),
+    [
+        ([0, 1e-200, 2e-200, 3e-200, 4e-200, 0.5, 1], 0.75 + 1 / 8, 6, 1 / 8),
+        ([1e-200], 0.9, 0, 0.9),
+        ([1, 2, 3, 1e200, 2e200, 3e200, 4e200], 2.75, 2, 0.25),
+        ([1, 2, 3, 4, 1e307], 2.75, 2, 0.25),
+    ],
+)
+def test_ordinary_values_among_extreme_ones(values, query, row, distance):
+    ((_, table),) = index_of(np.array(values, float)[:, None]).search(np.array([[query]]), 1)
+    assert list(table.points.row[table.point]) == [row]
+    assert table.distance[0] == pytest.approx(distance)
+
+
+@given(seeds, st.sampled_from([0, 3]), metrics)
+@settings(max_examples=30)
+def test_weighted_mismatches_and_bounds(seed, numeric, metric):
+    rng = np.random.default_rng(seed)
+    X = np.hstack([rng.normal(size=(320, numeric)), rng.integers(0, 3, (320, 6))])
+    costs, power = 10.0 ** rng.uniform(-3, 1, 6), 1 if metric == "manhattan" else 2
+    gaps = np.abs(X[300:, None] - X[:300])
+    exact = (gaps[..., :numeric] ** power).sum(axis=2) + (gaps[..., numeric:] > 0) @ costs
+    exact = np.sort(exact ** (1 / power), axis=1)
+    bounds = exact[np.arange(20), rng.integers(0, 12, 20)] * rng.choice([0.5, 1.0], 20)
+    index = Index(Rows.unlabelled(X[:300]), Metric(metric, tuple(costs)))
+    for positions, table in index.search(X[300:], 6, bounds=bounds):
+        for i, query in enumerate(positions):
+            one, limit = table.queries(i, i + 1), min(bounds[query], exact[query, 5])
+            expected = exact[query][exact[query] <= limit * (1 + 1e-10)]
+            np.testing.assert_allclose(np.repeat(one.distance, one.count), expected)
+
+
 def test_every_row_tied_comes_in_pieces_of_bounded_size():
     X = np.arange(3000.0)[:, None]
     pieces = [table for _, table in index_of(X, nominal=1).search(np.full((400, 1), 1e4), 3)]
