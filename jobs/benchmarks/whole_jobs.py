@@ -84,7 +84,7 @@ def parquet(_):
                 "workers": partial(_predict_files, folder),
                 "peer": partial(_dask_ml, peer, folder),
                 "threads": partial(_on_two_threads, _predict_files, folder),
-                "memory": partial(_on_two_threads, model.predict_proba, asked),
+                "memory": partial(_on_two_threads, model.predict_proba, asked.to_numpy().copy("C")),
             }
             with use_scheduler("local", workers=2):
                 own, peers, threads, memory = race(runners, 4, 15)[0].values()
