@@ -20,12 +20,7 @@ from dask.utils import parse_bytes
 from distributed import default_client
 from timing import gaussian, hardware, heading, race, row
 
-from knn_dask import KNNClassifier
-from knn_dask.estimators.by_name import make_estimator
 from knn_dask.parallel.scheduler import use_scheduler
-from knn_dask.workflows.fit import fit
-from knn_dask.workflows.predict import predict
-from knn_dask.workflows.training import TableRequest
 
 COLUMNS, PART_ROWS, K = 20, 250_000, 10
 
@@ -42,6 +37,12 @@ def peak_megabytes():
 
 
 def larger_than_the_workers(folder, limit, rule):
+    # Local workers import this script, and would hold scikit-learn for nothing.
+    from knn_dask.estimators.by_name import make_estimator
+    from knn_dask.workflows.fit import fit
+    from knn_dask.workflows.predict import predict
+    from knn_dask.workflows.training import TableRequest
+
     parts = -(-3 * parse_bytes(limit) // (8 * COLUMNS * PART_ROWS))
     train, queries = folder / f"train-{parts}", frame(2_000, seed=10**6)
     if not train.exists():
@@ -77,6 +78,8 @@ def larger_than_the_workers(folder, limit, rule):
 
 
 def cost_of_shards():
+    from knn_dask import KNNClassifier
+
     warnings.filterwarnings("ignore", "Sending large graph")  # as the array is persisted
     names = "replicated (s)", "8 shards (s)", "ratio"
     heading("Fit and predict on two workers, 400,000 x 50,000 rows", "columns", *names)

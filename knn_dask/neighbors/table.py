@@ -42,6 +42,10 @@ class NeighborTable:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def __sizeof__(self) -> int:
+        of_points = self.points.row, self.points.label, *self.points.notes.values()
+        return 3 * self.distance.nbytes + sum(array.nbytes for array in of_points)
+
     @property
     def query(self) -> Ints:
         """The query that each entry belongs to."""

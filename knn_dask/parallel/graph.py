@@ -34,10 +34,11 @@ class _Body:
 
     def __init__(self, call: Call, inputs: list[Task]) -> None:
         self.call = _detach(call, inputs, {})
+        self.reused = _reused(self.call)
 
     def __call__(self, *inputs: Any) -> Any:
         with as_task():
-            return _evaluate(self.call, inputs, {})
+            return _evaluate(self.call, inputs, self.reused, {})
 
 
 def _detach(value: Any, inputs: list[Task], seen: dict[int, Any]) -> Any:
@@ -53,14 +54,29 @@ def _detach(value: Any, inputs: list[Task], seen: dict[int, Any]) -> Any:
     return seen[id(value)]
 
 
-def _evaluate(value: Any, inputs: Sequence[Any], seen: dict[int, Any]) -> Any:
+def _reused(call: Call) -> list[Call]:
+    """The calls whose result is needed twice. Any other is freed as soon as it has been used."""
+    pending, met, reused = [call], set[int](), []
+    while pending:
+        if id(one := pending.pop()) in met:
+            reused.append(one)
+        else:
+            met.add(id(one))
+            pending += [argument for argument in one.arguments if isinstance(argument, Call)]
+    return reused
+
+
+def _evaluate(value: Any, inputs: Sequence[Any], reused: list[Call], seen: dict[int, Any]) -> Any:
     if isinstance(value, _Input):
         return inputs[value.position]
     if not isinstance(value, Call):
         return value
-    if id(value) not in seen:
-        seen[id(value)] = value.function(*(_evaluate(a, inputs, seen) for a in value.arguments))
-    return seen[id(value)]
+    if id(value) in seen:
+        return seen[id(value)]
+    result = value.function(*(_evaluate(a, inputs, reused, seen) for a in value.arguments))
+    if value in reused:
+        seen[id(value)] = result
+    return result
 
 
 def task(function: Callable[..., Any], *arguments: Any) -> Task:

@@ -19,8 +19,11 @@ from knn_dask.parallel.scheduler import thread_count
 
 #: Rules may hold a value for every entry and class; a block has about this many at most.
 _CELLS = 1 << 24
-#: Shards' tables cross the network and wait to be merged, so they are kept smaller.
-_SHARD_ENTRIES = 1 << 19
+#: Shards' tables cross the network and wait to be merged, so they are kept to the size of a
+#: shard, or to this many 8-byte words if that is more.
+_TABLE_WORDS = 1 << 21
+_ENTRY_WORDS = 5
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def _pieces(
@@ -60,11 +63,16 @@ class Sharded:
     indexes: Parts[Index]
     classes: int
     question: Question
+    shard_rows: int  # of the largest
+    width: int  # of a row in the space
 
     @property
     def block_rows(self) -> int:
         """The most queries that one `task` should be given."""
-        return max(min(_SHARD_ENTRIES, _CELLS // self.classes) // self.question.k, 1)
+        question, words = self.question, max(_TABLE_WORDS, self.shard_rows * self.width)
+        entry = _ENTRY_WORDS + self.width * question.reads_coordinates
+        by_table = min(words // entry, _CELLS // self.classes) // question.k
+        return max(min(by_table, words // self.width), 1)
 
     def task(self, queries: Any) -> Task:
         """The answer to a block of rows, given as a value, a call or a task."""
@@ -79,19 +87,20 @@ class Sharded:
         return task(question.finish, self.classes, block, table, surveyed)
 
     def _search(self, block: Task) -> Task:
-        """About one shard a thread goes first, and what those find bounds the search of the rest.
+        """Shards are searched in growing waves, each bounded by what the earlier ones found.
 
         Unbounded, every shard would collect and send k rows of its own.
         """
         question, indexes = self.question, self.indexes.items
-        merged = partial(tree_reduce, partial(_merge_shards, question.k))
-        firsts = {
-            span.start for span in even_spans(len(indexes), -(-len(indexes) // thread_count()))
-        }
-        table = merged([task(_search_shard, indexes[i], question, block) for i in sorted(firsts)])
-        bounds = task(NeighborTable.bounds, table, question.k)
-        rest = [index for i, index in enumerate(indexes) if i not in firsts]
-        return merged([*(task(_search_shard, one, question, block, bounds) for one in rest), table])
+        # Neighbouring shards often lie on one worker, and hold alike rows.
+        order = np.argsort(np.arange(len(indexes)) * _GOLDEN_RATIO % 1)
+        done, tables, bounds = 0, list[Task](), None
+        while done < len(order):
+            wave = order[done : done + max(3 * done, thread_count())]
+            found = [task(_search_shard, indexes[i], question, block, bounds) for i in wave]
+            tables = [tree_reduce(partial(_merge_shards, question.k), found + tables)]
+            done, bounds = done + len(wave), task(NeighborTable.bounds, tables[0], question.k)
+        return tables[0]
 
 
 def _search_shard(

@@ -47,9 +47,13 @@ class Question:
     def surveys(self) -> bool:
         return any(rule.surveys for rule in self.rules)
 
+    @property
+    def reads_coordinates(self) -> bool:
+        return self.coordinates or any(rule.reads_coordinates for rule in self.rules)
+
     def prepare(self, index: Index, table: NeighborTable) -> NeighborTable:
         """A table fresh from an index, with what the later steps need of that index."""
-        if self.coordinates or any(rule.reads_coordinates for rule in self.rules):
+        if self.reads_coordinates:
             notes = {**table.points.notes, COORDINATES: index.coordinates}
             table = replace(table, points=replace(table.points, notes=notes))
         return index.itemised(table, self.itemise) if self.itemise else table

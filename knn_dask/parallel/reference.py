@@ -59,7 +59,8 @@ class Reference:
 
     def plan(self, question: Question) -> Replicated | Sharded:
         if self.sharded or isinstance(self.space, ShardedRanks):
-            return Sharded(self.space, self.indexes, self.n_classes, question)
+            shape = max(self.rows.sizes), self._scaled_width()
+            return Sharded(self.space, self.indexes, self.n_classes, question, *shape)
         return Replicated(self.space, self.indexes.gather()[0], self.n_classes, question)
 
     def ask(self, question: Question, queries: RowSet, label: str | None = None) -> Answer:
@@ -96,6 +97,11 @@ class Reference:
     def with_note(self, key: str, note: Parts[Floats]) -> Self:
         indexes = self.indexes.map(partial(Index.noted, key=key), note)
         return replace(self, indexes=indexes, notes={**self.notes, key: note})
+
+    def _scaled_width(self) -> int:
+        if isinstance(self.space, ShardedRanks):
+            return self.rows.width
+        return int(self.space(Rows.unlabelled(np.zeros((1, self.rows.width)))).values.shape[1]) or 1
 
     def _scaled(self) -> Parts[Rows]:
         if isinstance(self.space, ShardedRanks):

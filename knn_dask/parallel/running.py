@@ -91,14 +91,29 @@ class _OnCluster:
             workers = None
         if workers is None:
             raise RunError("The connection to the Dask scheduler is lost.")
-        if workers:
+        if workers and not self._all_stalled():
             self._last_seen = time.monotonic()
         elif time.monotonic() - self._last_seen > patience():
+            if workers:
+                raise RunError(
+                    f"Every worker has been paused for lack of memory for {patience():g} seconds: "
+                    "use smaller chunks or shards, or larger workers."
+                )
             raise RunError(
                 f"The cluster has had no workers for {patience():g} seconds: "
                 "start some, or raise --patience."
             )
         return workers
+
+    def _all_stalled(self) -> bool:
+        """Dask pauses a worker that is short of memory, and waits for ever if none comes free."""
+        if time.monotonic() - self._last_seen < 0.5:  # spares short jobs the question
+            return False
+        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        return all(
+            worker["status"] == "paused" and not worker["metrics"]["task_counts"].get("executing")
+            for worker in workers
+        )
 
     def close(self, unfinished: list[Any]) -> None:
         if unfinished and self._client.status == "running":

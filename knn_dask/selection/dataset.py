@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Dataset:
 
     @classmethod
     def of(cls, X: Any, y: Any, numbers: Ints | None = None) -> "Dataset":
-        """From arrays, DataFrames or their Dask forms. Rows go by `numbers`, or by position."""
+        """From arrays, DataFrames or their Dask forms. Rows go by rising `numbers`, or place."""
         tables = partitions(X) if is_lazy(X) else Parts.whole(as_table(X))
         return cls.of_parts(tables, computed(y), numbers)
 
@@ -57,9 +57,8 @@ class Dataset:
         if len(labels) != total:
             raise InputError(f"X has {total:,} rows but y has {len(labels):,} labels.")
         numbers, ends = np.arange(total) if numbers is None else numbers, np.cumsum(sizes)[:-1]
-        parts = tables.map(
-            partial(_encode, schema), np.split(labels, ends), np.split(numbers, ends)
-        )
+        keys = list(map(_Keys.of, np.split(labels, ends), np.split(numbers, ends)))
+        parts = tables.map(partial(_encode, schema), keys)
         used = [item for item, size in zip(parts.items, sizes, strict=True) if size]
         rows = RowSet(Parts(used, parts.lazy), [n for n in sizes if n], len(schema.columns))
         return cls(schema, classes, labels, replace(rows, parts=rows.parts.kept(rows.nbytes)))
@@ -129,7 +128,24 @@ def _look(table: Any) -> tuple[Schema, int]:
     return Schema.learn(table), len(table)
 
 
-def _encode(schema: Schema, table: Any, labels: Ints, numbers: Ints) -> Rows:
+class _Keys(NamedTuple):
+    """A shard's labels and row numbers in few bytes, since every task on it carries them."""
+
+    labels: NDArray[Any]
+    first: int
+    steps: NDArray[Any]
+
+    @classmethod
+    def of(cls, labels: Ints, numbers: Ints) -> "_Keys":
+        first = int(numbers[0]) if len(numbers) else 0
+        return cls(_narrowed(labels), first, _narrowed(np.diff(numbers, prepend=first)))
+
+
+def _narrowed(counts: Ints) -> NDArray[Any]:
+    return counts.astype(np.min_scalar_type(counts.max(initial=0)))
+
+
+def _encode(schema: Schema, table: Any, keys: _Keys) -> Rows:
     values = schema.encode(table)
     numeric = values.shape[1] - len(schema.levels)
     for place in np.flatnonzero((values[:, numeric:] == UNSEEN).any(axis=0)):
@@ -138,4 +154,5 @@ def _encode(schema: Schema, table: Any, labels: Ints, numbers: Ints) -> Rows:
             f"Column {quoted(name)} holds only numbers in some partitions and text in others: "
             "use NaN for a gap, or make the whole column text."
         )
-    return Rows(values, labels, numbers)
+    numbers = keys.first + np.cumsum(keys.steps, dtype=np.int64)
+    return Rows(values, keys.labels.astype(np.int64), numbers)

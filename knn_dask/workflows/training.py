@@ -129,4 +129,9 @@ def _sharded(
 
 
 def _read_shard(scratch: FolderWriter, name: str) -> pd.DataFrame:
-    return scratch.read_table(name).to_pandas(use_threads=False, self_destruct=True)
+    # Arrow's own pool would keep the freed frame, which counts against the worker's limit.
+    pool, table = pa.system_memory_pool(), scratch.read_table(name)
+    frame = table.to_pandas(memory_pool=pool, use_threads=False, self_destruct=True)
+    del table
+    pa.default_memory_pool().release_unused()
+    return frame

@@ -6,7 +6,9 @@ import signal
 import socket
 import threading
 import time
+import weakref
 
+import dask
 import dask.array as da
 import numpy as np
 import psutil
@@ -38,6 +40,21 @@ def test_results_come_in_order_and_few_tasks_are_drawn_ahead(anywhere):
         assert (place, result) == (expected, expected**2)
         assert len(drawn) <= place + 3
     assert len(drawn) == 12
+
+
+def test_a_call_is_made_once_and_its_result_is_freed_once_used():
+    made_arrays = []
+
+    def make():
+        array = np.ones(3)
+        made_arrays.append(weakref.ref(array))
+        return array
+
+    def alive(*_):
+        return [reference() is not None for reference in made_arrays]
+
+    twice = Call(make)
+    assert gather([task(alive, Call(len, Call(make)), twice, twice)]) == [[False, True]]
 
 
 def test_a_tasks_error_reaches_the_caller(anywhere):
@@ -121,6 +138,14 @@ def own_cluster(**options):
         Client(cluster) as client,
     ):
         yield client
+
+
+def test_workers_that_stay_paused_for_memory_end_the_job():
+    low = {"distributed.worker.memory.pause": 0.001}
+    with dask.config.set(low), own_cluster(n_workers=1, memory_limit="4GB"):
+        time.sleep(0.5)  # until the worker has looked at its memory
+        with pytest.raises(RunError, match="paused for lack of memory"), use_scheduler(patience=1):
+            gather([task(abs, 1)])
 
 
 def test_a_worker_without_the_package_is_named(tmp_path):

@@ -71,7 +71,7 @@ def cramped(monkeypatch):
     """As if nothing fitted in memory: shards are remade for every task, and blocks are small."""
     monkeypatch.setattr(parts, "_KEPT_SHARE", 0)
     monkeypatch.setattr(reference, "_COLLECTED_BYTES", 0)
-    monkeypatch.setattr(plans, "_SHARD_ENTRIES", 200)
+    monkeypatch.setattr(plans, "_TABLE_WORDS", 1000)
 
 
 @pytest.mark.parametrize("rule", ["knn", "fuzzy-keller", "geometric", "neutrosophic"])
