@@ -26,12 +26,13 @@ def _file(shard: int) -> str:
 def _as_table(rows: Rows, *notes: Floats) -> pa.Table:
     columns: dict[str, Any] = {"row": rows.number, "class": rows.label}
     for prefix, matrix in [("x", rows.values), *((f"note{i}_", n) for i, n in enumerate(notes))]:
-        columns |= {f"{prefix}{j}": column for j, column in enumerate(matrix.T)}
+        columns |= {f"{prefix}{j}": column for j, column in enumerate(matrix.T.copy())}
     return pa.table(columns)
 
 
 def _write(folder: FolderWriter, shard: int, table: pa.Table) -> None:
     folder.write_table(_file(shard), table, use_dictionary=["class"], write_statistics=False)
+    pa.default_memory_pool().release_unused()
 
 
 def write_rows(folder: FolderWriter, rows: RowSet, notes: Sequence[Parts[Floats]]) -> None:

@@ -66,6 +66,8 @@ def _local_cluster(workers: int, memory_limit: str | None) -> Iterator[None]:
     except ValueError:
         raise InputError(f"--memory-limit {memory_limit!r} is not a size such as 2GB.") from None
     with (
+        # The libraries alone can fill 80% of a small worker, where Dask would pause it for good.
+        dask.config.set({"distributed.worker.memory.pause": 0.9}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
