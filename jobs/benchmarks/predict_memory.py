@@ -18,6 +18,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+from timing import gaussian
 
 from knn_dask import KNNClassifier, save_model
 
@@ -28,15 +29,14 @@ WRITERS = {
 }
 
 
-def gaussian(rows, columns, seed):
-    values = np.random.default_rng(seed).normal(size=(rows, columns)).round(6)
-    return pd.DataFrame(values).add_prefix("x")
+def frame(rows, columns, seed):
+    return pd.DataFrame(gaussian(rows, columns, seed)[0].round(6)).add_prefix("x")
 
 
 def input_file(folder, form, rows, columns):
     path = folder / f"{rows}x{columns}-{form}"
     if not path.exists():
-        WRITERS[form](pa.table(gaussian(rows, columns, seed=1)), path)
+        WRITERS[form](pa.table(frame(rows, columns, seed=1)), path)
     return path
 
 
@@ -64,7 +64,7 @@ def main():
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     model, out = given.folder / "model", given.folder / "out"
-    X = gaussian(given.training_rows, given.columns, seed=0)
+    X = frame(given.training_rows, given.columns, seed=0)
     estimator = KNNClassifier(10).fit(X, np.digitize(X.sum(axis=1), [-1, 1]))
     estimator.predict(X)  # Compiles the kernels, which would swell the first measurement.
     save_model(estimator, model)

@@ -14,7 +14,13 @@ import dask
 from knn_dask.errors import RunError
 from knn_dask.parallel.graph import Task, task, value
 from knn_dask.parallel.progress import progress
-from knn_dask.parallel.scheduler import current_client, in_task, patience, thread_count
+from knn_dask.parallel.scheduler import (
+    current_client,
+    in_task,
+    patience,
+    thread_count,
+    worker_reports,
+)
 from knn_dask.parallel.versions import check_versions
 
 if TYPE_CHECKING:
@@ -109,10 +115,9 @@ class _OnCluster:
         """Dask pauses a worker that is short of memory, and waits for ever if none comes free."""
         if time.monotonic() - self._last_seen < 0.5:  # spares short jobs the question
             return False
-        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
         return all(
             worker["status"] == "paused" and not worker["metrics"]["task_counts"].get("executing")
-            for worker in workers
+            for worker in worker_reports(self._client)
         )
 
     def close(self, unfinished: list[Any]) -> None:

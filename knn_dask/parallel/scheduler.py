@@ -171,10 +171,15 @@ def thread_count() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
+def worker_reports(client: "Client") -> list[dict[str, Any]]:
+    """What the scheduler knows of each worker. Unless asked for all, Dask lists only a few."""
+    return list(client.scheduler_info(n_workers=-1)["workers"].values())
+
+
 def worker_memories() -> list[int]:
     """The bytes that each worker may use. With threads, this process is the one worker."""
     if client := current_client():
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        workers = worker_reports(client)
         if limits := [worker["memory_limit"] for worker in workers if worker["memory_limit"]]:
             return limits
     return [psutil.virtual_memory().total]
