@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from knn_dask.errors import InputError as InputError
+    from knn_dask.common.errors import InputError as InputError
     from knn_dask.estimators.auto import AutoKNNClassifier as AutoKNNClassifier
     from knn_dask.estimators.classifiers import FuzzyKNNClassifier as FuzzyKNNClassifier
     from knn_dask.estimators.classifiers import (
@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from knn_dask.estimators.classifiers import (
         NeutrosophicKNNClassifier as NeutrosophicKNNClassifier,
     )
-    from knn_dask.estimators.saving import load_model as load_model
-    from knn_dask.estimators.saving import save_model as save_model
-    from knn_dask.selection.profile import local_complexity as local_complexity
-    from knn_dask.selection.recommend import recommend_k as recommend_k
-    from knn_dask.selection.sweep import sweep_k as sweep_k
+    from knn_dask.estimators.saving.folder import load_model as load_model
+    from knn_dask.estimators.saving.folder import save_model as save_model
+    from knn_dask.io.reading import read_table as read_table
+    from knn_dask.metamodel.profile import local_complexity as local_complexity
+    from knn_dask.metamodel.recommend import recommend_k as recommend_k
     from knn_dask.study.splits import Splitting as Splitting
-    from knn_dask.tables.reading import read_table as read_table
+    from knn_dask.validation.sweep import sweep_k as sweep_k
     from knn_dask.workflows.evaluate import evaluate as evaluate
 
 __version__ = "0.1.0"
@@ -30,17 +30,17 @@ _EXPORTS = {
     "AutoKNNClassifier": "estimators.auto",
     "FuzzyKNNClassifier": "estimators.classifiers",
     "GeometricFuzzyKNNClassifier": "estimators.classifiers",
-    "InputError": "errors",
+    "InputError": "common.errors",
     "KNNClassifier": "estimators.classifiers",
     "NeutrosophicKNNClassifier": "estimators.classifiers",
     "Splitting": "study.splits",
     "evaluate": "workflows.evaluate",
-    "load_model": "estimators.saving",
-    "local_complexity": "selection.profile",
-    "read_table": "tables.reading",
-    "recommend_k": "selection.recommend",
-    "save_model": "estimators.saving",
-    "sweep_k": "selection.sweep",
+    "load_model": "estimators.saving.folder",
+    "local_complexity": "metamodel.profile",
+    "read_table": "io.reading",
+    "recommend_k": "metamodel.recommend",
+    "save_model": "estimators.saving.folder",
+    "sweep_k": "validation.sweep",
 }
 __all__ = sorted(_EXPORTS)
 

@@ -10,16 +10,16 @@ import argparse
 
 import pandas as pd
 
+from knn_dask.engine.dataset import Dataset
+from knn_dask.io.corpus import list_corpus
+from knn_dask.io.labelled import read_labelled
+from knn_dask.metamodel.features import describe
+from knn_dask.metamodel.model import MetaModel, capped_regrets, load_meta_model
+from knn_dask.metamodel.training import family_folds, train
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.rules.weighted import Weighted
-from knn_dask.selection.dataset import Dataset
-from knn_dask.selection.folds import splits
-from knn_dask.selection.meta_features import describe
-from knn_dask.selection.meta_model import MetaModel, capped_regrets, load_meta_model
-from knn_dask.selection.meta_training import family_folds, train
-from knn_dask.selection.sweep import Sweeper
-from knn_dask.storage.corpus import list_corpus
-from knn_dask.tables.labelled import read_labelled
+from knn_dask.validation.splits import splits
+from knn_dask.validation.sweep import Sweeper
 
 
 def choices(model: MetaModel, training: Dataset) -> dict[str, int]:

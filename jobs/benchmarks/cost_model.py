@@ -14,10 +14,10 @@ from timing import gaussian, hardware, heading, race, row
 
 from knn_dask import KNNClassifier, save_model
 from knn_dask.neighbors.table import merge
-from knn_dask.parallel.graph import task, value
 from knn_dask.parallel.running import gather
 from knn_dask.parallel.scheduler import use_scheduler
-from knn_dask.workflows.predict import predict
+from knn_dask.parallel.tasks import task, value
+from knn_dask.workflows.predict.run import predict
 
 ROWS, COLUMNS, K = 1_000_000, 20, 10
 CHUNK_ROWS, TASKS_A_CHUNK = 32_768, 3

@@ -39,9 +39,9 @@ def peak_megabytes():
 def larger_than_the_workers(folder, limit, rule):
     # Local workers import this script, and would hold scikit-learn for nothing.
     from knn_dask.estimators.by_name import make_estimator
+    from knn_dask.io.request import TableRequest
     from knn_dask.workflows.fit import fit
-    from knn_dask.workflows.predict import predict
-    from knn_dask.workflows.training import TableRequest
+    from knn_dask.workflows.predict.run import predict
 
     parts = -(-3 * parse_bytes(limit) // (8 * COLUMNS * PART_ROWS))
     train, queries = folder / f"train-{parts}", frame(2_000, seed=10**6)

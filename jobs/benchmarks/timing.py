@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from knn_dask.storage.corpus import list_corpus
-from knn_dask.tables.labelled import read_labelled
+from knn_dask.io.corpus import list_corpus
+from knn_dask.io.labelled import read_labelled
 
 
 def gaussian(rows, columns, seed=0, classes=3):

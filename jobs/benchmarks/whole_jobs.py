@@ -18,7 +18,7 @@ from timing import gaussian, heading, race, row
 
 from knn_dask import KNNClassifier, save_model, sweep_k
 from knn_dask.parallel.scheduler import use_scheduler
-from knn_dask.workflows.predict import predict
+from knn_dask.workflows.predict.run import predict
 
 
 def sweep(_):

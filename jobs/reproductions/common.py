@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from knn_dask.io.corpus import list_corpus
+from knn_dask.io.labelled import read_labelled
 from knn_dask.parallel.scheduler import use_scheduler
-from knn_dask.storage.corpus import list_corpus
 from knn_dask.study.result import Study
-from knn_dask.tables.labelled import read_labelled
 from knn_dask.workflows.evaluate import evaluate
 
 

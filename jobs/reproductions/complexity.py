@@ -9,10 +9,10 @@ import pandas as pd
 
 from jobs.reproductions.common import corpus_table, run
 from knn_dask import KNNClassifier, local_complexity
-from knn_dask.neighbors.compiled import Floats
-from knn_dask.selection.meta_model import load_meta_model
-from knn_dask.selection.meta_training import held_out_regrets, summarise
-from knn_dask.selection.profile import profile_features
+from knn_dask.common.arrays import Floats
+from knn_dask.metamodel.model import load_meta_model
+from knn_dask.metamodel.profile import profile_features
+from knn_dask.metamodel.training import held_out_regrets, summarise
 
 # The file, and the paper's noise and redundancy.
 PROFILES = {"breast-cancer": ("weka/breast.cancer", 0.27, 0.1), "wine": ("weka/wine", 0.04, 0.7)}

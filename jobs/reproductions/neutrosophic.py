@@ -9,10 +9,10 @@ import pandas as pd
 
 from jobs.reproductions.common import corpus_table, run
 from knn_dask import read_table
+from knn_dask.engine.dataset import Dataset
 from knn_dask.rules.registry import make_rule
-from knn_dask.selection.dataset import Dataset
-from knn_dask.selection.sweep import Sweeper
 from knn_dask.study.splits import Fold, Splitting
+from knn_dask.validation.sweep import Sweeper
 
 KS = range(2, 16)
 # The paper's grid. It scales columns to [-1, 1], which doubles every distance of min-max scaling.

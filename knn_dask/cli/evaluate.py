@@ -7,7 +7,7 @@ import typer
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
 from knn_dask.cli.output import note, say, say_json, say_table
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 
 if TYPE_CHECKING:
     from knn_dask.study.result import Study
@@ -67,8 +67,8 @@ def evaluate(
     compute: Compute,
 ) -> None:
     """Compare rules and baselines on the same folds, and write a report."""
-    from knn_dask.study.entrants import named_entrants
-    from knn_dask.study.report import PAGE
+    from knn_dask.study.methods import named_methods
+    from knn_dask.study.report.page import PAGE
     from knn_dask.study.splits import Splitting
     from knn_dask.workflows import evaluate as workflow
 
@@ -82,11 +82,11 @@ def evaluate(
     if class_weight is not None:
         common["class_weight"] = options.class_weight_named(class_weight)
     requests = (text.split(":") for text in options.names(rules or ["auto,knn,forest"]))
-    entrants = named_entrants([(n.strip(), _settings(own)) for n, *own in requests], common, seed)
+    methods = named_methods([(n.strip(), _settings(own)) for n, *own in requests], common, seed)
     with compute.active():
         study = workflow.evaluate(
             data,
-            entrants,
+            methods,
             out,
             splitting=splitting,
             measure=measure,
@@ -127,8 +127,8 @@ def _note_run(study: "Study") -> None:
 
 
 def _say_study(study: "Study", page: str) -> None:
-    from knn_dask.study.report import verdict
-    from knn_dask.study.tables import Table, summary_table
+    from knn_dask.study.report.page import verdict
+    from knn_dask.study.report.tables import Table, summary_table
 
     hidden = set(_ON_THE_PAGE_ONLY) - {study.measure}
     table = Table([c for c in summary_table(study).columns if c.values.name not in hidden])

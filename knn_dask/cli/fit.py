@@ -7,7 +7,7 @@ import typer
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
 from knn_dask.cli.output import note, say_json
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 
 
 def fit(

@@ -5,14 +5,14 @@ from typing import Any
 
 from scipy.stats import binomtest
 
+from knn_dask.auto.views import RECIPES
 from knn_dask.cli.output import note, say, say_table
 from knn_dask.cli.sweep import say_searched
+from knn_dask.common.wording import counted, listed
 from knn_dask.estimators.auto import AutoKNNClassifier
 from knn_dask.estimators.single import SingleRuleClassifier
 from knn_dask.rules.registry import parameters
-from knn_dask.selection.auto.views import RECIPES
-from knn_dask.selection.folds import rare_class_notes
-from knn_dask.tables.names import counted, listed
+from knn_dask.validation.splits import rare_class_notes
 from knn_dask.workflows.fit import Fitted
 
 _MOST_COLUMNS = 40

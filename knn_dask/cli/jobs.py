@@ -11,8 +11,8 @@ from typing import Any
 import typer
 
 from knn_dask.cli.options import Compute, Reading
-from knn_dask.errors import InputError
-from knn_dask.tables.names import listed, quoted
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import listed, quoted
 
 _WHOLE_JOB = {
     "scheduler": str,

@@ -14,7 +14,7 @@ from knn_dask.cli import evaluate, fit, predict, profile, rebuild, recommend, st
 from knn_dask.cli import run as job
 from knn_dask.cli.options import command
 from knn_dask.cli.output import note
-from knn_dask.errors import InputError, RunError
+from knn_dask.common.errors import InputError, RunError
 
 app = typer.Typer(
     help="Exact k-nearest-neighbour classification of tables, with no tuning.",

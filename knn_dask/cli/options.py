@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from knn_dask.errors import InputError
-from knn_dask.tables.options import ReadOptions
+from knn_dask.common.errors import InputError
+from knn_dask.io.options import ReadOptions
 
 if TYPE_CHECKING:
-    from knn_dask.workflows.training import TableRequest
+    from knn_dask.io.request import TableRequest
 
 
 def option(*names: str, metavar: str, help: str) -> Any:
@@ -133,7 +133,7 @@ class Columns:
     def request(
         self, path: str, reading: Reading, groups: str | None = None, shard_rows: int | None = None
     ) -> "TableRequest":
-        from knn_dask.workflows.training import TableRequest
+        from knn_dask.io.request import TableRequest
 
         drop, keep, options = names(self.drop), names(self.keep), reading.options()
         return TableRequest(path, self.target, drop, keep, options, groups, shard_rows)

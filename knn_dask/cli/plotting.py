@@ -15,7 +15,7 @@ def plotting(path: str | None, inputs: Sequence[str]) -> Iterator[Callable[[Draw
     if path is None:
         yield lambda drawing: None
         return
-    from knn_dask.selection.curves import figure_bytes, figure_format, is_our_figure
+    from knn_dask.common.plotting import figure_bytes, figure_format, is_our_figure
     from knn_dask.storage.folders import publish_file
 
     figure_format(path)

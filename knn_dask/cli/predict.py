@@ -8,10 +8,10 @@ import typer
 from knn_dask.cli import options
 from knn_dask.cli.options import Compute, Reading, option
 from knn_dask.cli.output import note, say, say_json, say_table
-from knn_dask.tables.names import counted, listed, quoted
+from knn_dask.common.wording import counted, listed, quoted
 
 if TYPE_CHECKING:
-    from knn_dask.workflows.predict import Predicted
+    from knn_dask.workflows.predict.run import Predicted
 
 _MOST_LINES = 12
 
@@ -49,8 +49,8 @@ def predict(
     compute: Compute,
 ) -> None:
     """Classify a table of any size. An interrupted run resumes."""
-    from knn_dask.workflows import predict as workflow
-    from knn_dask.workflows.predict_output import Extras
+    from knn_dask.workflows.predict import run as workflow
+    from knn_dask.workflows.predict.output import Extras
 
     extras = Extras(margin, abstain_below, triples, explain or 0)
     with compute.active():

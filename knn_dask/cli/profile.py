@@ -28,9 +28,9 @@ def profile(
     import pyarrow as pa
 
     from knn_dask.cli.plotting import plotting
-    from knn_dask.selection import profile as profiling
+    from knn_dask.io.formats.spreadsheet import csv_bytes
+    from knn_dask.metamodel import profile as profiling
     from knn_dask.storage.folders import publish_file
-    from knn_dask.tables.spreadsheet import csv_bytes
     from knn_dask.workflows.training import open_training
 
     request = columns.request(data, reading, shard_rows=shard_rows)

@@ -10,8 +10,8 @@ from knn_dask.cli.options import Columns, Compute, Reading, option
 from knn_dask.cli.output import note, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from knn_dask.workflows.rebuild import Rebuild
-    from knn_dask.workflows.rebuild_versions import Decision
+    from knn_dask.workflows.rebuild.run import Rebuild
+    from knn_dask.workflows.rebuild.versions import Decision
 
 _SOME_FAILED, _HELD_BACK = 3, 4
 _SHOWN_FEATURES = 8
@@ -37,7 +37,7 @@ def rebuild(
     Only new and changed tables are measured. Exit status: 0 done, 3 done but some tables
     failed, 4 the new model was held back, 75 another rebuild is running.
     """
-    from knn_dask.workflows import rebuild as workflow
+    from knn_dask.workflows.rebuild import run as workflow
 
     started, request = time.monotonic(), columns.request(corpus, reading)
     result = workflow.rebuild(

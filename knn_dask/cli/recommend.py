@@ -11,8 +11,8 @@ from knn_dask.cli.output import note, say, say_json, say_table
 from knn_dask.cli.sweep import sweep_summary
 
 if TYPE_CHECKING:
-    from knn_dask.selection.recommend import Recommendation
-    from knn_dask.selection.sweep import Sweep
+    from knn_dask.metamodel.recommend import Recommendation
+    from knn_dask.validation.sweep import Sweep
 
 _SHOWN = (1, 3, 5, 10, 20, 50, 100)
 
@@ -34,8 +34,8 @@ def recommend(
 ) -> None:
     """Recommend k at once, from what was best on similar tables."""
     from knn_dask.cli.plotting import plotting
-    from knn_dask.selection.recommend import recommend_k
-    from knn_dask.selection.sweep import Sweeper
+    from knn_dask.metamodel.recommend import recommend_k
+    from knn_dask.validation.sweep import Sweeper
     from knn_dask.workflows.training import open_training
 
     request = columns.request(data, reading, shard_rows=shard_rows)
@@ -66,7 +66,7 @@ def _as_json(result: "Recommendation", sweep: "Sweep | None") -> dict[str, Any]:
 
 
 def _lost(k: int, sweep: "Sweep") -> float:
-    from knn_dask.selection.recommend import measured_regret
+    from knn_dask.metamodel.recommend import measured_regret
 
     return float(measured_regret(sweep)[k])
 

@@ -12,7 +12,7 @@ from knn_dask.cli import options
 from knn_dask.cli.jobs import Step, read_job
 from knn_dask.cli.options import Compute
 from knn_dask.cli.output import note, say, say_json
-from knn_dask.tables.names import counted
+from knn_dask.common.wording import counted
 
 _STEP_COMMANDS = ("fit", "predict", "evaluate", "recommend", "sweep", "profile", "rebuild")
 

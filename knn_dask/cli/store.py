@@ -24,7 +24,7 @@ _COLUMNS = {
 @app.command()
 def versions(store: Store, as_json: AsJson = False) -> None:
     """List the model versions."""
-    from knn_dask.workflows.rebuild_versions import list_versions
+    from knn_dask.workflows.rebuild.versions import list_versions
 
     listed = list_versions(store)
     if as_json:
@@ -47,7 +47,7 @@ def rollback(
     as_json: AsJson = False,
 ) -> None:
     """Make the previous model current again."""
-    from knn_dask.workflows.rebuild_versions import roll_back
+    from knn_dask.workflows.rebuild.versions import roll_back
 
     version = roll_back(store, to)
     if as_json:
@@ -63,8 +63,8 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Remove old versions and unused results. The current version always stays."""
-    from knn_dask.tables.names import counted
-    from knn_dask.workflows import rebuild_versions
+    from knn_dask.common.wording import counted
+    from knn_dask.workflows.rebuild import versions as rebuild_versions
 
     removed, results = rebuild_versions.prune(store, keep)
     if as_json:

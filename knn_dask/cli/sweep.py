@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
 from knn_dask.cli.output import note, say, say_json, say_table
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 
 if TYPE_CHECKING:
-    from knn_dask.selection.sweep import Sweep
+    from knn_dask.validation.sweep import Sweep
 
 _SHOWN = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1000)
 
@@ -35,7 +35,7 @@ def sweep(
 ) -> None:
     """Score every k exactly, from one search."""
     from knn_dask.cli.plotting import plotting
-    from knn_dask.selection.sweep import Sweeper
+    from knn_dask.validation.sweep import Sweeper
     from knn_dask.workflows.training import open_training
 
     if cv != "loo" and not cv.isdecimal():

@@ -5,17 +5,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from knn_dask.auto.choice import Choice, choose
+from knn_dask.data.targets.classes import class_weights
+from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.model import Model, Panel, Voter
+from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.estimators.base import Classifier
-from knn_dask.estimators.model import Model, Panel, Voter
-from knn_dask.estimators.stored_spaces import numbers
-from knn_dask.parallel.reference import Reference
+from knn_dask.estimators.saving.spaces import numbers
 from knn_dask.parallel.scheduler import one_blas_thread
 from knn_dask.rules.registry import name_of
-from knn_dask.selection.auto.choice import Choice, choose
-from knn_dask.selection.dataset import Dataset
-from knn_dask.selection.scoring import check_scoring
-from knn_dask.tables.labels import class_weights
-from knn_dask.tables.views import View
+from knn_dask.spaces.views import View
+from knn_dask.validation.scoring import check_scoring
 
 
 class AutoKNNClassifier(Classifier):
@@ -51,12 +51,12 @@ class AutoKNNClassifier(Classifier):
         views = {member.view.name: member.view for member in choice.members}
         panels = [
             Panel.learn(
-                Reference.build(dataset.rows, view, len(weights)),
+                TrainingIndex.build(dataset.rows, view, len(weights)),
                 [Voter(m.rule, m.k, float(m.weight)) for m in choice.members if m.view is view],
             )
             for view in views.values()
         ]
-        self.adopt(Model(dataset.schema, dataset.classes, weights, panels).kept())
+        self.adopt(Model(dataset.schema, dataset.classes, weights, panels).persisted())
         self.restore_findings(_findings(choice, dataset))
         return self
 

@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from knn_dask.errors import InputError
-from knn_dask.estimators.model import Model
+from knn_dask.common.checks import require_count
+from knn_dask.common.errors import InputError
+from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.model import Model
+from knn_dask.engine.predictor import Predictor
+from knn_dask.engine.search_request import join
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import computed, example_of, is_lazy, lazy_arrays
-from knn_dask.parallel.job import Job
-from knn_dask.parallel.parts import even_spans
-from knn_dask.parallel.question import join
-from knn_dask.rules.base import require_count
-from knn_dask.selection.dataset import Dataset
+from knn_dask.parallel.shards import even_spans
 
 if TYPE_CHECKING:
-    from knn_dask.estimators.saving import Origin
+    from knn_dask.estimators.saving.folder import Origin
 
 
 class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -61,13 +61,13 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """The class of each row. A Dask collection gives a lazy Dask array."""
-        job = self.fitted_model().job()
-        return self._answer(X, job, prediction=self.classes_)["prediction"]
+        predictor = self.fitted_model().predictor()
+        return self._answer(X, predictor, prediction=self.classes_)["prediction"]
 
     def predict_proba(self, X: Any) -> Any:
         """Probabilities, (rows, classes), in the order of `classes_`."""
-        job = self.fitted_model().job()
-        return self._answer(X, job, proba=np.empty((0, len(self.classes_))))["proba"]
+        predictor = self.fitted_model().predictor()
+        return self._answer(X, predictor, proba=np.empty((0, len(self.classes_))))["proba"]
 
     def explain(self, X: Any, n_rows: int = 5) -> pd.DataFrame:
         """The training rows that weighed most in each prediction, up to `n_rows` a query.
@@ -76,7 +76,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         `distance`, and its `weight`: its part in the vote.
         """
         require_count("n_rows", n_rows)
-        found = self._answer(computed(X), self.fitted_model().job(explain=n_rows))
+        found = self._answer(computed(X), self.fitted_model().predictor(explain=n_rows))
         listed = found["neighbor_row"] >= 0
         query = np.nonzero(listed)[0]
         return pd.DataFrame(
@@ -101,15 +101,15 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self, "model_")
         return self.model_
 
-    def _answer(self, X: Any, job: Job, **examples: NDArray[Any]) -> dict[str, Any]:
-        """The job's answer for X: lazily, the parts of it that `examples` show the form of."""
+    def _answer(self, X: Any, predictor: Predictor, **examples: NDArray[Any]) -> dict[str, Any]:
+        """The answer for X: lazily, the parts of it that `examples` show the form of."""
         schema, name = self.model_.schema, type(self).__name__
         if is_lazy(X):
             schema.select(example_of(X), name)
-            return lazy_arrays(X, job.lazy_task, examples, job.most_rows)
+            return lazy_arrays(X, predictor.lazy_task, examples, predictor.most_rows)
         rows = Rows.unlabelled(schema.encode(schema.select(X, name)))
-        spans = even_spans(len(rows), job.block_rows(len(rows), fixed=False))
-        return join(job.run([rows[span] for span in spans]))
+        spans = even_spans(len(rows), predictor.block_rows(len(rows), fixed=False))
+        return join(predictor.run([rows[span] for span in spans]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 from knn_dask.estimators.auto import AutoKNNClassifier
 from knn_dask.estimators.base import Classifier
 from knn_dask.estimators.classifiers import (
@@ -14,9 +14,9 @@ from knn_dask.estimators.classifiers import (
 )
 from knn_dask.estimators.single import SingleRuleClassifier
 from knn_dask.rules.base import Rule
-from knn_dask.rules.fuzzy import Fuzzy
-from knn_dask.rules.geometric import Geometric
-from knn_dask.rules.neutrosophic import Neutrosophic
+from knn_dask.rules.fuzzy.keller import Fuzzy
+from knn_dask.rules.geometric.rule import Geometric
+from knn_dask.rules.neutrosophic.rule import Neutrosophic
 from knn_dask.rules.registry import RULES, make_rule, parameters
 from knn_dask.rules.weighted import Weighted
 

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from knn_dask.estimators.model import Model
+from knn_dask.engine.model import Model
+from knn_dask.engine.search_request import Answer, SearchRequest
 from knn_dask.estimators.single import SingleRuleClassifier
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.parallel.question import Answer, Question
-from knn_dask.rules.fuzzy import Fuzzy
-from knn_dask.rules.geometric import Geometric
-from knn_dask.rules.neutrosophic import Neutrosophic
+from knn_dask.rules.fuzzy.keller import Fuzzy
+from knn_dask.rules.geometric.rule import Geometric
+from knn_dask.rules.neutrosophic.rule import Neutrosophic
 from knn_dask.rules.weighted import Weighted
 
 
@@ -166,14 +166,16 @@ class NeutrosophicKNNClassifier(SingleRuleClassifier):
         """The paper's memberships, (rows, classes). Unlike probabilities, they may be negative."""
         model = self.fitted_model()
         classes, k = len(model.classes), self.n_neighbors_
-        job = model.job_for(Question(k, partial(_memberships, _learned_rule(model), k, classes)))
-        return self._answer(X, job, memberships=np.empty((0, classes)))["memberships"]
+        predictor = model.predictor_for(
+            SearchRequest(k, partial(_memberships, _learned_rule(model), k, classes))
+        )
+        return self._answer(X, predictor, memberships=np.empty((0, classes)))["memberships"]
 
     def triples(self, X: Any) -> tuple[Any, Any, Any]:
         """Truth, (rows, classes); indeterminacy and falsity, (rows,). A row's all sum to 1."""
-        job, row = self.fitted_model().job(triples=True), np.empty(0)
+        predictor, row = self.fitted_model().predictor(triples=True), np.empty(0)
         truth = np.empty((0, len(self.classes_)))
-        found = self._answer(X, job, truth=truth, indeterminacy=row, falsity=row)
+        found = self._answer(X, predictor, truth=truth, indeterminacy=row, falsity=row)
         return found["truth"], found["indeterminacy"], found["falsity"]
 
 

@@ -7,16 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from knn_dask.errors import InputError
+from knn_dask.common.checks import require_count
+from knn_dask.common.errors import InputError
+from knn_dask.data.targets.classes import class_weights
+from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.model import Model, Panel, Voter
+from knn_dask.engine.search_request import Answer, SearchRequest
 from knn_dask.estimators.base import Classifier
-from knn_dask.estimators.model import Model, Panel, Voter
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.parallel.question import Answer, Question
-from knn_dask.rules.base import Rule, require_count
-from knn_dask.selection.dataset import Dataset
-from knn_dask.selection.sweep import Sweep, Sweeper
-from knn_dask.tables.labels import class_weights
+from knn_dask.rules.base import Rule
+from knn_dask.validation.sweep import Sweep, Sweeper
 
 #: Choosing k scores at most this many rows, which puts accuracies within about 0.2 points.
 SCORED_ROWS = 50_000
@@ -60,7 +61,7 @@ class SingleRuleClassifier(Classifier):
         if sweep is None and self.n_neighbors == "auto" and len(dataset) > 1:
             (sweep,) = sweeper.sweep(dataset, [rule], groups)
         k = sweep.best_k if sweep else self._k_without_sweep(dataset)
-        panel = Panel.learn(dataset.reference(self.scale, sweeper.metric), [Voter(rule, k)])
+        panel = Panel.learn(dataset.indexed(self.scale, sweeper.metric), [Voter(rule, k)])
         self.adopt(Model(dataset.schema, dataset.classes, weights, [panel]))
         self.sweep_ = sweep
         return self
@@ -73,7 +74,7 @@ class SingleRuleClassifier(Classifier):
         if self.n_neighbors in ("auto", "meta") and len(dataset) == 1:
             return 1
         if self.n_neighbors == "meta":
-            from knn_dask.selection.recommend import recommend_k
+            from knn_dask.metamodel.recommend import recommend_k
 
             return recommend_k(dataset).k
         if isinstance(self.n_neighbors, str):
@@ -94,13 +95,15 @@ class SingleRuleClassifier(Classifier):
         k = self.n_neighbors_ if n_neighbors is None else n_neighbors
         k = _checked_k(k, model.n_rows - (X is None))
         wanted = k + (X is None)
-        question = Question(wanted, partial(_nearest_rows, k, X is None), itemise=wanted)
+        request = SearchRequest(wanted, partial(_nearest_rows, k, X is None), itemise=wanted)
         if X is None:
             reference = model.panels[0].reference
-            found = reference.ask(question, reference.rows)
+            found = reference.ask(request, reference.rows)
         else:
-            job = model.job_for(question)
-            found = self._answer(X, job, distance=np.empty((0, k)), row=np.empty((0, k), np.int64))
+            predictor = model.predictor_for(request)
+            found = self._answer(
+                X, predictor, distance=np.empty((0, k)), row=np.empty((0, k), np.int64)
+            )
         return (found["distance"], found["row"]) if return_distance else found["row"]
 
 

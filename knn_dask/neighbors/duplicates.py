@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.neighbors.compiled import Floats, Ints, inlined, kernel
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.jit import inlined, kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.errors import InputError
-from knn_dask.neighbors.compiled import Floats, Ints, inlined
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.errors import InputError
+from knn_dask.common.jit import inlined
 
 METRICS = ("euclidean", "manhattan", "cosine")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knn_dask.neighbors.compiled import Flags, Floats, Ints
+from knn_dask.common.arrays import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from knn_dask.neighbors.compiled import Flags, Floats, Ints, inlined, kernel
+from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.jit import inlined, kernel
 
 #: Distances this close to the k-th, relative to it, are tied with it.
 TIE_TOLERANCE = 1e-10

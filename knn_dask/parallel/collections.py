@@ -10,10 +10,10 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias
 from numpy.typing import NDArray
 
-from knn_dask.errors import InputError
-from knn_dask.parallel.graph import Task
-from knn_dask.parallel.parts import Parts
+from knn_dask.common.errors import InputError
 from knn_dask.parallel.running import gather
+from knn_dask.parallel.shards import Shards
+from knn_dask.parallel.tasks import Task
 
 
 def is_lazy(data: Any) -> bool:
@@ -50,9 +50,9 @@ def _frame_blocks(frame: Any) -> list[Task]:
     return [Task(block.key, layers, layer=name) for block in blocks]
 
 
-def partitions(table: Any) -> Parts[Any]:
+def partitions(table: Any) -> Shards[Any]:
     """The blocks of rows of a Dask array or DataFrame."""
-    return Parts(_by_rows(table)[0], lazy=True)
+    return Shards(_by_rows(table)[0], lazy=True)
 
 
 def example_of(table: Any) -> Any:

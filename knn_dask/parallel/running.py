@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import dask
 
-from knn_dask.errors import RunError
-from knn_dask.parallel.graph import Task, task, value
+from knn_dask.common.errors import RunError
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.scheduler import (
     current_client,
@@ -21,6 +20,7 @@ from knn_dask.parallel.scheduler import (
     thread_count,
     worker_reports,
 )
+from knn_dask.parallel.tasks import Task, task, value
 from knn_dask.parallel.versions import check_versions
 
 if TYPE_CHECKING:
@@ -217,12 +217,12 @@ def _on_only_item(function: Callable[[Any, Any], Any], partition: Iterable[Any],
     return function(next(iter(partition)), extra)
 
 
-def share(item: Any) -> Any:
+def broadcast(item: Any) -> Any:
     """A stand-in for a large argument of many tasks, which is sent to a cluster only once."""
-    return hold(task(value, item), wait=False) if current_client() else item
+    return persist(task(value, item), wait=False) if current_client() else item
 
 
-def hold(work: Task, wait: bool = True) -> Any:
+def persist(work: Task, wait: bool = True) -> Any:
     """A stand-in for a task's result, computed once. A cluster keeps it on its workers."""
     client = current_client()
     if client is None:

@@ -16,7 +16,7 @@ import psutil
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
-from knn_dask.errors import InputError, RunError
+from knn_dask.common.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -3,7 +3,7 @@
 import warnings
 from typing import TYPE_CHECKING
 
-from knn_dask.errors import RunError
+from knn_dask.common.errors import RunError
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
-from knn_dask.errors import InputError
-from knn_dask.neighbors.compiled import Floats, Ints
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.errors import InputError
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
@@ -79,18 +78,6 @@ class Rule(ABC):
     @abstractmethod
     def ballot(self, table: NeighborTable, classes: int, surveyed: Floats) -> Ballot:
         """How the table's entries vote, whatever k is."""
-
-
-def require_count(name: str, value: Any) -> None:
-    """Refuse anything but a whole number from 1 up."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
-
-
-def require_number(name: str, value: Any, wanted: str, holds: Callable[[float], bool]) -> None:
-    """Refuse anything but a finite number of which `holds` is true."""
-    if not (isinstance(value, Real) and np.isfinite(float(value)) and holds(float(value))):
-        raise InputError(f"{name} must be a number {wanted}, not {value!r}.")
 
 
 def one_hot(labels: Ints, classes: int) -> Floats:

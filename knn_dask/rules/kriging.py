@@ -12,12 +12,14 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from knn_dask.errors import InputError
-from knn_dask.neighbors.compiled import Floats, Ints, kernel, step
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.checks import require_count, require_number
+from knn_dask.common.errors import InputError
+from knn_dask.common.jit import kernel, step
 from knn_dask.neighbors.metric import Metric, separation
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.base import COORDINATES, AnyTraining, Rule, require_count, require_number
-from knn_dask.rules.corral import add_multiple
+from knn_dask.rules.base import COORDINATES, AnyTraining, Rule
+from knn_dask.rules.geometric.wolfe import add_multiple
 from knn_dask.rules.vote import Ballot, last_group
 from knn_dask.rules.weights import GIVEN
 

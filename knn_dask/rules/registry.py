@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 from knn_dask.rules.base import Rule
-from knn_dask.rules.fuzzy import Fuzzy
-from knn_dask.rules.geometric import Geometric
+from knn_dask.rules.fuzzy.keller import Fuzzy
+from knn_dask.rules.geometric.rule import Geometric
 from knn_dask.rules.kriging import Kriging
-from knn_dask.rules.neutrosophic import Neutrosophic
+from knn_dask.rules.neutrosophic.rule import Neutrosophic
 from knn_dask.rules.weighted import Weighted
 
 RULES: dict[str, Rule] = {

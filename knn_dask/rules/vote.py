@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.neighbors.compiled import Floats, Ints, inlined, kernel
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.jit import inlined, kernel
 from knn_dask.neighbors.table import TIE_TOLERANCE, NeighborTable, end_of_tie
 from knn_dask.rules import weights
 from knn_dask.rules.weights import DUAL, DUDANI, GIVEN, HASSANAT, INVERSE_POWER

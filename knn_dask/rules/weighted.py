@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from knn_dask.errors import InputError
-from knn_dask.neighbors.compiled import Floats
+from knn_dask.common.arrays import Floats
+from knn_dask.common.errors import InputError
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.rules.base import Rule
 from knn_dask.rules.vote import Ballot

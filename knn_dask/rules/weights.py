@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from knn_dask.neighbors.compiled import Floats, Ints, inlined
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.jit import inlined
 from knn_dask.neighbors.table import end_of_tie
 
 UNIFORM, INVERSE_POWER, DUDANI, DUAL, HASSANAT, GIVEN = range(6)

@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from knn_dask.errors import InputError, RunError
-from knn_dask.storage.locations import Location, PathLike, is_draft, refuse_inputs
+from knn_dask.common.errors import InputError, RunError
+from knn_dask.common.paths import PathLike
+from knn_dask.storage.locations import Location, is_draft, refuse_inputs
 from knn_dask.storage.marker import (
     MARKER,
     Marker,

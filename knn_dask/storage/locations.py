@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 
 import fsspec
 
-from knn_dask.errors import InputError, RunError
-from knn_dask.tables.sources import PathLike as PathLike
+from knn_dask.common.errors import InputError, RunError
+from knn_dask.common.paths import PathLike
 
 _DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.unfinished")
 

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 import locket
 import psutil
 
-from knn_dask.errors import RunError
+from knn_dask.common.errors import RunError
 from knn_dask.storage.locations import Location
 from knn_dask.storage.marker import encode_json
 

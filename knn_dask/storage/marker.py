@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from knn_dask import __version__
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 from knn_dask.storage.locations import Location
 
 MARKER = "_knn-dask.json"

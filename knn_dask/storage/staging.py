@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 from knn_dask.storage.locations import Location, is_draft
 from knn_dask.storage.marker import MARKER, Marker, inside, read_marker
 

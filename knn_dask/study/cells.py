@@ -11,11 +11,11 @@ import pandas as pd
 from sklearn.base import clone
 from threadpoolctl import ThreadpoolController
 
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 from knn_dask.estimators.base import Classifier
 from knn_dask.study.data import Part, SplitData
-from knn_dask.study.scores import Codes, Floats, score_fold
-from knn_dask.study.teams import fit_together, predict_together
+from knn_dask.study.shared_search import fit_together, predict_together
+from knn_dask.validation.measures import Codes, Floats, score_fold
 
 
 @dataclass(frozen=True)

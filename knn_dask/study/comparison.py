@@ -5,7 +5,6 @@ from functools import partial
 
 import pandas as pd
 
-from knn_dask.study.scores import measure_named
 from knn_dask.study.statistics import (
     PairedTest,
     Test,
@@ -15,6 +14,7 @@ from knn_dask.study.statistics import (
     mean_ranks,
     wilcoxon,
 )
+from knn_dask.validation.measures import measure_named
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from knn_dask.errors import InputError
-from knn_dask.selection.folds import group_codes
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import listed
+from knn_dask.data.schema import as_table
+from knn_dask.data.targets.classes import encode_labels
 from knn_dask.study.splits import Fold, Rows, Splitting
-from knn_dask.tables.labels import encode_labels
-from knn_dask.tables.names import listed
-from knn_dask.tables.schema import as_table
+from knn_dask.validation.splits import group_codes
 
 
 class Part(NamedTuple):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from knn_dask.errors import InputError
-from knn_dask.study import figures
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import counted, listed
 from knn_dask.study.comparison import Comparison, compare, mean_by_dataset
-from knn_dask.study.scores import MEASURES
-from knn_dask.tables.names import counted, listed
+from knn_dask.study.report import figures
+from knn_dask.validation.measures import MEASURES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

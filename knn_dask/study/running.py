@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from knn_dask.errors import InputError
-from knn_dask.parallel.graph import Task, task
-from knn_dask.parallel.running import share, stream
+from knn_dask.common.errors import InputError
+from knn_dask.parallel.running import broadcast, stream
+from knn_dask.parallel.tasks import Task, task
 from knn_dask.storage.folders import FolderWriter
 from knn_dask.study.cells import Outcome, run_cells
 from knn_dask.study.data import SplitData
-from knn_dask.study.teams import form_teams
+from knn_dask.study.shared_search import form_teams
 
 _SAVED = "_cell-"
 _KILLED = Outcome(error="It killed every worker that ran it, most likely for lack of memory.")
@@ -83,7 +83,7 @@ class Grid:
         for batch in batches:
             dataset, _, fold = batch[0]
             if dataset != current:
-                current, shared = dataset, share(self._data[dataset])
+                current, shared = dataset, broadcast(self._data[dataset])
             yield task(run_cells, shared, fold, [self._estimators[cell.rule] for cell in batch])
 
     def _load(self, folder: FolderWriter) -> None:

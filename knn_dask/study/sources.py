@@ -9,15 +9,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from knn_dask.errors import InputError
-from knn_dask.storage.corpus import CorpusEntry, list_corpus
-from knn_dask.storage.locations import Location, PathLike
+from knn_dask.common.errors import InputError
+from knn_dask.common.paths import PathLike
+from knn_dask.data.names import require_names
+from knn_dask.data.targets.classes import encode_labels
+from knn_dask.io.corpus import CorpusEntry, list_corpus
+from knn_dask.io.labelled import Labelled, read_labelled
+from knn_dask.io.options import ReadOptions
+from knn_dask.storage.locations import Location
 from knn_dask.study.data import SplitData
 from knn_dask.study.splits import Fold, Splitting
-from knn_dask.tables.labelled import Labelled, read_labelled
-from knn_dask.tables.labels import encode_labels
-from knn_dask.tables.names import require_names
-from knn_dask.tables.options import ReadOptions
 
 # glass-10-3tra.dat is the training side of fold 3 in the scheme glass-10.
 _PARTITION = re.compile(r"(?P<scheme>(?P<stem>.+)-\d+[a-z]*)-(?P<fold>\d+)(tra|tst)\.dat")

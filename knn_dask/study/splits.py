@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold, StratifiedKFold
 
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 
 Rows = NDArray[np.intp]
 MAX_FOLDS = 10_000

@@ -9,22 +9,22 @@ from typing import Any
 import pyarrow as pa
 
 from knn_dask import __version__
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
+from knn_dask.common.paths import PathLike
+from knn_dask.io.options import ReadOptions
 from knn_dask.parallel.progress import progress
 from knn_dask.storage.folders import FolderWriter, publish
-from knn_dask.storage.locations import PathLike
 from knn_dask.study import collect
 from knn_dask.study.baselines import describe
 from knn_dask.study.cells import reason
 from knn_dask.study.data import SplitData
-from knn_dask.study.entrants import named_entrants
-from knn_dask.study.report import report_files
+from knn_dask.study.methods import named_methods
+from knn_dask.study.report.page import report_files
 from knn_dask.study.result import Study, check_control
 from knn_dask.study.running import Grid
-from knn_dask.study.scores import measure_named
 from knn_dask.study.sources import Source, SourceReader, list_sources
 from knn_dask.study.splits import Splitting
-from knn_dask.tables.options import ReadOptions
+from knn_dask.validation.measures import measure_named
 
 KIND, FORMAT_VERSION = "study", 1
 _FIVE_FOLDS, _AS_WRITTEN = Splitting(), ReadOptions()
@@ -98,7 +98,7 @@ def _estimators(rules: Sequence[str] | Mapping[str, Any], seed: int) -> dict[str
         names = rules.split(",") if isinstance(rules, str) else rules
         if not all(isinstance(name, str) for name in names):
             raise InputError("Give estimators labels, as in rules={'mine': estimator}.")
-        return named_entrants([(name, {}) for name in names], {}, seed)
+        return named_methods([(name, {}) for name in names], {}, seed)
     estimators: dict[str, Any] = {}
     for label, rule in rules.items():
         entered = _estimators([rule], seed) if isinstance(rule, str) else {label: rule}

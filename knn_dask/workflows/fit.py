@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
+from knn_dask.common.paths import PathLike
 from knn_dask.estimators.base import Classifier
 from knn_dask.estimators.by_name import AUTO, COMMON_SETTINGS, make_estimator
-from knn_dask.estimators.saving import FORMAT_VERSION, KIND, Origin, write_model
+from knn_dask.estimators.saving.folder import FORMAT_VERSION, KIND, Origin, write_model
 from knn_dask.estimators.single import SingleRuleClassifier
-from knn_dask.selection.sweep import Sweep
+from knn_dask.io.request import TableRequest
 from knn_dask.storage.folders import publish
-from knn_dask.storage.locations import PathLike
-from knn_dask.workflows.training import TableRequest, TrainingTable, open_training
+from knn_dask.validation.sweep import Sweep
+from knn_dask.workflows.training import TrainingTable, open_training
 
 
 @dataclass(frozen=True)

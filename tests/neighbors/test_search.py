@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knn_dask.neighbors.index import Index
+from knn_dask.neighbors.kernels.select import order_statistic
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.select import order_statistic
 from knn_dask.neighbors.table import merge
 from tests import naive
 from tests.made import seeds
@@ -198,7 +198,7 @@ def test_a_processor_without_wide_vectors_and_a_read_only_install(pytestconfig):
     """Compiles for the generic processor, with nowhere to keep the compiled code."""
     script = (
         "from tests.neighbors.test_search import *\n"
-        "from knn_dask.neighbors.tile import TILE_POINTS\n"
+        "from knn_dask.neighbors.kernels.tile import TILE_POINTS\n"
         "assert TILE_POINTS == 16\n"
         "points = np.random.default_rng(0).integers(0, 9, (320, 7)).astype(float)\n"
         "assert_exact(points[:300], points[300:], 5, 'euclidean', 2)\n"

@@ -16,10 +16,10 @@ import pytest
 from distributed import Client, LocalCluster, default_client
 
 from knn_dask import InputError, KNNClassifier
-from knn_dask.errors import RunError
-from knn_dask.parallel.graph import Call, task
+from knn_dask.common.errors import RunError
 from knn_dask.parallel.running import gather, map_bag, stream
 from knn_dask.parallel.scheduler import thread_count, use_scheduler, workers_can_see
+from knn_dask.parallel.tasks import Call, task
 from tests import made
 
 

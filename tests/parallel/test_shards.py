@@ -20,12 +20,13 @@ from knn_dask import (
     save_model,
     sweep_k,
 )
+from knn_dask.engine import plans, predictor, training_index
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel import job, parts, plans, reference
-from knn_dask.parallel.parts import Parts, RowSet
-from knn_dask.parallel.scaling import learn_scaler
+from knn_dask.parallel import shards as sharding
+from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.rules.registry import RULES
+from knn_dask.spaces.sharded import learn_scaler
 from tests import made
 
 scales = st.sampled_from(["minmax", "standard", "rank", None])
@@ -69,8 +70,8 @@ def test_neighbours_and_explanations_go_by_global_row(seed, shard_rows, metric):
 @pytest.fixture
 def cramped(monkeypatch):
     """As if nothing fitted in memory: shards are remade for every task, and blocks are small."""
-    monkeypatch.setattr(parts, "_KEPT_SHARE", 0)
-    monkeypatch.setattr(reference, "_COLLECTED_BYTES", 0)
+    monkeypatch.setattr(sharding, "_KEPT_SHARE", 0)
+    monkeypatch.setattr(training_index, "_COLLECTED_BYTES", 0)
     monkeypatch.setattr(plans, "_TABLE_WORDS", 1000)
 
 
@@ -107,7 +108,7 @@ def test_medians_are_exact(seed, sizes, in_order):
     values = np.column_stack([rng.lognormal(size=size), rng.integers(0, 3, size), rng.random(size)])
     values[1:][rng.random((size - 1, 3)) < [0, 0.3, 0.99]] = np.nan
     blocks = np.split(np.sort(values, axis=0) if in_order else values, np.cumsum(sizes)[:-1])
-    rows = RowSet(Parts([Rows.unlabelled(block) for block in blocks], lazy=True), sizes, 3)
+    rows = ShardedRows(Shards([Rows.unlabelled(block) for block in blocks], lazy=True), sizes, 3)
     found = learn_scaler(rows, (), "minmax", "euclidean").median
     np.testing.assert_array_equal(found, np.nanmedian(values, axis=0))
 
@@ -144,7 +145,7 @@ def test_prediction_is_lazy(sharded, no_computing):
 
 @pytest.mark.parametrize("rule", ["auto", "fuzzy-keller", "geometric-keller"])
 def test_a_cluster_gives_the_answers_of_one_thread(rule, client, monkeypatch, tmp_path):
-    monkeypatch.setattr(job, "_WORTH_SPREADING", 0)
+    monkeypatch.setattr(predictor, "_WORTH_SPREADING", 0)
     X, y, queries = made.mixed(0)
     with dask.config.set(scheduler="sync"):
         expected = estimator(rule).fit(X, y).predict_proba(queries)

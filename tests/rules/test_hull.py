@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knn_dask.neighbors.index import ClassColumns
-from knn_dask.rules.hull import in_hulls
+from knn_dask.rules.geometric.hull import in_hulls
 from tests import naive
 from tests.made import seeds
 

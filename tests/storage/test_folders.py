@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from knn_dask.errors import InputError, RunError
+from knn_dask.common.errors import InputError, RunError
 from knn_dask.storage.folders import open_folder, publish, publish_file, write_file
 from knn_dask.storage.locations import Location
 from knn_dask.storage.marker import MARKER

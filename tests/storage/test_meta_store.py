@@ -4,16 +4,16 @@ import sys
 
 import pytest
 
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
+from knn_dask.metamodel.store import MetaStore, lock_store
 from knn_dask.storage import lock
 from knn_dask.storage.locations import Location
 from knn_dask.storage.lock import BusyError
-from knn_dask.storage.meta_store import MetaStore, lock_store
 
 KEY = "0" * 32
 HOLD_LOCK = """
 import sys
-from knn_dask.storage.meta_store import lock_store
+from knn_dask.metamodel.store import lock_store
 with lock_store(sys.argv[1], create=True):
     print("held", flush=True)
     sys.stdin.read()

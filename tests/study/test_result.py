@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 
 ACCURACY = pd.DataFrame(
     {"good": [0.9, 0.8, 0.3], "fair": [0.8, 0.7, 0.4], "poor": [0.5, 0.6, 0.2]},

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.model_selection import StratifiedKFold
 
-from knn_dask.errors import InputError
+from knn_dask.common.errors import InputError
 from knn_dask.study.splits import Splitting, stratified_sample
 
 LABELS = np.repeat([0, 1, 2, 3], [60, 30, 9, 1])

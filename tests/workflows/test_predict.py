@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 from knn_dask import KNNClassifier, load_model, read_table, save_model
-from knn_dask.errors import InputError
-from knn_dask.tables.options import ReadOptions
+from knn_dask.common.errors import InputError
+from knn_dask.io.options import ReadOptions
+from knn_dask.io.request import TableRequest
 from knn_dask.workflows.fit import fit
-from knn_dask.workflows.predict import predict
-from knn_dask.workflows.predict_output import Extras
-from knn_dask.workflows.training import TableRequest
+from knn_dask.workflows.predict.output import Extras
+from knn_dask.workflows.predict.run import predict
 
 TRAINING = "x,y,colour,label\n0,0,red,a\n1,0,red,a\n5,5,blue,b\n6,5,blue,b\n"
 

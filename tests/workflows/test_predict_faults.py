@@ -17,14 +17,15 @@ import pytest
 from distributed import Client, LocalCluster
 
 from knn_dask import KNNClassifier, save_model
-from knn_dask.errors import InputError, RunError
+from knn_dask.common.errors import InputError, RunError
+from knn_dask.io.formats.parquet import ParquetFile
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.storage.locations import Location
-from knn_dask.tables.parquet import ParquetFile
-from knn_dask.workflows import predict_chunks, predict_output
-from knn_dask.workflows.predict import predict
-from knn_dask.workflows.predict_output import Extras
-from knn_dask.workflows.predict_tally import Tally
+from knn_dask.workflows.predict import chunks as predict_chunks
+from knn_dask.workflows.predict import output as predict_output
+from knn_dask.workflows.predict.output import Extras
+from knn_dask.workflows.predict.run import predict
+from knn_dask.workflows.predict.tally import Tally
 from tests.s3 import s3, s3_environment, use_environment  # noqa: F401
 
 
@@ -110,7 +111,9 @@ def test_an_input_that_changes_during_the_run_is_not_published(job):
 
 def test_a_part_may_be_written_twice(job, monkeypatch):
     write = predict_output.write_part
-    monkeypatch.setattr("knn_dask.workflows.predict.write_part", lambda *a: write(*a) and write(*a))
+    monkeypatch.setattr(
+        "knn_dask.workflows.predict.run.write_part", lambda *a: write(*a) and write(*a)
+    )
     assert job.run().rows == 600
     assert_complete(job)
 

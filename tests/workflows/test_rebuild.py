@@ -9,21 +9,21 @@ import pandas as pd
 import pytest
 
 from knn_dask import recommend_k, sweep_k
-from knn_dask.selection import meta_training
-from knn_dask.selection.meta_model import load_meta_model
-from knn_dask.storage.corpus import list_corpus
+from knn_dask.io.corpus import list_corpus
+from knn_dask.io.request import TableRequest
+from knn_dask.metamodel import training as meta_training
+from knn_dask.metamodel.model import load_meta_model
+from knn_dask.metamodel.store import MetaStore, lock_store
 from knn_dask.storage.locations import Location
-from knn_dask.storage.meta_store import MetaStore, lock_store
-from knn_dask.workflows import rebuild_measuring
-from knn_dask.workflows.rebuild import rebuild
-from knn_dask.workflows.training import TableRequest
+from knn_dask.workflows.rebuild import measuring as rebuild_measuring
+from knn_dask.workflows.rebuild.run import rebuild
 from tests.s3 import s3, s3_environment  # noqa: F401
 
 KILLED_AFTER_ONE_RESULT = """
 import os, signal, sys
-from knn_dask.storage.meta_store import LockedStore
-from knn_dask.workflows.rebuild import rebuild
-from knn_dask.workflows.training import TableRequest
+from knn_dask.metamodel.store import LockedStore
+from knn_dask.workflows.rebuild.run import rebuild
+from knn_dask.io.request import TableRequest
 put = LockedStore.put_result
 LockedStore.put_result = lambda *given: (put(*given), os.kill(os.getpid(), signal.SIGKILL))
 rebuild(*sys.argv[1:], shipped=False)

@@ -1,0 +1,142 @@
+"""Learning the candidate views from a sample of the training rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
+from knn_dask.parallel.shards import ShardedRows
+from knn_dask.spaces import projections
+from knn_dask.spaces.column_weights import MISMATCH, column_weights
+from knn_dask.spaces.scaling import Scaler
+from knn_dask.spaces.sharded import learn_scaler
+from knn_dask.spaces.views import NormalScores, View
+
+#: A projection sees this many of the commonest categories, and at most this many directions.
+_MOST_CATEGORIES, _MOST_DIRECTIONS = 1000, 200
+#: A projected table may have this many cells, or as many columns as the table itself.
+_PROJECTED_CELLS = 50_000_000
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The sample under one scaling. Nothing here depends on the labels."""
+
+    scaler: Scaler
+    curve: NormalScores | None
+    rows: Rows
+    #: The rows of the whole table, which bound how wide a projection can afford to be.
+    table_rows: int
+
+    @classmethod
+    def both(
+        cls, sample: Rows, levels: tuple[int, ...], table_rows: int
+    ) -> tuple["Basis", "Basis"]:
+        """Under standard scaling, and under normal scores."""
+        scaler = learn_scaler(ShardedRows.whole(sample), levels, "standard", "manhattan")
+        standard = scaler(sample)
+        curve = NormalScores.learn(len(scaler.median), standard)
+        return cls(scaler, None, standard, table_rows), cls(
+            scaler, curve, curve(standard), table_rows
+        )
+
+    @property
+    def numeric(self) -> int:
+        return len(self.scaler.median)
+
+    @cached_property
+    def _categories(self) -> Ints:
+        """Each nominal cell's place in a one-hot code of all the nominal columns."""
+        codes = self.rows.values[:, self.numeric :].astype(np.int64)
+        return codes + self.scaler.metric.first_axes[:-1]
+
+    @cached_property
+    def axes(self) -> Ints:
+        counts = np.bincount(self._categories.ravel(), minlength=self.scaler.metric.first_axes[-1])
+        common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
+        used = np.sort(common[(counts[common] > 1) & (counts[common] < len(self.rows))])
+        axes = np.full(len(counts), -1)
+        axes[used] = self.numeric + np.arange(len(used))
+        return axes
+
+    @cached_property
+    def features(self) -> tuple[Floats, Floats]:
+        """Centred numbers and one-hot codes, cut to their principal axes if they are many.
+
+        With them, the matrix that takes a projection of these back to one of the view's input.
+        """
+        lengths = np.concatenate([np.ones(self.numeric), np.full((self.axes >= 0).sum(), MISMATCH)])
+        features = np.zeros((len(self.rows), len(lengths) + 1))  # the last takes the unused codes
+        features[:, : self.numeric] = self.rows.values[:, : self.numeric]
+        np.put_along_axis(features, self.axes[self._categories], MISMATCH, axis=1)
+        features = features[:, :-1] - features[:, :-1].mean(axis=0)
+        affordable = max(_PROJECTED_CELLS // self.table_rows, self.rows.values.shape[1])
+        if len(lengths) <= (width := min(_MOST_DIRECTIONS, affordable)):
+            return features, np.diag(lengths)
+        principal = projections.principal_axes(features, width)
+        return features @ principal, lengths[:, None] * principal
+
+    def weighted(self, name: str, weights: Floats) -> View:
+        own = self.scaler.metric
+        mismatch = tuple((MISMATCH * weights[self.numeric :] * own.mismatch).tolist())
+        metric, no_axes = Metric("manhattan", mismatch, own.levels), np.empty(0, np.int64)
+        return View(name, self.scaler, self.curve, weights[: self.numeric], no_axes, metric)
+
+    def projected(self, name: str, learn: Callable[[Floats, Ints], Floats], rows: Ints) -> View:
+        features, back = self.features
+        matrix = (
+            back @ learn(features[rows], self.rows.label[rows]) if back.size else np.zeros((0, 1))
+        )
+        return View(name, self.scaler, self.curve, matrix, self.axes, Metric())
+
+    def column_shares(self, view: View) -> Floats:
+        """How much of the distance between two rows each column makes up in a view."""
+        values = self.rows.values[:2000]
+        others = values[np.random.default_rng(0).permutation(len(values))]
+        gaps, differ = np.abs(values - others).mean(axis=0), (values != others).mean(axis=0)
+        if view.linear.ndim == 1:
+            shares = np.concatenate([view.linear, view.metric.mismatch])
+        else:
+            lengths = np.append(np.linalg.norm(view.linear, axis=1), 0.0)
+            of_codes = lengths[self.axes[self._categories[:2000]]].mean(axis=0) * np.sqrt(2)
+            shares = np.concatenate([lengths[: self.numeric], of_codes])
+        shares *= np.concatenate([gaps[: self.numeric], differ[self.numeric :]])
+        return np.asarray(shares / (shares.sum() or 1.0))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one view is learned."""
+
+    name: str
+    description: str
+    normal_scores: bool
+    projection: Callable[[Floats, Ints], Floats] | None = None
+    supervised: bool = True
+    #: Whether the view's stretch of a column says how much that column matters.
+    ranks_columns: bool = False
+
+    def learn(self, basis: Basis, allowed: Flags) -> View:
+        """The view, from the labels of the `allowed` rows of the sample only."""
+        rows = np.flatnonzero(allowed)
+        if not self.supervised or len(rows) < 2:
+            return basis.weighted(self.name, np.ones(basis.rows.values.shape[1]))
+        if self.projection is None:
+            return basis.weighted(self.name, column_weights(basis.rows[rows], basis.numeric))
+        if self.projection is projections.gradient:  # its work is cubic in the rows
+            most = int(np.clip(len(rows) // 5, 600, 3000))
+            rows = np.random.default_rng(0).permutation(rows)[:most]
+        return basis.projected(self.name, self.projection, rows)
+
+
+RECIPES = (
+    Recipe("plain", "Manhattan, all columns alike", normal_scores=False, supervised=False),
+    Recipe("weighted", "Manhattan, learned column weights", True, ranks_columns=True),
+    Recipe("whitened", "Euclidean, whitened within classes", False, projections.whitening),
+    Recipe("discriminant", "Euclidean, along class means", True, projections.discriminant),
+    Recipe("gradient", "Euclidean, along class changes", True, projections.gradient, True, True),
+)

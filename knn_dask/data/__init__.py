@@ -1,0 +1,1 @@
+"""What a table holds: its columns, its target, and their limits."""

@@ -1,0 +1,71 @@
+"""Column names: how they are tidied and matched."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import listed, quoted
+from knn_dask.data.limits import MAX_COLUMNS
+
+
+def positional_name(position: int) -> str:
+    """The name of a column that has none in its file."""
+    return f"column_{position + 1}"
+
+
+def check_width(n_columns: int, file: str) -> None:
+    """Refuse a table with more columns than the limit."""
+    if n_columns > MAX_COLUMNS:
+        raise InputError(
+            f"{file} has more than the limit of {MAX_COLUMNS:,} columns; "
+            "if its records run across, transpose it."
+        )
+
+
+def tidy_names(names: Sequence[str], file: str) -> list[str]:
+    """`names` without padding, with the blank ones filled in. They must be distinct."""
+    check_width(len(names), file)
+    tidy = [
+        unicodedata.normalize("NFC", name.strip()) or positional_name(position)
+        for position, name in enumerate(names)
+    ]
+    if repeated := [name for name, count in Counter(tidy).items() if count > 1]:
+        raise InputError(f"{file} has more than one column named {listed(repeated)}; rename them.")
+    return tidy
+
+
+def match_names(wanted: Iterable[str], present: Sequence[str]) -> dict[str, str]:
+    """For each wanted name that is there, its spelling in `present`.
+
+    An exact match wins. Otherwise case and padding are ignored, if that leaves one candidate.
+    """
+    wanted = list(wanted)
+    exact = set(wanted) & set(present)
+    alike = defaultdict(list)
+    for name in present:
+        if name not in exact:
+            alike[_folded(name)].append(name)
+    matches = {}
+    for name in wanted:
+        candidates = [name] if name in exact else alike[_folded(name)]
+        if len(candidates) == 1:
+            matches[name] = candidates[0]
+    return matches
+
+
+def require_names(
+    wanted: Sequence[str], present: Sequence[str], file: str, needed_by: str
+) -> list[str]:
+    """The spelling in `present` of every wanted name, or an error that names the absent ones."""
+    matches = match_names(wanted, present)
+    if absent := [name for name in wanted if name not in matches]:
+        near = get_close_matches(absent[0], sorted(set(present) - set(matches.values())), 1, 0.8)
+        hint = f"did you mean {quoted(near[0])}?" if near else f"it has {listed(present)}."
+        raise InputError(f"{file} has no column {listed(absent)} (needed by {needed_by}); {hint}")
+    return [matches[name] for name in wanted]
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())

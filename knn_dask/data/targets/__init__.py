@@ -1,0 +1,1 @@
+"""What is predicted: one file a kind of target."""

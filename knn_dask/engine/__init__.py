@@ -1,0 +1,1 @@
+"""From training rows and queries to answers, whole or in shards."""

@@ -1,0 +1,1 @@
+"""What a model can say about a query: one file an output."""

@@ -1,0 +1,124 @@
+"""What every file format is read into: blocks of raw cells that know where they came from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import quoted
+from knn_dask.data.limits import MAX_CELL_BYTES
+from knn_dask.io.parsing.numbers import POINT, Styles
+
+Kind = Literal["number", "time", "flag", "text"]
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The type that a file states for a column.
+
+    Attributes:
+        categories: The stated values of a text column, if they are listed.
+        literal: Whether gaps are already nulls, so that any text is a value, even '?'.
+    """
+
+    kind: Kind
+    categories: tuple[str, ...] = ()
+    literal: bool = False
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive records of one file, as text or, where the format has types, typed.
+
+    Attributes:
+        places: Each record's number as its user sees it in a spreadsheet or an editor.
+        unit: What `places` count, "row" or "line".
+        styles: The ways in which the file may be writing its numbers.
+    """
+
+    columns: Mapping[str, pa.Array]
+    file: str
+    places: NDArray[np.int64]
+    unit: str = "row"
+    styles: Styles = (POINT,)
+    declared: Mapping[str, Declared] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, span: slice) -> "Block":
+        columns = {name: cells[span] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, places=self.places[span])
+
+    @staticmethod
+    def joined(blocks: Sequence["Block"]) -> "Block":
+        """Blocks of one file as one copy. A mere slice would pickle all that it was cut from."""
+        first = blocks[0]
+        columns = {n: pa.concat_arrays([b.columns[n] for b in blocks]) for n in first.columns}
+        return replace(first, columns=columns, places=np.concatenate([b.places for b in blocks]))
+
+    def where(self, record: int, column: str) -> str:
+        return f"{self.file}, {self.unit} {self.places[record]}, column {quoted(column)}"
+
+    def check_cell_sizes(self) -> None:
+        for name, cells in self.columns.items():
+            if cells.type == pa.string() and cells.nbytes > MAX_CELL_BYTES:
+                record = pc.index(pc.greater(pc.binary_length(cells), MAX_CELL_BYTES), True).as_py()
+                if record >= 0:
+                    raise InputError(
+                        f"{self.where(record, name)}: the cell is larger than the limit of "
+                        f"{MAX_CELL_BYTES >> 20} MB; shorten it or leave the column out."
+                    )
+
+
+_Records = TypeVar("_Records", Block, pa.Table)
+
+
+def rechunk(
+    pieces: Iterable[_Records], rows: int, join: Callable[[list[_Records]], _Records]
+) -> Iterator[_Records]:
+    """The same records in chunks of exactly `rows`, and then any that are left over."""
+    held: list[_Records] = []
+    room = rows
+    for piece in pieces:
+        while len(piece) >= room:
+            yield join([*held, piece[:room]])
+            held, piece, room = [], piece[room:], rows
+        held.append(piece)
+        room -= len(piece)
+    if room < rows:
+        yield join(held)
+
+
+class TableFile(ABC):
+    """An opened file: its header is read, and its records can be read any number of times.
+
+    Attributes:
+        target: The class column, if the file names one.
+        inputs: The feature columns, if the file lists them.
+        ranges: The least and greatest value of each column for which the file states them.
+        notes: Sentences about whatever the reader skipped or assumed.
+    """
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.has_header = True
+        self.declared: dict[str, Declared] = {}
+        self.target: str | None = None
+        self.inputs: list[str] | None = None
+        self.ranges: dict[str, tuple[float, float]] = {}
+        self.notes: list[str] = []
+
+    def stored_type(self, name: str) -> pa.DataType:
+        """A type that holds a column's cells exactly as they were written."""
+        return pa.string()
+
+    @abstractmethod
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        """All records, with at least the named columns. Blocks are cut by the file alone."""

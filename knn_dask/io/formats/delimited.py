@@ -1,0 +1,186 @@
+"""CSV, TSV and other delimited text."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import counted, quoted
+from knn_dask.data.limits import MAX_CELL_BYTES
+from knn_dask.data.names import check_width
+from knn_dask.io.blocks import Block, TableFile
+from knn_dask.io.formats.header import find_layout, refuse_totals_row, usual_width
+from knn_dask.io.formats.separators import (
+    fill_empty_lines,
+    find_separator,
+    mark_quoted_gaps,
+    remove_padding,
+    sample_rows,
+    split_rows,
+    unclosed_quote,
+)
+from knn_dask.io.options import ReadOptions
+from knn_dask.io.parsing.numbers import possible_styles
+from knn_dask.io.sources import Source
+
+_SAMPLE_CHARACTERS = 2**17
+_SAMPLE_LINES = 12
+_BLOCK_CHARACTERS = 2**21
+
+
+def _block_characters(width: int) -> int:
+    """Each column of a block has a fixed cost, so wide tables take larger blocks."""
+    return min(max(_BLOCK_CHARACTERS, 2048 * width), 16 * _BLOCK_CHARACTERS)
+
+
+class DelimitedFile(TableFile):
+    """A file of delimited text. Its first rows settle the separator, header and decimal mark.
+
+    The text is cut into blocks of whole records here, and pyarrow parses each block. Left to cut
+    them itself, it takes the rest of a file after an unclosed quote for one cell, and says nothing.
+    """
+
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        super().__init__()
+        self._source, self._encoding = source, options.encoding
+        head = self._head()
+        hint = re.match(r'"?sep=([\t -~])"?\n', head)  # Written for Excel's sake.
+        text = head[hint.end() :] if hint else head
+        self._separator = options.separator or (hint[1] if hint else find_separator(text))
+        sample = sample_rows(text, self._separator)
+        rows = [row for row, _ in sample]
+        check_width(max(map(len, rows), default=0), source.name)
+        self._layout = find_layout(rows, options.header, source.name)
+        start = self._layout.start
+        self._offset = len(head) - len(text) + (sample[start - 1][1] if start else 0)
+        records = [row for row in rows[start:] if any(row)]
+        # Some programs end every record, but not the header, with a separator.
+        self._width = max(self._layout.fields) + 1
+        if records and not any(any(row[self._width :]) for row in records):
+            self._width = max(self._width, usual_width(records))
+        mark = self._separator
+        self._padded = (
+            mark == " " or f'{mark} "' in text or mark not in text.replace(f"{mark} ", "")
+        )
+        cells = (cell for row in records for cell in row)
+        self._styles = possible_styles(cells, self._separator, options)
+        self.names = list(self._layout.fields.values())
+        self.has_header, self.notes = self._layout.has_header, self._layout.notes
+
+    def _head(self) -> str:
+        source = self._source
+        with source.open_text(self._encoding) as stream:
+            lines: list[str] = []
+            size = 0
+            while size < _SAMPLE_CHARACTERS or (
+                len(lines) < _SAMPLE_LINES and size < _BLOCK_CHARACTERS
+            ):
+                if not (line := source.read_line(stream)):
+                    break
+                lines.append(line)
+                size += len(line)
+        if lines and "\0" in lines[0]:
+            raise source.not_text(self._encoding)
+        return "".join(lines).removesuffix("\n") + "\n"
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        size = _block_characters(self._width)
+        row, last = self._layout.start + 1, None
+        with self._source.open_text(self._encoding) as stream:
+            stream.read(self._offset)
+            while text := self._whole_records(stream, size, row):
+                fields, places, row = self._parse(text, row)
+                block = self._layout.block(fields, places, self._source.name, self._styles)
+                if len(block):
+                    if last is not None:
+                        yield last
+                    last = block
+        if last is not None:
+            refuse_totals_row(last)
+            yield last
+
+    def _whole_records(self, stream: TextIO, size: int, row: int) -> str:
+        """About `size` characters that end with a record, even one with quoted line breaks."""
+        text = stream.read(size) + self._source.read_line(stream)
+        opening = unclosed_quote(text, self._separator)
+        if opening is None:
+            return text
+        lines, length = [text], len(text) - opening
+        while length <= 4 * MAX_CELL_BYTES and (line := self._source.read_line(stream)):
+            lines.append(line)
+            length += len(line)
+            if unclosed_quote('"' + line, self._separator) is None:
+                break
+        text = "".join(lines)
+        if (opening := unclosed_quote(text, self._separator)) is not None:
+            row += sum(1 for _ in split_rows(text[:opening], self._separator))
+            raise InputError(
+                f"{self._source.name}, row {row}: the quote that opens "
+                f"{quoted(text[opening : opening + 20])} is not closed within the limit of "
+                f"{MAX_CELL_BYTES >> 20} MB a cell; close it or remove it."
+            )
+        return text
+
+    def _parse(self, text: str, row: int) -> tuple[list[pa.Array], NDArray[np.int64], int]:
+        """The fields of the rows from number `row` on, their numbers, and the next number."""
+        if self._padded:
+            text = remove_padding(text, self._separator)
+        if text.count("\n") * self._width > len(text):  # pyarrow gives empty lines every field.
+            text = fill_empty_lines(text, self._separator)
+        if self._width == 1:
+            text = mark_quoted_gaps(text, self._separator)
+        data = (text.removesuffix("\n") + "\n").encode()
+        blank: list[int] = []
+        uneven: list[pyarrow.csv.InvalidRow] = []
+
+        def skip_if_blank(odd: pyarrow.csv.InvalidRow) -> str:
+            if odd.text.strip(f'{self._separator} \t\n"\x1a'):
+                uneven.append(odd)
+                return "error"
+            blank.append(odd.number - 1)
+            return "skip"
+
+        names = [str(position) for position in range(self._width)]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(data) + 1
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._separator,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=skip_if_blank,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if not uneven:
+                raise
+            raise self._uneven_row(row + uneven[0].number - 1, uneven[0].actual_columns) from None
+        end = row + table.num_rows + len(blank)
+        fields = [column.combine_chunks() for column in table.columns]
+        return fields, np.delete(np.arange(row, end), blank), end
+
+    def _uneven_row(self, row: int, width: int) -> InputError:
+        absent = [name for position, name in self._layout.fields.items() if position >= width]
+        if absent:
+            column, remedy = absent[0], "complete the row or delete it"
+        else:
+            column = self.names[-1]
+            remedy = f"put quotes around any value that holds {self._separator!r}"
+        return InputError(
+            f"{self._source.name}, row {row}, column {quoted(column)}: the row has "
+            f"{counted(width, 'field')} instead of {self._width}; {remedy}, or state --separator."
+        )

@@ -1,0 +1,108 @@
+"""Parquet files, read a few pages at a time however large their row groups are."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from knn_dask.data.names import tidy_names
+from knn_dask.io.blocks import Block, Declared, TableFile
+from knn_dask.io.parsing.numbers import UNSETTLED
+from knn_dask.io.sources import Source
+
+_BLOCK_ROWS = 2**16
+_BLOCK_CELLS = 2**20
+_UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
+
+
+class ParquetFile(TableFile):
+    """One Parquet file.
+
+    Attributes:
+        group_rows: The number of rows in each row group.
+        written_order: The columns of the pandas frame that the file was written from, if any.
+    """
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self._source = source
+        with source.open() as stream:
+            file = _open(stream)
+            schema, footer = file.schema_arrow, file.metadata
+        self.group_rows = [footer.row_group(g).num_rows for g in range(footer.num_row_groups)]
+        self._groups = range(footer.num_row_groups)
+        indexes, self.written_order = _pandas_layout(schema)
+        # pandas stores its index last, where it would be taken for the class.
+        fields = sorted(
+            (field for field in schema if not field.name.startswith(_UNNAMED_INDEXES)),
+            key=lambda field: field.name not in indexes,
+        )
+        self.names = tidy_names([field.name for field in fields], source.name)
+        self._fields = dict(zip(self.names, fields, strict=True))
+        self.declared = {n: kind for n, f in self._fields.items() if (kind := _declared(f.type))}
+
+    def row_groups(self, groups: range) -> "ParquetFile":
+        """The part of the file that these row groups make up."""
+        part = copy(self)
+        part._groups = groups
+        return part
+
+    def stored_type(self, name: str) -> pa.DataType:
+        dtype = self._fields[name].type if name in self._fields else pa.string()
+        return dtype if pa.types.is_null(dtype) else _plain(pa.nulls(0, dtype)).type
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        groups = self._groups
+        fields = {name: self._fields[name] for name in names or self.names[:1]}
+        row = sum(self.group_rows[: groups.start]) + 1
+        with self._source.open() as stream:
+            file = _open(stream)
+            for group in groups:
+                for batch in file.iter_batches(
+                    batch_size=min(_BLOCK_ROWS, max(256, _BLOCK_CELLS // len(fields))),
+                    row_groups=[group],
+                    columns=[field.name for field in fields.values()],
+                    use_threads=False,
+                ):
+                    columns = {name: _plain(batch[f.name]) for name, f in fields.items()}
+                    places = np.arange(row, row + batch.num_rows)
+                    row += batch.num_rows
+                    yield Block(columns, self._source.name, places, "row", UNSETTLED, self.declared)
+
+
+def _open(stream: IO[bytes]) -> pq.ParquetFile:
+    # Without a buffer size, a whole column of a row group is fetched at once.
+    return pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+
+
+def _pandas_layout(schema: pa.Schema) -> tuple[list[object], list[str]]:
+    """The index columns, and all the others in order, as pandas recorded them."""
+    try:
+        recorded = schema.pandas_metadata
+        indexes = list(recorded["index_columns"])
+        return indexes, [str(c["name"]) for c in recorded["columns"] if c["name"] not in indexes]
+    except (TypeError, KeyError, ValueError):
+        return [], []
+
+
+def _is_text(dtype: pa.DataType) -> bool:
+    return dtype in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _declared(dtype: pa.DataType) -> Declared | None:
+    if pa.types.is_dictionary(dtype):
+        return Declared("text", literal=True)
+    return Declared("text") if _is_text(dtype) else None
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    """`cells` in the one type that stands for all of their kind."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if _is_text(cells.type) or pa.types.is_null(cells.type):
+        return pc.cast(cells, pa.string())
+    return cells

@@ -1,0 +1,135 @@
+"""One table in one file or many, whatever the format, as a stream of blocks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from knn_dask.common.errors import InputError
+from knn_dask.common.paths import PathLike
+from knn_dask.data.names import match_names, require_names
+from knn_dask.io.blocks import Block, TableFile
+from knn_dask.io.formats.arff import ArffFile, is_arff
+from knn_dask.io.formats.delimited import DelimitedFile
+from knn_dask.io.formats.parquet import ParquetFile
+from knn_dask.io.formats.workbook import WorkbookFile
+from knn_dask.io.options import ReadOptions
+from knn_dask.io.parsing.cells import Cells
+from knn_dask.io.parsing.dates import LOCAL_DATE_PATTERN, proven_order
+from knn_dask.io.sources import (
+    PARQUET_SUFFIXES,
+    TEXT_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    Source,
+    find_sources,
+)
+
+_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".feather", ".npy", ".pkl", ".sav")
+
+
+def open_file(source: Source, options: ReadOptions) -> TableFile:
+    """The reader for the format of `source`."""
+    if source.suffix in _OTHER_FORMATS:
+        raise InputError(
+            f"{source.name} is in a format that is not read; save it as CSV, Parquet or xlsx."
+        )
+    if source.suffix in WORKBOOK_SUFFIXES:
+        return WorkbookFile(source, options)
+    if _is_parquet(source):
+        return ParquetFile(source)
+    return (ArffFile if is_arff(source, options) else DelimitedFile)(source, options)
+
+
+def _is_parquet(source: Source) -> bool:
+    if source.suffix in PARQUET_SUFFIXES + TEXT_SUFFIXES:
+        return source.suffix in PARQUET_SUFFIXES
+    with source.open() as stream:
+        return stream.read(5) == b"PAR1\x15"
+
+
+def column_names(source: Source, file: TableFile) -> list[str]:
+    """The columns of a file, and those that its `key=value` folders add."""
+    names = list(dict.fromkeys([*file.names, *dict(source.partition)]))
+    if isinstance(file, ParquetFile) and set(file.written_order) == set(names):
+        return file.written_order
+    return names
+
+
+def named_blocks(source: Source, file: TableFile, names: Sequence[str]) -> Iterator[Block]:
+    """The blocks of one file with exactly the columns `names`, however the file spells them."""
+    spellings = require_names(names, column_names(source, file), source.name, "the other files")
+    own = dict(zip(names, spellings, strict=True))
+    stored = set(file.names)
+    folders = {key: value for key, value in source.partition if key not in stored}
+    for block in file.blocks([name for name in spellings if name in stored]):
+        cells = {
+            key: pa.repeat(pa.scalar(v, pa.string()), len(block)) for key, v in folders.items()
+        }
+        cells |= block.columns
+        block = replace(
+            block,
+            columns={name: cells[own[name]] for name in names},
+            declared={n: block.declared[own[n]] for n in names if own[n] in block.declared},
+        )
+        block.check_cell_sizes()
+        yield block
+
+
+class Table:
+    """The records of a file, a folder, a glob or a URL. Files are matched by column name.
+
+    Attributes:
+        first: The first file, whose names, order and declared class stand for all.
+    """
+
+    def __init__(self, path: PathLike, options: ReadOptions) -> None:
+        self.name, self.options = os.fspath(path), options
+        self.sources = find_sources(path)
+        self.first = open_file(self.sources[0], options)
+        self.names = column_names(self.sources[0], self.first)
+        self._loaded: list[Block] | None = None
+
+    def files(self) -> Iterator[tuple[Source, TableFile]]:
+        yield self.sources[0], self.first
+        for source in self.sources[1:]:
+            yield source, open_file(source, self.options)
+
+    def require(self, names: Sequence[str], needed_by: str) -> list[str]:
+        """The table's own spelling of each of `names`."""
+        return require_names(names, self.names, self.sources[0].name, needed_by)
+
+    def check_same_columns(self) -> None:
+        """Refuse files with columns that the first one lacks, which would be lost unseen."""
+        for source, file in self.files():
+            names = column_names(source, file)
+            if len(match_names(names, self.names)) < len(names):
+                self.require(names, source.name)
+
+    def load(self, names: Sequence[str]) -> None:
+        """Keep the blocks of these columns in memory, to spare later passes the files."""
+        self._loaded = list(self.blocks(names))
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        """All records, in order, with at least the named columns."""
+        if self._loaded is not None:
+            yield from self._loaded
+            return
+        for source, file in self.files():
+            yield from named_blocks(source, file, names)
+
+    def date_order(self, names: Sequence[str]) -> str | None:
+        """The order of day and month that is stated, or that a date in these columns proves."""
+        if self.options.date_order or not names:
+            return self.options.date_order
+        for block in self.blocks(names):
+            columns = [Cells(block, name, self.options) for name in names]
+            texts = [cells.values for cells in columns if cells.stored_kind == "text"]
+            dates = pa.chunked_array(texts, pa.string()).combine_chunks()
+            if order := proven_order(dates):
+                return order
+            local = pc.any(pc.match_substring_regex(dates, LOCAL_DATE_PATTERN)).as_py()
+            if not local and all(text.null_count < len(text) for text in texts):
+                break  # The dates are spelled in a way that needs no order.
+        return None

@@ -1,0 +1,1 @@
+"""Predicting k from a data set's complexity profile."""

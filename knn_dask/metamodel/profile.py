@@ -1,0 +1,113 @@
+"""The complexity profile: every row's local complexity, sorted."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from knn_dask.common.arrays import Floats
+from knn_dask.common.checks import require_count
+from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.search_request import Answer, SearchRequest
+from knn_dask.metamodel.complexity import complexities
+from knn_dask.neighbors.rows import Rows
+from knn_dask.neighbors.table import NeighborTable
+from knn_dask.rules.vote import Ballot, probabilities
+from knn_dask.rules.weighted import Weighted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+PROFILE_NEIGHBORS = 10
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """For each row: its number and label, its complexity, and how its neighbours vote."""
+
+    rows: pd.DataFrame
+
+    @property
+    def values(self) -> Floats:
+        """The complexities in ascending order."""
+        return np.sort(self.rows["complexity"].to_numpy())
+
+    def suspects(self) -> pd.DataFrame:
+        """The rows most likely to be mislabelled, the likeliest first.
+
+        They are mostly surrounded by other classes, and are ranked by how far the vote for
+        one other class exceeds the vote for their own.
+        """
+        rows = self.rows
+        doubted = rows[(rows["complexity"] > 0.5) & (rows["suggested"] != rows["label"])]
+        return doubted.sort_values(["margin", "complexity"], ascending=False, ignore_index=True)
+
+    def __repr__(self) -> str:
+        return f"Profile({len(self.rows):,} rows, mean complexity {self.values.mean():.3f})"
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the sorted complexities."""
+        from knn_dask.common.plotting import draw_profile
+
+        return draw_profile(self.values, ax)
+
+
+def profile_features(values: Floats) -> dict[str, float]:
+    """The complexity paper's description of a profile."""
+    spread, (lower, upper) = values.std(), np.percentile(values, [25, 75])
+    standard = (values - values.mean()) / spread if spread > 1e-12 else np.zeros(1)
+    # Rounded, so that a value on the edge of a bin does not fall by its last bit.
+    rounded = values.round(12)
+    shares = np.bincount(np.minimum(rounded * 10, 9).astype(int)) / len(values)
+    features = {
+        "mean": values.mean(),
+        "median": np.median(values),
+        "midrange": (values.min() + values.max()) / 2,
+        "std": spread,
+        "skewness": np.mean(standard**3),
+        "kurtosis": np.mean(standard**4) - 3 * standard.any(),
+        "entropy": abs(shares[shares > 0] @ np.log2(shares[shares > 0])),
+        "iqr": upper - lower,
+        "noise": np.mean(rounded > 0.5),
+        "redundancy": np.mean(rounded == 0),
+    }
+    return {name: float(value) for name, value in features.items()}
+
+
+def profile(
+    dataset: Dataset, n_neighbors: int = PROFILE_NEIGHBORS, scale: str | None = "minmax"
+) -> Profile:
+    """The profile of all rows, from one leave-one-out search."""
+    require_count("n_neighbors", n_neighbors)
+    answer = partial(_describe_rows, n_neighbors, len(dataset.classes))
+    request = SearchRequest(n_neighbors, answer, [Weighted()], leave_one_out=True)
+    found = dataset.indexed(scale, "euclidean").ask(request, dataset.rows, "Profiling")
+    labels = {name: dataset.classes[found[name]] for name in ("label", "suggested")}
+    return Profile(pd.DataFrame(found | labels))
+
+
+def _describe_rows(
+    k: int, classes: int, table: NeighborTable, rows: Rows, ballots: list[Ballot]
+) -> Answer:
+    votes = probabilities(table, ballots[0], [k], np.ones(classes))[:, 0]
+    return {
+        "row": rows.number,
+        "label": rows.label,
+        "complexity": complexities(table, rows.label),
+        "suggested": votes.argmax(axis=1),
+        "margin": votes.max(axis=1) - votes[np.arange(len(rows)), rows.label],
+    }
+
+
+def local_complexity(
+    X: Any, y: Any, n_neighbors: int = PROFILE_NEIGHBORS, scale: str | None = "minmax"
+) -> Floats:
+    """How mixed the classes are around each row, in row order.
+
+    0 means that its `n_neighbors` nearest other rows all share its class, and 1 that none does.
+    """
+    rows = profile(Dataset.of(X, y), n_neighbors, scale).rows
+    values: Floats = rows["complexity"].to_numpy(copy=True)
+    return values

@@ -1,0 +1,1 @@
+"""Rules whose neighbours vote with degrees of membership."""

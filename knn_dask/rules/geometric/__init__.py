@@ -1,0 +1,1 @@
+"""The geometric rule, with its angles and its hull test."""

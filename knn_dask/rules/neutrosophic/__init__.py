@@ -1,0 +1,1 @@
+"""The neutrosophic rule and its class centres."""

@@ -1,1 +1,0 @@
-"""Choosing k and the distance: the sweep, the profile, the meta-model and views."""

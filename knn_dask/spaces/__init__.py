@@ -1,0 +1,1 @@
+"""Where distances are measured: one file a step."""

@@ -1,1 +1,0 @@
-"""Reading files, column kinds, encoding and scaling."""
