@@ -1,6 +1,7 @@
 """From the names of rules and baselines to the estimators that enter a study."""
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
@@ -13,7 +14,10 @@ from knn_dask.spaces.scaling import check_scale
 from knn_dask.study.baselines import BASELINES
 from knn_dask.validation.scoring import check_scoring
 
-NAME_GROUPS = {"all": [AUTO, *RULES], "baselines": list(BASELINES)}
+NAME_GROUPS = {
+    "all": [AUTO, *RULES],
+    "baselines": [name for name, baseline in BASELINES.items() if baseline.library is None],
+}
 Settings = Mapping[str, Any]
 
 
@@ -34,16 +38,16 @@ def named_methods(
             for values in product(*lists.values()):
                 shown = {**dict(zip(lists, values, strict=True)), **own}
                 methods[_label(name, shown)] = _estimator(name, taken | shown, seed)
-    for key in sorted(unused):
+    if unused:
         raise InputError(
-            f"None of the chosen rules has the setting {_spelled(key)!r}; "
+            f"None of the chosen rules has the setting {_spelled(min(unused))!r}; "
             "leave it out, or name a rule that has it with --rules."
         )
     return methods
 
 
 def _settable(name: str) -> set[str]:
-    """The settings of a rule. Baselines have none: they stand for what a user gets untuned."""
+    """The settings of a rule. Baselines have none: each stands for one fixed recipe."""
     if name in BASELINES:
         return set()
     if name not in NAME_GROUPS["all"]:
@@ -63,7 +67,12 @@ def _estimator(name: str, settings: Settings, seed: int) -> Any:
         raise InputError(
             f"The baseline {name!r} takes no settings; pass your own estimator from Python."
         )
-    return BASELINES[name](seed)
+    baseline = BASELINES[name]
+    if baseline.library is not None and find_spec(baseline.library) is None:
+        raise InputError(
+            f"The baseline {name!r} is not installed: pip install 'knn-dask[boosting]'."
+        )
+    return baseline.classifier(seed)
 
 
 def _check_common(settings: Settings) -> None:

@@ -29,7 +29,7 @@ def untidy_table(rows=160):
 def test_baselines_take_gaps_dates_new_categories_and_a_class_of_one_row(name):
     X, y = untidy_table()
     with threadpool_limits(1):
-        first, second = (BASELINES[name](0).fit(X[:120], y[:120]) for _ in range(2))
+        first, second = (BASELINES[name].classifier(0).fit(X[:120], y[:120]) for _ in range(2))
         assert first.score(X[120:], y[120:]) > 0.9
         proba = first.predict_proba(X[120:])
         assert proba.sum(axis=1) == pytest.approx(1)
@@ -40,4 +40,6 @@ def test_bayes_on_numbers_is_gaussian_naive_bayes():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 3)), columns=list("abc"))
     y = (X["a"] > 0.5).to_numpy()
     expected = GaussianNB().fit(X, y).predict_proba(X)
-    assert BASELINES["bayes"](0).fit(X, y).predict_proba(X) == pytest.approx(expected, abs=1e-6)
+    assert BASELINES["bayes"].classifier(0).fit(X, y).predict_proba(X) == pytest.approx(
+        expected, abs=1e-6
+    )

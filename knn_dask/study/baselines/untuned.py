@@ -1,28 +1,31 @@
-"""scikit-learn's classifiers, untuned, with the preparation that a careful user would give them.
+"""scikit-learn's estimators, untuned, with the preparation that a careful user would give them.
 
 They see what the k-NN rules see: a missing number is the training median, and a missing or unseen
 category is a value of its own.
 """
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
-from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, SVR
 
-Floats = NDArray[np.float64]
+from knn_dask.common.arrays import Floats
+from knn_dask.study.baselines.frames import (
+    as_frame,
+    as_numbers,
+    as_text,
+    nominal_columns,
+    number_columns,
+)
 
 # The one-hot table is dense. Past this many, a column's rarest categories share one code.
 MAX_ONE_HOT = 200
@@ -68,21 +71,19 @@ class MixedNaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Fit one model for each kind of column that the table has."""
         self.classes_, rows = np.unique(y, return_counts=True)
         self.log_prior_ = np.log(rows / len(y))
-        X = _as_frame(X)
-        numbers = _number_columns(X)
-        varying = _as_numbers(X[numbers]).nunique().to_numpy() > 1
+        X = as_frame(X)
+        numbers = number_columns(X)
+        varying = as_numbers(X[numbers]).nunique().to_numpy() > 1
         parts = [
             (np.compress(varying, numbers).tolist(), GaussianNB()),
-            (_nominal_columns(X), MultinomialNB()),
+            (nominal_columns(X), MultinomialNB()),
         ]
-        self.parts_ = [
-            (names, _prepared(model).fit(X[names], y)) for names, model in parts if names
-        ]
+        self.parts_ = [(names, prepared(model).fit(X[names], y)) for names, model in parts if names]
         return self
 
     def predict_proba(self, X: Any) -> Any:
         """Multiply the parts' likelihoods, counting the prior once."""
-        X, joint = _as_frame(X), np.tile(self.log_prior_, (len(X), 1))
+        X, joint = as_frame(X), np.tile(self.log_prior_, (len(X), 1))
         for names, part in self.parts_:
             joint += (
                 part[-1].predict_joint_log_proba(part[:-1].transform(X[names])) - self.log_prior_
@@ -94,59 +95,30 @@ class MixedNaiveBayes(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
 
 
-BASELINES: dict[str, Callable[[int], BaseEstimator]] = {
-    "sklearn-knn": lambda seed: _prepared(KNeighborsClassifier()),
-    "forest": lambda seed: _prepared(RandomForestClassifier(random_state=seed)),
-    "boosting": lambda seed: _prepared(HistGradientBoostingClassifier(random_state=seed)),
-    "svm": lambda seed: _prepared(PlattSVC(seed)),
-    "bayes": lambda seed: MixedNaiveBayes(),
-}
+def scaled_svr() -> BaseEstimator:
+    """The default ``SVR``, whose margin assumes a target of about unit spread."""
+    return TransformedTargetRegressor(SVR(), transformer=StandardScaler())
 
 
 def describe(estimator: Any) -> str:
     """An estimator and its parameters in one line, without a baseline's preparation."""
-    if isinstance(estimator, Pipeline) and getattr(estimator[0], "func", None) is _as_frame:
+    if isinstance(estimator, Pipeline) and getattr(estimator[0], "func", None) is as_frame:
         return f"{estimator[-1]!r} on standardised numbers and one-hot categories"
     return " ".join(repr(estimator).split())
 
 
-def _prepared(classifier: BaseEstimator) -> Pipeline:
-    """Put standardised numbers and one-hot categories in front of a classifier."""
+def prepared(estimator: BaseEstimator) -> Pipeline:
+    """Put standardised numbers and one-hot categories in front of an estimator."""
     numbers = make_pipeline(
-        FunctionTransformer(_as_numbers),
+        FunctionTransformer(as_numbers),
         SimpleImputer(strategy="median", keep_empty_features=True),
         StandardScaler(),
     )
     categories = make_pipeline(
-        FunctionTransformer(_as_text),
+        FunctionTransformer(as_text),
         OneHotEncoder(
             handle_unknown="infrequent_if_exist", max_categories=MAX_ONE_HOT, sparse_output=False
         ),
     )
-    columns = [("numbers", numbers, _number_columns), ("categories", categories, _nominal_columns)]
-    return make_pipeline(FunctionTransformer(_as_frame), ColumnTransformer(columns), classifier)
-
-
-def _as_frame(X: Any) -> pd.DataFrame:
-    return pd.DataFrame(X).infer_objects().rename(columns=str)
-
-
-def _number_columns(frame: pd.DataFrame) -> list[str]:
-    return list(frame.select_dtypes(["number", "datetime", "datetimetz"]))
-
-
-def _nominal_columns(frame: pd.DataFrame) -> list[str]:
-    return list(frame.columns.difference(_number_columns(frame), sort=False))
-
-
-def _as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
-    times = frame.select_dtypes(["datetime", "datetimetz"])
-    epoch = pd.Timestamp(0, tz="UTC")
-    seconds = {
-        name: (pd.to_datetime(times[name], utc=True) - epoch).dt.total_seconds() for name in times
-    }
-    return frame.assign(**seconds).astype(np.float64)
-
-
-def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.astype("string").fillna("")
+    columns = [("numbers", numbers, number_columns), ("categories", categories, nominal_columns)]
+    return make_pipeline(FunctionTransformer(as_frame), ColumnTransformer(columns), estimator)
