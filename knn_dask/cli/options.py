@@ -25,6 +25,10 @@ def option(*names: str, metavar: str, help: str) -> Any:
 
 
 Data = Annotated[str, typer.Argument(help="A table: a file, a folder, a glob or a URL.")]
+Tables = Annotated[
+    list[str],
+    typer.Argument(metavar="DATA", help="A table: files, folders, globs or URLs."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 Scale = Annotated[
     str | None, option(metavar="NAME", help="minmax (default), standard, rank or none.")
@@ -131,7 +135,11 @@ class Columns:
     ] = None
 
     def request(
-        self, path: str, reading: Reading, groups: str | None = None, shard_rows: int | None = None
+        self,
+        path: str | Sequence[str],
+        reading: Reading,
+        groups: str | None = None,
+        shard_rows: int | None = None,
     ) -> "TableRequest":
         from knn_dask.io.request import TableRequest
 

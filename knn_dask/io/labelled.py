@@ -1,7 +1,8 @@
 """A table split into features and labels, with the same decisions whole or in chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,11 @@ from knn_dask.data.limits import MAX_CATEGORIES, MAX_CLASSES
 from knn_dask.io.blocks import rechunk
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.parsing.cells import Cells
+from knn_dask.io.request import TableRequest
 from knn_dask.io.table import Table
 from knn_dask.io.typed import TypedTable
 
 Chunk = tuple[pd.DataFrame, pd.Series, NDArray[np.int64]]
-_DEFAULTS = ReadOptions()
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,14 @@ class LabelledStream:
         features: The names of the feature columns.
     """
 
-    def __init__(
-        self,
-        table: Table,
-        target: str | None,
-        drop: Sequence[str],
-        keep: Sequence[str],
-        *,
-        in_memory: bool,
-    ) -> None:
-        self._table = table
+    def __init__(self, request: TableRequest, *, in_memory: bool) -> None:
+        self._table = table = Table(request.path, request.options)
         self.notes: list[str] = []
-        dropped, kept = set(table.require(drop, "--drop")), set(table.require(keep, "--keep"))
+        target = request.target
+        dropped = set(table.require(request.drop, "--drop"))
+        kept = set(table.require(request.keep, "--keep"))
+        for option, name in request.row_columns.items():
+            kept.update(table.require([name], option))
         self.target = self._choose_target(target, dropped)
         self.features = [n for n in table.names if n != self.target and n not in dropped]
         if table.first.inputs is not None:
@@ -83,6 +80,11 @@ class LabelledStream:
     @property
     def n_columns(self) -> int:
         return len(self.features)
+
+    def whole(self) -> Labelled:
+        """All the rows at once."""
+        ((X, y, rows),) = self.chunks(self.n_rows)
+        return Labelled(X, y, rows, self.target, self.notes, self.options)
 
     def chunks(self, chunk_rows: int) -> Iterator[Chunk]:
         """Features, labels and row positions, in order. Each call reads the table again."""
@@ -128,7 +130,8 @@ class LabelledStream:
         for block in self._table.blocks([*self.features, self.target]):
             n_records += len(block)
             labels.add(self._typed.convert(block, self.target))
-            self._check_classes(len(labels))
+            if self._typed.types[self.target].kind != "number":
+                self._check_classes(len(labels))
             for name, counter in counters.items():
                 counter.add(Cells(block, name, self.options).numbers(), block.file)
             counters = {name: counter for name, counter in counters.items() if counter.holds}
@@ -177,32 +180,15 @@ class LabelledStream:
             self.notes.append(f"Left out {counted(n_records - n_labelled, 'row')} with no label.")
 
 
-def stream_labelled(
-    path: PathLike,
-    target: str | None = None,
-    drop: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    options: ReadOptions = _DEFAULTS,
-) -> LabelledStream:
+def stream_labelled(request: TableRequest | PathLike, *more: Any, **named: Any) -> LabelledStream:
     """As `read_labelled`, in bounded memory: the rows come from `chunks`."""
-    return LabelledStream(Table(path, options), target, drop, keep, in_memory=False)
+    return LabelledStream(_as_request(request, *more, **named), in_memory=False)
 
 
-def read_labelled(
-    path: PathLike,
-    target: str | None = None,
-    drop: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    options: ReadOptions = _DEFAULTS,
-) -> Labelled:
-    """Read a table to learn from.
+def read_labelled(request: TableRequest | PathLike, *more: Any, **named: Any) -> Labelled:
+    """Read a table to learn from."""
+    return LabelledStream(_as_request(request, *more, **named), in_memory=True).whole()
 
-    Args:
-        path: A file, a folder, a glob or an fsspec URL.
-        target: The class column. By default the one that the file declares, or else the last.
-        drop: Columns to leave out.
-        keep: Columns to use even if they look like identifiers.
-    """
-    stream = LabelledStream(Table(path, options), target, drop, keep, in_memory=True)
-    ((X, y, rows),) = stream.chunks(stream.n_rows)
-    return Labelled(X, y, rows, stream.target, stream.notes, stream.options)
+
+def _as_request(given: Any, *more: Any, **named: Any) -> TableRequest:
+    return given if isinstance(given, TableRequest) else TableRequest(given, *more, **named)

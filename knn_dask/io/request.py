@@ -5,19 +5,24 @@ from dataclasses import dataclass, field
 
 from knn_dask.common.paths import PathLike
 from knn_dask.io.options import ReadOptions
-from knn_dask.io.sources import find_sources
+from knn_dask.io.sources import Source
+from knn_dask.io.table import table_name, table_sources
 
 
 @dataclass(frozen=True)
 class TableRequest:
-    """Which file to learn from, and how to read it.
+    """Which files to learn from, and how to read them.
 
     Attributes:
+        path: A file, a folder, a glob or an fsspec URL, or several that form one table.
+        target: By default the column that the file declares, or else the last.
+        drop: Columns to leave out.
+        keep: Columns to use even if they look like identifiers.
         groups, time, weights, id: Columns that give each row's subject, moment, weight and name.
         task: "classification" or "regression", where the target must not decide it.
     """
 
-    path: PathLike
+    path: PathLike | Sequence[PathLike]
     target: str | None = None
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
@@ -30,6 +35,25 @@ class TableRequest:
     task: str | None = None
 
     @property
+    def name(self) -> str:
+        """What messages call the table."""
+        return table_name(self.path)
+
+    def sources(self) -> list[Source]:
+        return table_sources(self.path)
+
+    @property
     def inputs(self) -> list[str]:
         """The files that no output may replace."""
-        return [source.url for source in find_sources(self.path)]
+        return [source.url for source in self.sources()]
+
+    @property
+    def row_columns(self) -> dict[str, str]:
+        """The columns that say something about each row, by the option that names them."""
+        named = {
+            "--groups": self.groups,
+            "--time": self.time,
+            "--weights": self.weights,
+            "--id": self.id,
+        }
+        return {option: name for option, name in named.items() if name is not None}

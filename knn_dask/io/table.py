@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
+from knn_dask.common.wording import counted
 from knn_dask.data.names import match_names, require_names
 from knn_dask.io.blocks import Block, TableFile
 from knn_dask.io.formats.arff import ArffFile, is_arff
@@ -77,6 +78,23 @@ def named_blocks(source: Source, file: TableFile, names: Sequence[str]) -> Itera
         yield block
 
 
+def _paths(path: PathLike | Sequence[PathLike]) -> list[str]:
+    several = [path] if isinstance(path, str | os.PathLike) else path
+    return [os.fspath(one) for one in several]
+
+
+def table_name(path: PathLike | Sequence[PathLike]) -> str:
+    """What messages call the table at one path or several."""
+    first, *others = _paths(path)
+    return f"{first} (with {counted(len(others), 'more path')})" if others else first
+
+
+def table_sources(path: PathLike | Sequence[PathLike]) -> list[Source]:
+    """The files at one path or several. A file that two paths lead to counts once."""
+    found = (source for one in _paths(path) for source in find_sources(one))
+    return list({source.url: source for source in found}.values())
+
+
 class Table:
     """The records of a file, a folder, a glob or a URL. Files are matched by column name.
 
@@ -84,9 +102,10 @@ class Table:
         first: The first file, whose names, order and declared class stand for all.
     """
 
-    def __init__(self, path: PathLike, options: ReadOptions) -> None:
-        self.name, self.options = os.fspath(path), options
-        self.sources = find_sources(path)
+    def __init__(self, path: PathLike | Sequence[PathLike], options: ReadOptions) -> None:
+        self.name = table_name(path)
+        self.options = options
+        self.sources = table_sources(path)
         self.first = open_file(self.sources[0], options)
         self.names = column_names(self.sources[0], self.first)
         self._loaded: list[Block] | None = None

@@ -103,7 +103,7 @@ def test_a_table_that_cannot_be_learned_from_is_explained(write, text, arguments
 def test_too_many_classes_are_refused(write):
     values = np.arange(module.MAX_CLASSES + 1) / 4
     with pytest.raises(InputError, match=r"regression.*--target"):
-        read_labelled(write(csv(x=values, price=values)))
+        read_labelled(write(csv(x=values, price=[f"p{v}" for v in values])))
 
 
 def test_too_many_categories_are_refused(write, monkeypatch):
