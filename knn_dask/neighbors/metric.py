@@ -66,7 +66,8 @@ def separation(a: Floats, b: Floats, mismatch: Floats, manhattan: bool) -> float
             total += (a[j] - b[j]) * (a[j] - b[j])
     codes_a, codes_b = a[numeric:], b[numeric:]
     for j in range(len(mismatch)):
-        total += mismatch[j] * (codes_a[j] != codes_b[j])
+        cost = mismatch[j]  # read whatever the codes are, so that the loop has no branch
+        total += cost if codes_a[j] != codes_b[j] else 0.0
     return total
 
 
@@ -84,5 +85,7 @@ def box_separation(
         total += gap if manhattan else gap * gap
     codes, lowest, highest = a[numeric:], low[numeric:], high[numeric:]
     for j in range(len(mismatch)):
-        total += mismatch[j] * ((codes[j] < lowest[j]) | (codes[j] > highest[j]))
+        outside = (codes[j] < lowest[j]) | (codes[j] > highest[j])
+        cost = mismatch[j]
+        total += cost if outside else 0.0
     return total

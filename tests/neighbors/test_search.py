@@ -1,8 +1,11 @@
 """The search returns exactly the rows that float64 differences give, whatever the filter sees."""
 
 import os
+import pickle
 import subprocess
 import sys
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knn_dask.neighbors.index import Index
-from knn_dask.neighbors.kernels.select import order_statistic
+from knn_dask.neighbors.kernels import filters, grid
+from knn_dask.neighbors.kernels.point_search import PointSearch
+from knn_dask.neighbors.kernels.vectors import HAS_BYTE_PRODUCTS
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import merge
@@ -24,7 +29,23 @@ def index_of(X, metric="euclidean", nominal=0):
     return Index(Rows.unlabelled(X), Metric(metric, (1.0,) * nominal))
 
 
-def assert_exact(X, queries, k, metric="euclidean", nominal=0):
+@contextmanager
+def bytes_however_coarse():
+    with (
+        mock.patch.object(filters, "_POINTS_A_NEIGHBOR_FOR_BYTES", 0),
+        mock.patch.object(grid, "_FEWEST_COLUMNS_FOR_BYTES", 0),
+        mock.patch.object(grid, "_neighbor_distance", return_value=np.inf),
+    ):
+        yield
+
+
+def assert_exact(*case):
+    assert_exact_as_set(*case)
+    with bytes_however_coarse():
+        assert_exact_as_set(*case)
+
+
+def assert_exact_as_set(X, queries, k, metric="euclidean", nominal=0):
     index, seen = index_of(X, metric, nominal), []
     for positions, piece in index.search(queries, k):
         table = index.itemised(piece, len(X)).trimmed(k)
@@ -52,7 +73,7 @@ def test_sizes_around_every_tile_and_leaf(seed, rows, queries, columns, metric, 
     assert_exact(rng.normal(size=(rows, columns)), rng.normal(size=(queries, columns)), k, metric)
 
 
-@pytest.mark.parametrize("queries", [239, 240, 241, 481])
+@pytest.mark.parametrize("queries", [59, 60, 61, 479, 480, 481])
 def test_sizes_around_a_block_of_queries(queries):
     rng = np.random.default_rng(queries)
     assert_exact(rng.normal(size=(200, 3)), rng.normal(size=(queries, 3)), 4)
@@ -188,10 +209,52 @@ def test_shards_merge_to_the_whole_table(seed, k, shards):
         np.testing.assert_allclose(np.repeat(one.distance, one.count), expected)
 
 
-@given(st.lists(st.integers(0, 9), min_size=1, max_size=60), st.data())
-def test_order_statistic(values, data):
-    rank, scratch = data.draw(st.integers(0, len(values) - 1)), np.empty((3, len(values)))
-    assert order_statistic.py_func(np.array(values, float), rank, scratch) == sorted(values)[rank]
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("k", [100, 257, 1100])
+def test_many_neighbours_among_several_leaves(k, metric):
+    rng = np.random.default_rng(k)
+    points = np.tanh(rng.normal(size=(4010, 3))) @ rng.normal(size=(3, 20))
+    assert_exact(points[:4000], points[4000:], k, metric)
+
+
+@pytest.mark.parametrize("k", [1, 7, 8, 9, 33, 300])
+def test_tied_points_come_in_order_of_number(k):
+    X = np.random.default_rng(k).integers(0, 3, (900, 8)).astype(float)
+    for piece in PointSearch(X, np.arange(900), Metric("manhattan")).nearest(X[:20], k):
+        query = np.repeat(np.arange(len(piece.positions)), np.diff(piece.offsets))
+        order = np.lexsort([piece.point, piece.distance, query])
+        assert list(order) == list(range(len(order)))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_outliers_clipped_to_the_edge_of_the_box_do_not_pass_for_near(metric):
+    rng = np.random.default_rng(0)
+    X = np.r_[rng.normal(size=(2000, 1)), 1e6 + rng.random((20, 1))]
+    assert_exact(X, np.linspace(3, 40, 30)[:, None], 5, metric)
+
+
+@pytest.mark.skipif(not HAS_BYTE_PRODUCTS, reason="this processor does not multiply bytes")
+def test_bytes_are_for_few_neighbours_in_data_that_they_resolve():
+    rng = np.random.default_rng(0)
+    spread = rng.normal(size=(6000, 32))
+    clustered = spread + 1e3 * rng.integers(0, 2, (6000, 1))
+
+    def in_bytes(X, k):
+        return PointSearch(X, np.arange(len(X)), Metric())._filters.suited_to(k)[0].in_bytes
+
+    assert in_bytes(spread, 3)
+    assert not in_bytes(spread, 100)
+    assert not in_bytes(clustered, 3)
+
+
+def test_a_search_sent_to_another_process_leaves_its_filters_behind():
+    X = np.random.default_rng(0).normal(size=(3000, 16))
+    search = PointSearch(X, np.arange(len(X)), Metric())
+    unused = len(pickle.dumps(search))
+    (before,) = search.nearest(X[:9], 2)
+    assert len(pickle.dumps(search)) == unused
+    (after,) = pickle.loads(pickle.dumps(search)).nearest(X[:9], 2)
+    np.testing.assert_equal(after, before)
 
 
 def test_a_processor_without_wide_vectors_and_a_read_only_install(pytestconfig):

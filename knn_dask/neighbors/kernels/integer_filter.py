@@ -1,126 +1,165 @@
-"""The rows as 16-bit integers, arranged so that rounding can only let too many points through.
+"""The rows as small integers, whose distances bound the true ones from both sides.
 
-Numbers are clipped to a box and rounded to a grid. Clipping never moves two rows apart, and
-rounding moves them by at most one step a column: that is the whole `error`, since integer sums
-are exact. A point within reach therefore always passes. Whatever passes is measured in float64.
+Numbers are clipped to a box and rounded to a grid, and integer sums are exact. Clipping never
+moves two rows apart, so their distance on the grid exceeds the true one by at most how far
+*rounding* moved each. It falls short by at most how far each was *moved* in all.
 
 On the grid, the squared Euclidean distance is |x|^2 - 2 q.x + |q|^2, and the Manhattan distance
-is 2 sum(max(q, x)) - sum(x) - sum(q). A tile sums the middle term onto a *bias* that holds the
-point's term; the query's term is moved into the *gate* that the sum is compared with.
+is 2 sum(max(q, x)) - sum(x) - sum(q). A *score* is half of that without the query's *own term*:
+a tile sums the middle term onto a *bias* that holds the point's.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Words
-from knn_dask.common.jit import inlined, kernel, step
+from knn_dask.common.arrays import Floats, Singles, Words
+from knn_dask.common.jit import inlined, kernel
+from knn_dask.neighbors.kernels.grid import Grid
 from knn_dask.neighbors.kernels.tile import PANEL
-from knn_dask.neighbors.kernels.tree import GRAIN, Tree
+from knn_dask.neighbors.kernels.tree import GRAIN
+from knn_dask.neighbors.kernels.vectors import aligned
 
-_OPEN = 2**31 - 1  # a gate that every score passes
-_LARGEST_SCORE = 2.0**30
-_WIDEST = 32_000  # steps across a column, so that twice a centred value fits 16 bits
-_SAMPLE = 128
+#: A gate that every score passes, and one that none does.
+OPEN = 2**31 - 1
+SHUT = -(2**31)
+#: What is known of a rounded row: the columns of its *facts*. Distances are in steps.
+TOTAL, OWN_TERM, ROUNDING, MOVED = range(4)
+_FACTS = 4
+_FLOAT_ERROR = 1e-3  # in steps: far more than float64 loses in placing a row on the grid
+_UNSIGNED_ZERO = 128  # the processor multiplies signed bytes only with unsigned ones
+_CACHED_NUMBERS = 1 << 17
+
+
+class Margins(NamedTuple):
+    """What turns scores into bounds on separations, and back."""
+
+    manhattan: bool
+    steps: float  # in a unit of distance
+    rounding: float  # the most of any point
+    halving: float  # the most that twice a score loses by being a sum of whole numbers
 
 
 class IntegerFilter(NamedTuple):
     """The training points as the filter sees them."""
 
-    #: (panels, lines, PANEL). A line is two numeric columns, a nominal one or, last, the bias.
+    #: (panels, lines, PANEL). A line is 2 or 4 numeric columns, a nominal one or, last, the bias.
     panels: Words
-    centre: Floats
-    limit: Floats  # how many steps from the centre each column is clipped
-    steps: float  # in a unit of distance
-    error: float  # in steps
-    mismatch: Words
-    manhattan: bool
-    of_larger: int  # what tiles multiply each larger value by; with 0 they sum products
+    costs: Words  # of each mismatch, as a score
+    moved: Singles  # each point; empty if none is clipped
+    in_bytes: bool
+    margins: Margins
 
 
-def build_filter(tree: Tree, mismatch: Floats, manhattan: bool) -> IntegerFilter:
+def build_filter(grid: Grid, points: Floats, mismatch: Floats) -> IntegerFilter:
     """Pack the points, padded to whole tiles, into panels aligned with the cache's lines."""
-    numeric = tree.points.shape[1] - len(mismatch)
-    low, high = _usual_box(tree, numeric)
-    power = 1 if manhattan else 2
-    diagonal = (((high - low) ** power).sum() + mismatch.sum()) ** (1 / power)
-    stride = max(diagonal / _LARGEST_SCORE ** (1 / power), (high - low).max(initial=0) / _WIDEST)
-    steps = 1 / max(stride, 1e-150)
-    lines = (numeric + 1) // 2 + len(mismatch) + 1
-    shape = (-(-len(tree.points) // GRAIN) * GRAIN // PANEL, lines, PANEL)
-    grid = IntegerFilter(
-        _aligned_zeros(shape),
-        (low + high) / 2,
-        np.floor((high - low) / 2 * steps),
-        steps,
-        numeric ** (1 / power) + 1e-3,
-        (mismatch * steps**power).astype(np.int32),
-        manhattan,
-        2 * manhattan,
-    )
-    _pack(grid, tree.points)
-    return grid
+    lines = grid.numeric_words + len(mismatch) + 1
+    panels = aligned((-(-len(points) // GRAIN) * GRAIN // PANEL, lines, PANEL), np.int32)
+    rounding = 0.0
+    moved = np.empty(len(points))
+    batch = (_CACHED_NUMBERS // (GRAIN * lines) + 1) * GRAIN
+    for first in range(0, len(points), batch):
+        rows = points[first : first + batch]
+        words = np.zeros((-(-len(rows) // PANEL) * PANEL, lines), np.int32)
+        facts = _write_words(grid, rows, words, sign=1, zero=0)
+        bias = np.floor(facts[:, OWN_TERM] / 2) - _query_zero(grid) * facts[:, TOTAL]
+        words[: len(rows), -1] = bias
+        packed = words.reshape(-1, PANEL, lines).transpose(0, 2, 1)
+        panels[first // PANEL :][: len(packed)] = packed
+        rounding = max(rounding, facts[:, ROUNDING].max())
+        moved[first : first + batch] = facts[:, MOVED]
+    costs = (mismatch * grid.steps**grid.power / 2).astype(np.int32)
+    margins = Margins(grid.manhattan, grid.steps, rounding + _FLOAT_ERROR, 2.0 * len(costs) + 2)
+    clipped = moved if moved.max() > margins.rounding else moved[:0]
+    with np.errstate(over="ignore"):
+        at_least = np.nextafter(clipped.astype(np.float32), np.float32(np.inf))
+    return IntegerFilter(panels, costs, at_least, grid.in_bytes, margins)
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> Words:
-    memory = np.zeros(np.prod(shape) + PANEL, np.int32)
-    return memory[-memory.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape)
+def round_queries(grid: Grid, queries: Floats) -> tuple[Words, Floats]:
+    """The queries' words, with a row to spare, and their facts."""
+    nominal = queries.shape[1] - len(grid.centre)
+    words = np.zeros((len(queries) + 1, grid.numeric_words + nominal), np.int32)
+    sign = 1 if grid.manhattan else -1
+    return words, _write_words(grid, queries, words, sign, _query_zero(grid))
 
 
-def realigned(grid: IntegerFilter) -> IntegerFilter:
-    """Unpickling puts the panels anywhere, and loads that straddle two lines cost double."""
-    if grid.panels.ctypes.data % 64 == 0:
-        return grid
-    panels = _aligned_zeros(grid.panels.shape)
-    panels[:] = grid.panels
-    return grid._replace(panels=panels)
+def _query_zero(grid: Grid) -> int:
+    """What is added to a query's numbers. The bias takes its products away again."""
+    return _UNSIGNED_ZERO if grid.in_bytes and not grid.manhattan else 0
 
 
-def _usual_box(tree: Tree, numeric: int) -> tuple[Floats, Floats]:
-    """The points' box with a margin for queries, less outliers, which would coarsen the grid."""
-    low, high = tree.low[0, :numeric], tree.high[0, :numeric]
-    sample = tree.points[:: len(tree.points) // _SAMPLE + 1, :numeric]
-    middle = np.sort(sample, axis=0)[len(sample) // 2]
-    radius = 8 * np.sort(np.abs(sample - middle).max(axis=1, initial=0.0))[len(sample) * 9 // 10]
-    margin = (high - low) / 8
-    return np.maximum(low - margin, middle - radius), np.minimum(high + margin, middle + radius)
+def _write_words(grid: Grid, rows: Floats, words: Words, sign: int, zero: int) -> Floats:
+    """Write each row's numbers, as ``zero + sign * number``, then its codes; return its facts."""
+    numeric = len(grid.centre)
+    numbers = np.empty((len(rows), numeric), np.int16)
+    facts = np.empty((len(rows), _FACTS))
+    _round(rows, grid.centre, grid.limit, grid.steps, grid.manhattan, sign, zero, numbers, facts)
+    words.view(np.int8 if grid.in_bytes else np.int16)[: len(rows), :numeric] = numbers
+    codes = rows[:, numeric:]
+    words[: len(rows), grid.numeric_words :][:, : codes.shape[1]] = codes
+    return facts
 
 
 @inlined
-def _round_row(grid: IntegerFilter, row: Floats, factor: int, out: Words) -> float:
-    """Write the row's lines, with its numbers times `factor`; return its own term."""
-    numeric, halves = len(grid.centre), out.view(np.int16)
-    total = squares = 0.0
-    for j in range(numeric):
-        value, limit = np.rint((row[j] - grid.centre[j]) * grid.steps), grid.limit[j]
-        value = value if value < limit else limit
-        value = value if value > -limit else -limit
-        halves[j] = np.int32(factor * value)
-        total += value
-        squares += value * value
-    for j in range(len(grid.mismatch)):
-        out[(numeric + 1) // 2 + j] = row[numeric + j]
-    return -total if grid.manhattan else squares
+def _round_row(
+    row: Floats,
+    centre: Floats,
+    limit: Floats,
+    steps: float,
+    manhattan: bool,
+    sign: int,
+    zero: int,
+    numbers: NDArray[np.int16],
+    facts: Floats,
+) -> None:
+    total = squares = rounding = moved = 0.0
+    for j in range(len(centre)):
+        exact = (row[j] - centre[j]) * steps
+        clipped = exact if exact < limit[j] else limit[j]
+        clipped = clipped if clipped > -limit[j] else -limit[j]
+        whole = np.rint(clipped)
+        numbers[j] = np.int32(zero + sign * whole)
+        total += whole
+        squares += whole * whole
+        rounding += abs(whole - clipped) if manhattan else (whole - clipped) * (whole - clipped)
+        moved += abs(whole - exact) if manhattan else (whole - exact) * (whole - exact)
+    facts[TOTAL] = total
+    facts[OWN_TERM] = -total if manhattan else squares
+    facts[ROUNDING] = rounding if manhattan else np.sqrt(rounding)
+    facts[MOVED] = moved if manhattan else np.sqrt(moved)
 
 
 @kernel
-def _pack(grid: IntegerFilter, points: Floats) -> None:
-    lines = np.zeros(grid.panels.shape[1], np.int32)
-    for point in range(len(points)):
-        lines[-1] = _round_row(grid, points[point], 1, lines)
-        panel = grid.panels[point // PANEL]
-        for j in range(len(lines)):
-            panel[j, point % PANEL] = lines[j]
-
-
-@step
-def round_query(grid: IntegerFilter, query: Floats, out: Words) -> float:
-    """Write the query into zeros as tiles read it, and return its own term for `gate`."""
-    return _round_row(grid, query, 1 if grid.manhattan else -2, out)
+def _round(
+    rows: Floats,
+    centre: Floats,
+    limit: Floats,
+    steps: float,
+    manhattan: bool,
+    sign: int,
+    zero: int,
+    numbers: NDArray[np.int16],
+    facts: Floats,
+) -> None:
+    for i in range(len(rows)):
+        _round_row(rows[i], centre, limit, steps, manhattan, sign, zero, numbers[i], facts[i])
 
 
 @inlined
-def gate(grid: IntegerFilter, reach: float, own_term: float) -> float:
-    """The highest score that a point within `reach` can have."""
-    apart = (reach if grid.manhattan else np.sqrt(reach)) * grid.steps + grid.error
-    return min((apart if grid.manhattan else apart * apart) - own_term + 1, _OPEN)
+def highest_score(margins: Margins, facts: Floats, reach: float) -> int:
+    """The highest score that a point within the separation `reach` of a query can have."""
+    distance = reach if margins.manhattan else np.sqrt(reach)
+    apart = distance * margins.steps + margins.rounding + facts[ROUNDING]
+    score = ((apart if margins.manhattan else apart * apart) - facts[OWN_TERM]) / 2 + 1
+    return int(score) if score < OPEN else OPEN
+
+
+@inlined
+def widest_separation(margins: Margins, facts: Floats, score: int, moved: float) -> float:
+    """The most that separates a query from a point with this score, which was `moved` so far."""
+    on_grid = 2.0 * score + facts[OWN_TERM] + margins.halving
+    apart = (on_grid if margins.manhattan else np.sqrt(on_grid)) + moved + facts[MOVED]
+    distance = (apart + _FLOAT_ERROR) / margins.steps
+    return float(distance if margins.manhattan else distance * distance)

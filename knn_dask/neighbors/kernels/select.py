@@ -1,6 +1,8 @@
 """Order statistics without branches: on distances, a branch is mispredicted half the time."""
 
-from knn_dask.common.arrays import Floats
+import numpy as np
+
+from knn_dask.common.arrays import Floats, Ints
 from knn_dask.common.jit import inlined, step
 
 _RUN = 64
@@ -14,40 +16,43 @@ def place_of_least(values: Floats, bound: float) -> int:
     """
     place = -1
     for first in range(0, len(values), _RUN):
-        run, under = values[first : first + _RUN], 0
+        run = values[first : first + _RUN]
+        under = 0
         for i in range(len(run)):
-            under += run[i] < bound
+            under += 1 if run[i] < bound else 0
         for i in range(len(run) if under else 0):
             if run[i] < bound:
-                place, bound = first + i, run[i]
+                place = first + i
+                bound = run[i]
     return place
 
 
 @step
-def order_statistic(values: Floats, rank: int, scratch: Floats) -> float:
-    """The value at place `rank`, from 0, of the sorted `values`.
+def _move_to_front(keys: Floats, order: Ints, bound: float) -> int:
+    """Put first the entries whose keys are under `bound`, and count them."""
+    count = 0
+    for i in range(len(keys)):
+        key = keys[i]
+        keys[i], keys[count] = keys[count], key
+        order[i], order[count] = order[count], order[i]
+        count += 1 if key < bound else 0
+    return count
 
-    `scratch` has shape (3, at least len(values)): each round splits one of its rows into
-    the other two.
-    """
-    size, source = len(values), 0
-    for i in range(size):
-        scratch[0, i] = values[i]
+
+@step
+def split_at(keys: Floats, order: Ints, rank: int) -> float:
+    """Rearrange both arrays so that the least `rank` keys come first; return the next key."""
     while True:
-        rest, under, over = scratch[source], scratch[(source + 1) % 3], scratch[(source + 2) % 3]
-        a, b, c = rest[size >> 2], rest[size >> 1], rest[(3 * size) >> 2]
-        pivot = min(a, b, c) if 4 * rank < size else max(min(a, b), min(max(a, b), c))
-        n_under = n_over = 0
-        for i in range(size):
-            value = rest[i]
-            under[n_under] = value
-            over[n_over] = value
-            n_under += value < pivot
-            n_over += value > pivot
-        if rank < n_under:
-            size, source = n_under, (source + 1) % 3
-        elif rank >= size - n_over:
-            rank -= size - n_over
-            size, source = n_over, (source + 2) % 3
-        else:
-            return float(pivot)
+        size = len(keys)
+        a, b, c = keys[size >> 2], keys[size >> 1], keys[(3 * size) >> 2]
+        pivot = a if (a < b) != (a < c) else b if (b < a) != (b < c) else c
+        under = _move_to_front(keys, order, pivot)
+        if rank < under:
+            keys, order = keys[:under], order[:under]
+            continue
+        if under == 0:  # the pivot is the least key, so its ties must go for there to be progress
+            under = _move_to_front(keys, order, np.nextafter(pivot, np.inf))
+            if rank < under or under == 0:
+                return float(pivot)
+        keys, order = keys[under:], order[under:]
+        rank -= under

@@ -1,21 +1,38 @@
-"""Each query's candidates: an unordered list that is cut back whenever it has doubled.
+"""Each query's candidates: an unordered list of scores, cut back whenever it has grown by half.
 
-Appending and cutting in batches mispredicts far fewer branches than a heap, and keeps ties.
+Scores bound the separations, so a list is cut without measuring anything in float64. That waits
+until the end, unless the list is *crowded* with candidates that scores cannot tell apart.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints, Words
+from knn_dask.common.arrays import Floats, Ints, Singles, Words
 from knn_dask.common.jit import inlined, step
-from knn_dask.neighbors.kernels.integer_filter import IntegerFilter, gate
-from knn_dask.neighbors.kernels.select import order_statistic
+from knn_dask.neighbors.kernels.integer_filter import (
+    OPEN,
+    SHUT,
+    Margins,
+    highest_score,
+    widest_separation,
+)
+from knn_dask.neighbors.kernels.passing import count_passing, keep_passing
+from knn_dask.neighbors.kernels.sorting import sort_tagged
+from knn_dask.neighbors.kernels.tile import TILE_POINTS
+from knn_dask.neighbors.kernels.vectors import LANES, LINE_BYTES, aligned, prefetch
+from knn_dask.neighbors.metric import separation
 from knn_dask.neighbors.table import TIE_TOLERANCE
 
 # Separations are squared distances, so the tolerance doubles; the rest covers their rounding.
 _WIDENING = 1 + 2.5 * TIE_TOLERANCE
-_LONGEST_COUNTED = 256
+_SPARE = TILE_POINTS + LANES  # what a list needs beyond its limit
+_LEAST_GROWTH = 8
+_MOST_BISECTIONS = 12
+_SURPLUS_SHARE = 16  # a cut may leave one candidate in this many too many
+_SCORE_BITS = 32
+_ROWS_AHEAD = 8
+_NUMBERS_IN_LINE = LINE_BYTES // 8
 
 
 class Shortlists(NamedTuple):
@@ -23,87 +40,179 @@ class Shortlists(NamedTuple):
 
     k: int
     floor: float  # separations up to this count as 0
-    separation: Floats  # (queries, capacity)
-    point: Ints
+    crowded: int  # a list that stays longer than this after a cut is measured
+    score: Words  # (queries, capacity)
+    point: Words
     size: Ints
     limit: Ints  # the size at which a list is next cut back
     reach: Floats  # no neighbour is further than this
-    own_term: Floats
-    gate: Words  # the reach, as the filter compares it
-    scratch: Floats
+    gate: Words  # the reach as a score; a further one, shut, fills up the last tile
+    measured: Floats  # the separations of the list that was last measured
+    tags: Ints  # and their points, each above its score
 
 
-def new_shortlists(k: int, floor: float, queries: int, capacity: int) -> Shortlists:
+class Ruler(NamedTuple):
+    """What bounds and measures the separations from one block of queries."""
+
+    queries: Floats
+    facts: Floats
+    points: Floats
+    mismatch: Floats
+    moved: Singles
+    margins: Margins
+
+
+def usual_capacity(k: int, columns: int) -> int:
+    """Room for a list that is not swollen by ties. Odd, or lists would share cache sets."""
+    return (2 * _crowded_size(k, columns) + _SPARE) | 1
+
+
+def _crowded_size(k: int, columns: int) -> int:
+    """Wider rows cost more to measure, and their scores are less sharp."""
+    return 3 * k + 2 * columns + 128
+
+
+def new_shortlists(k: int, floor: float, columns: int, queries: int, capacity: int) -> Shortlists:
     """Room for `capacity` candidates a query. Pages that no list reaches are never touched."""
     return Shortlists(
         k,
         floor,
-        np.empty((queries, capacity)),
-        np.empty((queries, capacity), np.int64),
-        np.empty(queries, np.int64),
-        np.empty(queries, np.int64),
-        np.empty(queries),
-        np.empty(queries),
-        np.empty(queries, np.int32),
-        np.empty((3, capacity)),
+        _crowded_size(k, columns),
+        score=np.empty((queries, capacity), np.int32),
+        point=np.empty((queries, capacity), np.int32),
+        size=np.empty(queries, np.int64),
+        limit=np.empty(queries, np.int64),
+        reach=np.empty(queries),
+        gate=np.empty(queries + 1, np.int32),
+        measured=aligned((capacity,), np.float64),
+        tags=aligned((capacity,), np.int64),
     )
 
 
 @inlined
-def _narrow(lists: Shortlists, query: int, grid: IntegerFilter, kth: float) -> None:
-    lists.reach[query] = reach = kth * _WIDENING + lists.floor
-    lists.gate[query] = gate(grid, reach, lists.own_term[query])
+def _narrow(lists: Shortlists, ruler: Ruler, query: int, kth: float) -> None:
+    """Close a list to points that are beyond the separation `kth`, and not tied with it."""
+    reach = kth * _WIDENING + lists.floor
+    if reach < lists.reach[query]:
+        lists.reach[query] = reach
+        lists.gate[query] = highest_score(ruler.margins, ruler.facts[query], reach)
 
 
 @inlined
-def reset(
-    lists: Shortlists, query: int, grid: IntegerFilter, own_term: float, bound: float
-) -> None:
+def start_list(lists: Shortlists, ruler: Ruler, query: int, bound: float) -> None:
     """Start a list afresh, open to every point up to the separation `bound` or tied with it."""
-    lists.size[query], lists.limit[query] = 0, 2 * lists.k
-    lists.own_term[query] = own_term
-    _narrow(lists, query, grid, bound)
+    lists.size[query] = 0
+    lists.limit[query] = 2 * lists.k
+    lists.reach[query] = np.inf
+    lists.gate[query] = OPEN
+    _narrow(lists, ruler, query, bound)
 
 
 @step
-def cut_back(lists: Shortlists, query: int, grid: IntegerFilter) -> None:
-    """Keep the k nearest candidates and those tied with them, and narrow the reach to match."""
-    separations, points = lists.separation[query, : lists.size[query]], lists.point[query]
-    if len(separations) < lists.k:
-        return
-    _narrow(lists, query, grid, order_statistic(separations, lists.k - 1, lists.scratch))
-    kept, reach = 0, lists.reach[query]
-    for i in range(len(separations)):
-        value = separations[i]
-        separations[kept], points[kept] = value, points[i]
-        kept += value <= reach
-    lists.size[query], lists.limit[query] = kept, kept + max(kept // 2, 8)
+def _kth_score(scores: Words, size: int, k: int) -> int:
+    """A score that k of the first `size`, and few more, do not exceed."""
+    low = high = scores[0]
+    for i in range(size):
+        low = scores[i] if scores[i] < low else low
+        high = scores[i] if scores[i] > high else high
+    too_low = low - 1
+    enough = int(high)
+    for _ in range(_MOST_BISECTIONS):
+        middle = (too_low + enough + 1) >> 1
+        count = count_passing(scores, size, middle)
+        too_low = middle if count < k else too_low
+        enough = enough if count < k else middle
+        if k <= count <= k + k // _SURPLUS_SHARE or enough - too_low == 1:
+            break
+    return enough
 
 
 @inlined
-def _precedes(a: float, a_point: int, b: float, b_point: int) -> bool:
-    return (a < b) | ((a == b) & (a_point < b_point))
+def _measure_tagged(ruler: Ruler, row: Floats, floor: float, tags: Ints, out: Floats) -> float:
+    """Write the separation of each tagged point from `row`, and return the largest."""
+    furthest = 0.0
+    for ahead in range(len(tags) + _ROWS_AHEAD):
+        if ahead < len(tags):
+            coming = ruler.points[tags[ahead] >> _SCORE_BITS]
+            for column in range(0, len(row), _NUMBERS_IN_LINE):
+                prefetch(coming, column)
+        i = ahead - _ROWS_AHEAD
+        if i >= 0:
+            other = ruler.points[tags[i] >> _SCORE_BITS]
+            apart = separation(row, other, ruler.mismatch, ruler.margins.manhattan)
+            furthest = apart if apart > furthest else furthest
+            out[i] = apart if apart > floor else 0.0
+    return furthest
+
+
+@inlined
+def _keep_within(separations: Floats, tags: Ints, reach: float) -> int:
+    kept = 0
+    for i in range(len(separations)):
+        apart = separations[i]
+        separations[kept] = apart
+        tags[kept] = tags[i]
+        kept += 1 if apart <= reach else 0
+    return kept
 
 
 @step
-def write_sorted(separations: Floats, points: Ints, out: Floats, out_points: Ints) -> None:
-    """Copy candidates in order of separation, then point, whatever order found them."""
-    size = len(separations)
-    if size <= _LONGEST_COUNTED:  # counting predecessors is quadratic, but runs in vectors
+def _measure(lists: Shortlists, ruler: Ruler, query: int, kth_score: int) -> None:
+    """Keep the k nearest candidates and those tied with them, in order of separation and point.
+
+    Those up to `kth_score` go first, which narrows the gate for the others.
+    """
+    scores = lists.score[query]
+    points = lists.point[query]
+    measured, tags = lists.measured, lists.tags
+    row = ruler.queries[query]
+    size = lists.size[query]
+    kept = 0
+    lowest = SHUT
+    highest = kth_score
+    while lowest <= highest:
+        first = kept
         for i in range(size):
-            place = 0
-            for j in range(size):
-                place += _precedes(separations[j], points[j], separations[i], points[i])
-            out[place], out_points[place] = separations[i], points[i]
-        return
-    for i in range(size):
-        out[i], out_points[i] = separations[i], points[i]
-    stride = size
-    while stride > 1:  # Shell sort, which needs no further memory
-        stride = max(stride * 5 // 11, 1)
-        for i in range(stride, size):
-            value, point, j = out[i], out_points[i], i
-            while j >= stride and _precedes(value, point, out[j - stride], out_points[j - stride]):
-                out[j], out_points[j] = out[j - stride], out_points[j - stride]
-                j -= stride
-            out[j], out_points[j] = value, point
+            tags[kept] = (points[i] << _SCORE_BITS) + (scores[i] - SHUT)
+            kept += 1 if (lowest <= scores[i]) & (scores[i] <= highest) else 0
+        furthest = _measure_tagged(ruler, row, lists.floor, tags[first:kept], measured[first:])
+        if lowest == SHUT and size >= lists.k:
+            _narrow(lists, ruler, query, furthest)
+        lowest = highest + 1
+        highest = lists.gate[query]
+    if kept > 2 * lists.k:
+        kept = _keep_within(measured[:kept], tags, lists.reach[query])
+    sort_tagged(measured, tags, kept)
+    if kept >= lists.k:
+        _narrow(lists, ruler, query, measured[lists.k - 1])
+    while kept and measured[kept - 1] > lists.reach[query]:
+        kept -= 1
+    for i in range(kept):
+        points[i] = tags[i] >> _SCORE_BITS
+        scores[i] = (tags[i] & (2**_SCORE_BITS - 1)) + SHUT
+    lists.size[query] = kept
+
+
+@step
+def cut_back(lists: Shortlists, ruler: Ruler, query: int, finished: np.bool_) -> bool:
+    """Drop the candidates that cannot be among the k nearest. False if ties need more room.
+
+    A `finished` list is left exact and sorted, with its separations in ``lists.measured``.
+    """
+    scores = lists.score[query]
+    points = lists.point[query]
+    size = lists.size[query]
+    kth_score = OPEN
+    if size >= lists.k:
+        kth_score = _kth_score(scores, size, lists.k)
+        moved = ruler.margins.rounding
+        for i in range(size if len(ruler.moved) else 0):
+            if ruler.moved[points[i]] > moved and scores[i] <= kth_score:
+                moved = ruler.moved[points[i]]
+        kth = widest_separation(ruler.margins, ruler.facts[query], kth_score, moved)
+        _narrow(lists, ruler, query, kth)
+        lists.size[query] = keep_passing(scores, points, size, lists.gate[query])
+    if finished or lists.size[query] > lists.crowded:
+        _measure(lists, ruler, query, kth_score)
+    lists.limit[query] = lists.size[query] * 3 // 2 + _LEAST_GROWTH
+    return bool(lists.limit[query] + _SPARE <= len(scores))

@@ -11,128 +11,172 @@ import numpy as np
 
 from knn_dask.common.arrays import Floats, Ints, Words
 from knn_dask.common.jit import kernel, step
-from knn_dask.neighbors.kernels.integer_filter import IntegerFilter, round_query
-from knn_dask.neighbors.kernels.shortlist import Shortlists, cut_back, reset, write_sorted
+from knn_dask.neighbors.kernels.integer_filter import (
+    SHUT,
+    IntegerFilter,
+)
+from knn_dask.neighbors.kernels.passing import append_passing
+from knn_dask.neighbors.kernels.shortlist import Ruler, Shortlists, cut_back, start_list
 from knn_dask.neighbors.kernels.tile import (
+    GROUP_QUERIES,
     PANEL,
     TILE_POINTS,
     TILE_QUERIES,
     filter_tile,
-    lowest_bit,
 )
-from knn_dask.neighbors.kernels.tree import Tree
-from knn_dask.neighbors.metric import box_separation, separation
+from knn_dask.neighbors.kernels.tree import DEEPEST, LEAF, Tree
+from knn_dask.neighbors.kernels.vectors import aligned, lowest_bit
+from knn_dask.neighbors.metric import box_separation
 
-_DEEPEST = 64
+_NODE, _DEPTH, _QUERIES_IN_PARENT = range(3)
+# Numba would compile a step once for each of Python's own True and False.
+_FINISHED, _UNFINISHED = np.True_, np.False_
 
 
-class _Block(NamedTuple):
-    queries: Floats
-    rounded: Words
+class Queries(NamedTuple):
+    """Queries in the order of their homes, so that near ones share a block."""
+
+    rows: Floats
     homes: Ints
-    mismatch: Floats
+    bounds: Floats  # separations beyond which points are of no interest
+    words: Words  # as tiles read them, with a further row that fills up the last tile
+    facts: Floats
+
+    def part(self, start: int, stop: int) -> "Queries":
+        chosen = slice(start, stop)
+        rows, homes, bounds = self.rows[chosen], self.homes[chosen], self.bounds[chosen]
+        return Queries(rows, homes, bounds, self.words[start:], self.facts[chosen])
+
+
+class Workspace(NamedTuple):
+    """What the walk of one block writes in."""
+
     active: Ints  # (depth, queries): those that reach the node being visited at each depth
-    pending: Ints  # (entry, 3): a node, its depth, and the number of queries in its parent
-    masks: Ints
+    pending: Ints  # a row for each node that waits for its visit
+    scores: Words  # of a group of queries against one tile
+
+
+class Found(NamedTuple):
+    """Query i has the neighbours ``offsets[i]:offsets[i + 1]``."""
+
+    offsets: Ints
+    separation: Floats
+    point: Ints
+
+
+def new_workspace(queries: int) -> Workspace:
+    padded = queries + TILE_QUERIES
+    return Workspace(
+        active=np.empty((DEEPEST, padded), np.int64),
+        pending=np.empty((DEEPEST, 3), np.int64),
+        scores=aligned((GROUP_QUERIES, TILE_POINTS), np.int32),
+    )
 
 
 @step
 def _scan(
-    tree: Tree,
-    grid: IntegerFilter,
-    block: _Block,
-    lists: Shortlists,
-    node: int,
+    start: int,
+    stop: int,
     active: Ints,
     size: int,
+    words: Words,
+    rounded: IntegerFilter,
+    ruler: Ruler,
+    lists: Shortlists,
+    space: Workspace,
 ) -> bool:
-    """Offer a node's points to the first `size` active queries. False if a list overflows."""
-    active[size : size + TILE_QUERIES] = active[size - 1]  # whole tiles
-    manhattan, masks = grid.manhattan, block.masks
-    for first in range(tree.start[node], tree.stop[node], TILE_POINTS):
-        panel = grid.panels[first // PANEL]
-        present = -1 if first + 64 <= len(tree.points) else ~(-1 << (len(tree.points) - first))
-        for at in range(0, size, TILE_QUERIES):
-            if not filter_tile(
+    """Offer some points to the first `size` active queries. False if a list overflows."""
+    while size % TILE_QUERIES:
+        active[size] = len(ruler.queries)
+        size += 1
+    for first in range(start, stop, TILE_POINTS):
+        panel = rounded.panels[first // PANEL]
+        for at in range(0, size, GROUP_QUERIES):
+            group = active[at:size][:GROUP_QUERIES]
+            hits = filter_tile(
                 panel,
-                block.rounded,
-                active[at:],
+                words,
+                group,
                 lists.gate,
-                grid.mismatch,
-                masks,
-                grid.of_larger,
-            ):
-                continue
-            hit = 0
-            for i in range(TILE_QUERIES):
-                hit |= (masks[i] != 0) << i
-            hit &= (1 << min(size - at, TILE_QUERIES)) - 1
-            while hit:
-                query, bits = active[at + lowest_bit(hit)], masks[lowest_bit(hit)] & present
-                hit &= hit - 1
-                filled, row = lists.size[query], block.queries[query]
-                if filled + TILE_POINTS > lists.point.shape[1]:
+                rounded.costs,
+                rounded.margins.manhattan,
+                rounded.in_bytes,
+                space.scores,
+            )
+            while hits:
+                hit = lowest_bit(hits)
+                hits &= hits - 1
+                query = group[hit]
+                lists.size[query] = filled = append_passing(
+                    space.scores[hit],
+                    first,
+                    stop,
+                    lists.gate[query],
+                    lists.score[query],
+                    lists.point[query],
+                    lists.size[query],
+                )
+                if filled >= lists.limit[query] and not cut_back(lists, ruler, query, _UNFINISHED):
                     return False
-                while bits:
-                    point = first + lowest_bit(bits)
-                    bits ^= 1 << (point - first)
-                    apart = separation(row, tree.points[point], block.mismatch, manhattan)
-                    lists.separation[query, filled] = apart if apart > lists.floor else 0.0
-                    lists.point[query, filled] = point
-                    filled += apart <= lists.reach[query]
-                lists.size[query] = filled
-                if filled >= lists.limit[query]:
-                    cut_back(lists, query, grid)
     return True
 
 
 @step
-def _scan_homes(
-    tree: Tree, grid: IntegerFilter, block: _Block, lists: Shortlists, bounds: Floats
+def _walk(
+    tree: Tree,
+    homes: Ints,
+    words: Words,
+    rounded: IntegerFilter,
+    ruler: Ruler,
+    lists: Shortlists,
+    space: Workspace,
 ) -> bool:
-    """Scan the node that each query lies in, so that the walk starts with a narrow reach."""
-    active, size = block.active[0], 0
-    for query in range(len(block.queries)):
-        own_term = round_query(grid, block.queries[query], block.rounded[query])
-        reset(lists, query, grid, own_term, bounds[query])
+    """Scan each query's home, which narrows its reach, and then every node that it can reach."""
+    active = space.active[0]
+    size = 0
+    for query in range(len(homes)):
         active[size] = query
         size += 1
-        if query + 1 == len(block.queries) or block.homes[query + 1] != block.homes[query]:
-            if not _scan(tree, grid, block, lists, block.homes[query], active, size):
+        node = homes[query]
+        if query + 1 == len(homes) or homes[query + 1] != node:
+            start, stop = tree.start[node], tree.stop[node]
+            if not _scan(start, stop, active, size, words, rounded, ruler, lists, space):
                 return False
             size = 0
-    return True
-
-
-@step
-def _walk(tree: Tree, grid: IntegerFilter, block: _Block, lists: Shortlists) -> bool:
-    """Visit, depth first, every other node that some query can reach."""
-    pending, waiting = block.pending, 1
-    for query in range(len(block.queries)):
-        block.active[0, query] = query
-    pending[0, 0], pending[0, 1], pending[0, 2] = 0, 0, len(block.queries)
+    for query in range(len(homes)):
+        active[query] = query
+    pending = space.pending
+    pending[0, _NODE] = 0
+    pending[0, _DEPTH] = 0
+    pending[0, _QUERIES_IN_PARENT] = len(homes)
+    waiting = 1
     while waiting:
         waiting -= 1
-        node, depth = pending[waiting, 0], pending[waiting, 1]
-        low, high, active = tree.low[node], tree.high[node], block.active[depth + 1]
+        node = pending[waiting, _NODE]
+        depth = pending[waiting, _DEPTH]
+        low, high = tree.low[node], tree.high[node]
+        active = space.active[depth + 1]
         size = beyond_split = 0
-        for query in block.active[depth, : pending[waiting, 2]]:
-            row = block.queries[query]
-            least = box_separation(row, low, high, block.mismatch, grid.manhattan)
-            reaches = (least <= lists.reach[query]) & (block.homes[query] != node)
+        for i in range(pending[waiting, _QUERIES_IN_PARENT]):
+            query = space.active[depth, i]
+            row = ruler.queries[query]
+            least = box_separation(row, low, high, ruler.mismatch, ruler.margins.manhattan)
+            reaches = (least <= lists.reach[query]) & (homes[query] != node)
             active[size] = query
-            size += reaches
-            beyond_split += reaches & (row[tree.axis[node]] >= tree.split[node])
+            size += 1 if reaches else 0
+            beyond_split += 1 if reaches & (row[tree.axis[node]] >= tree.split[node]) else 0
         if size == 0:
             continue
-        if tree.child[node] < 0:
-            if not _scan(tree, grid, block, lists, node, active, size):
+        if tree.child[node] == LEAF:
+            start, stop = tree.start[node], tree.stop[node]
+            if not _scan(start, stop, active, size, words, rounded, ruler, lists, space):
                 return False
             continue
-        nearer = int(2 * beyond_split > size)
+        nearer = 1 if 2 * beyond_split > size else 0
         for side in (1 - nearer, nearer):
-            pending[waiting, 0] = tree.child[node] + side
-            pending[waiting, 1], pending[waiting, 2] = depth + 1, size
+            pending[waiting, _NODE] = tree.child[node] + side
+            pending[waiting, _DEPTH] = depth + 1
+            pending[waiting, _QUERIES_IN_PARENT] = size
             waiting += 1
     return True
 
@@ -140,38 +184,41 @@ def _walk(tree: Tree, grid: IntegerFilter, block: _Block, lists: Shortlists) -> 
 @kernel
 def search_blocks(
     tree: Tree,
-    grid: IntegerFilter,
+    rounded: IntegerFilter,
     mismatch: Floats,
-    queries: Floats,
-    homes: Ints,
-    bounds: Floats,
+    asked: Queries,
     lists: Shortlists,
-    offsets: Ints,
-    separations: Floats,
-    points: Ints,
+    space: Workspace,
+    found: Found,
 ) -> int:
-    """Fill the last three arrays with the neighbours of as many queries as they hold.
+    """Write the neighbours of as many queries as `found` holds, and return how many that is.
 
-    Returns how many queries are done: 0 if ties overflow the shortlists of the first block.
+    It is 0 if ties overflow the shortlists of the first block.
     """
     width = len(lists.size)
-    rounded = np.zeros((width, grid.panels.shape[1] - 1), np.int32)
-    active = np.empty((_DEEPEST, width + TILE_QUERIES), np.int64)
-    pending, masks = np.empty((_DEEPEST, 3), np.int64), np.empty(TILE_QUERIES, np.int64)
-    offsets[0] = 0
-    for first in range(0, len(queries), width):
-        rows, their_homes = queries[first : first + width], homes[first : first + width]
-        block = _Block(rows, rounded, their_homes, mismatch, active, pending, masks)
-        started = _scan_homes(tree, grid, block, lists, bounds[first:])
-        if not (started and _walk(tree, grid, block, lists)):
+    used = found.offsets[0] = 0
+    for first in range(0, len(asked.rows), width):
+        block = slice(first, first + width)
+        rows = asked.rows[block]
+        if used * (first + len(rows)) > first * len(found.point):  # at this rate, it will not fit
+            return first
+        ruler = Ruler(
+            rows, asked.facts[block], tree.points, mismatch, rounded.moved, rounded.margins
+        )
+        for query in range(len(rows)):
+            start_list(lists, ruler, query, asked.bounds[first + query])
+        lists.gate[len(rows)] = SHUT
+        if not _walk(tree, asked.homes[block], asked.words[first:], rounded, ruler, lists, space):
             return first
         for query in range(len(rows)):
-            cut_back(lists, query, grid)
-            size, at = lists.size[query], offsets[first + query]
-            if at + size > len(points):
+            cut_back(lists, ruler, query, _FINISHED)
+            size = lists.size[query]
+            if used + size > len(found.point):
                 return first + query
-            write_sorted(
-                lists.separation[query, :size], lists.point[query], separations[at:], points[at:]
-            )
-            offsets[first + query + 1] = at + size
-    return len(queries)
+            separations, points = found.separation[used:], found.point[used:]
+            for i in range(size):
+                separations[i] = lists.measured[i]
+                points[i] = lists.point[query, i]
+            used += size
+            found.offsets[first + query + 1] = used
+    return len(asked.rows)
