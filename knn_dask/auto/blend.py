@@ -6,32 +6,40 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import nnls
 
-from knn_dask.common.arrays import Floats, Ints, Singles
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.data.targets.base import Target
 from knn_dask.rules.base import one_hot
+from knn_dask.validation.estimate import HeldOut
+from knn_dask.validation.scoring import PARTS
 
-#: The scored rows are dealt into this many parts, each of which judges a choice by the others.
-PARTS = 5
 #: Pulls the weights towards equal ones, the more so the fewer the rows.
 _SHRINKAGE = 5.0
 _LEAST_WEIGHT = 0.03
 
 
-def brier_by_part(proba: Singles, label: Ints, weight: Floats) -> Floats:
-    """Summed squared errors of proba (rows, candidates, classes): (PARTS, candidates)."""
-    errors = np.einsum("ijk,ijk->ij", proba, proba) - 2 * proba[np.arange(len(label)), :, label] + 1
-    errors = errors * weight[:, None]
-    return np.array([errors[part::PARTS].sum(axis=0) for part in range(PARTS)])
+def _errors(held_out: HeldOut, target: Target) -> Floats:
+    """Of answers (rows, candidates, width), scaled so that their squares are weighted losses."""
+    weights = held_out.weights * target.importance(held_out.labels)
+    errors = held_out.answers - target.ideal(held_out.labels)[:, None]
+    errors *= np.sqrt(weights / (weights.mean() or 1.0))[:, None, None]
+    return errors / (np.sqrt(np.mean(errors**2)) or 1.0)
+
+
+def loss_by_part(held_out: HeldOut, target: Target) -> Floats:
+    """Summed squared errors: (PARTS, candidates)."""
+    losses = (_errors(held_out, target) ** 2).sum(axis=2)
+    return np.array([losses[part::PARTS].sum(axis=0) for part in range(PARTS)])
 
 
 def best_of_each(family: Ints, brier: Floats) -> Ints:
     """The candidate with the least `brier` in each family."""
-    order = np.lexsort((brier, family))
+    order = np.lexsort((brier.astype(np.float32), family))  # so that rounding breaks no tie
     return np.compress(np.diff(family[order], prepend=-1) != 0, order)
 
 
 @dataclass(frozen=True)
 class Blend:
-    """Candidates' held-out probabilities, (rows, candidates, classes), and what to weigh them by.
+    """Candidates' held-out answers, (rows, candidates, width).
 
     Attributes:
         family: Of each candidate. A family is one vote in one view, at different k.
@@ -39,9 +47,8 @@ class Blend:
         single: Choose one candidate only.
     """
 
-    proba: Singles
-    label: Ints
-    row_weight: Floats
+    held_out: HeldOut
+    target: Target
     view: Ints
     family: Ints
     toll: float
@@ -50,28 +57,26 @@ class Blend:
     @cached_property
     def _products(self) -> Floats:
         """For each part, the inner products of the candidates' errors."""
-        errors = self.proba.copy()
-        errors[np.arange(len(errors)), :, self.label] -= 1
-        errors *= np.sqrt(self.row_weight, dtype=np.float32)[:, None, None]
+        errors = _errors(self.held_out, self.target)
         parts = (errors[part::PARTS].transpose(1, 0, 2) for part in range(PARTS))
-        flat = (part.reshape(len(self.view), -1).astype(np.float64) for part in parts)
+        flat = (part.reshape(len(self.view), -1) for part in parts)
         return np.array([part @ part.T for part in flat])
 
     def weights(self) -> Floats:
         """The weight of each candidate, chosen on all the scored rows."""
         return self._choose(self._products.sum(axis=0))
 
-    def held_out(self) -> Floats:
+    def cross_validated(self) -> Floats:
         """The blend's probabilities for each row, had that row had no say in the choice."""
-        total, blended = self._products.sum(axis=0), np.empty(self.proba.shape[::2])
+        total, blended = self._products.sum(axis=0), np.empty(self.held_out.answers.shape[::2])
         for part, own in enumerate(self._products):
-            blended[part::PARTS] = self._choose(total - own) @ self.proba[part::PARTS]
+            blended[part::PARTS] = self._choose(total - own) @ self.held_out.answers[part::PARTS]
         return blended
 
     def _choose(self, products: Floats) -> Floats:
         brier = np.diag(products)
         if self.single:
-            return one_hot(np.array([brier.argmin()]), len(brier)).ravel()
+            return one_hot(np.array([brier.astype(np.float32).argmin()]), len(brier)).ravel()
         usable = best_of_each(self.family, brier)
         weights = self._least_brier(products, usable)
         while self.toll and len(views := np.unique(self.view[weights > 0])) > 1:
@@ -87,7 +92,11 @@ class Blend:
     def _least_brier(self, products: Floats, usable: Ints) -> Floats:
         """The convex weights on the `usable` candidates with the least penalised Brier score."""
         among = products[np.ix_(usable, usable)]
-        ridge = _SHRINKAGE * np.diag(among).min() / len(self.label) + 1e-9 * np.trace(among) + 1e-9
+        ridge = (
+            _SHRINKAGE * np.diag(among).min() / len(self.held_out.labels)
+            + 1e-9 * np.trace(among)
+            + 1e-9
+        )
         root = np.linalg.cholesky(among + ridge * np.eye(len(usable)))
         found = nnls(root.T, np.linalg.solve(root, np.ones(len(usable))), maxiter=1000)[0]
         weights = np.zeros(len(products))

@@ -1,7 +1,7 @@
 """Learning the candidate views from a sample of the training rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,10 +11,11 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.spaces import projections
+from knn_dask.spaces.base import Space
 from knn_dask.spaces.column_weights import MISMATCH, column_weights
-from knn_dask.spaces.scaling import Scaler
-from knn_dask.spaces.sharded import learn_scaler
-from knn_dask.spaces.views import NormalScores, View
+from knn_dask.spaces.linear import Projection, Stretch
+from knn_dask.spaces.normal_scores import NormalScores
+from knn_dask.spaces.scaling import scaled_space
 
 #: A projection sees this many of the commonest categories, and at most this many directions.
 _MOST_CATEGORIES, _MOST_DIRECTIONS = 1000, 200
@@ -26,8 +27,7 @@ _PROJECTED_CELLS = 50_000_000
 class Basis:
     """The sample under one scaling. Nothing here depends on the labels."""
 
-    scaler: Scaler
-    curve: NormalScores | None
+    space: Space
     rows: Rows
     #: The rows of the whole table, which bound how wide a projection can afford to be.
     table_rows: int
@@ -37,26 +37,25 @@ class Basis:
         cls, sample: Rows, levels: tuple[int, ...], table_rows: int
     ) -> tuple["Basis", "Basis"]:
         """Under standard scaling, and under normal scores."""
-        scaler = learn_scaler(ShardedRows.whole(sample), levels, "standard", "manhattan")
-        standard = scaler(sample)
-        curve = NormalScores.learn(len(scaler.median), standard)
-        return cls(scaler, None, standard, table_rows), cls(
-            scaler, curve, curve(standard), table_rows
-        )
+        standard = scaled_space(ShardedRows.whole(sample), levels, "standard", "manhattan")
+        scaled = standard(sample)
+        curve = NormalScores.learn(sample.values.shape[1] - len(levels), scaled)
+        normal = replace(standard, steps=(*standard.steps, curve))
+        return cls(standard, scaled, table_rows), cls(normal, curve.of_rows(scaled), table_rows)
 
     @property
     def numeric(self) -> int:
-        return len(self.scaler.median)
+        return int(self.rows.values.shape[1]) - len(self.space.metric.levels)
 
     @cached_property
     def _categories(self) -> Ints:
         """Each nominal cell's place in a one-hot code of all the nominal columns."""
         codes = self.rows.values[:, self.numeric :].astype(np.int64)
-        return codes + self.scaler.metric.first_axes[:-1]
+        return codes + self.space.metric.first_axes[:-1]
 
     @cached_property
     def axes(self) -> Ints:
-        counts = np.bincount(self._categories.ravel(), minlength=self.scaler.metric.first_axes[-1])
+        counts = np.bincount(self._categories.ravel(), minlength=self.space.metric.first_axes[-1])
         common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
         used = np.sort(common[(counts[common] > 1) & (counts[common] < len(self.rows))])
         axes = np.full(len(counts), -1)
@@ -80,28 +79,33 @@ class Basis:
         principal = projections.principal_axes(features, width)
         return features @ principal, lengths[:, None] * principal
 
-    def weighted(self, name: str, weights: Floats) -> View:
-        own = self.scaler.metric
+    def weighted(self, name: str, weights: Floats) -> Space:
+        own = self.space.metric
         mismatch = tuple((MISMATCH * weights[self.numeric :] * own.mismatch).tolist())
-        metric, no_axes = Metric("manhattan", mismatch, own.levels), np.empty(0, np.int64)
-        return View(name, self.scaler, self.curve, weights[: self.numeric], no_axes, metric)
+        steps = (*self.space.steps, Stretch(weights[: self.numeric]))
+        return Space(name, steps, Metric("manhattan", mismatch, own.levels))
 
-    def projected(self, name: str, learn: Callable[[Floats, Ints], Floats], rows: Ints) -> View:
+    def projected(self, name: str, learn: Callable[[Floats, Ints], Floats], rows: Ints) -> Space:
         features, back = self.features
         matrix = (
             back @ learn(features[rows], self.rows.label[rows]) if back.size else np.zeros((0, 1))
         )
-        return View(name, self.scaler, self.curve, matrix, self.axes, Metric())
+        projection = Projection(
+            np.ascontiguousarray(matrix), self.space.metric.first_axes, self.axes
+        )
+        return Space(name, (*self.space.steps, projection), Metric())
 
-    def column_shares(self, view: View) -> Floats:
+    def column_shares(self, view: Space) -> Floats:
         """How much of the distance between two rows each column makes up in a view."""
         values = self.rows.values[:2000]
         others = values[np.random.default_rng(0).permutation(len(values))]
         gaps, differ = np.abs(values - others).mean(axis=0), (values != others).mean(axis=0)
-        if view.linear.ndim == 1:
-            shares = np.concatenate([view.linear, view.metric.mismatch])
+        last = view.steps[-1]
+        if isinstance(last, Stretch):
+            shares = np.concatenate([last.weights, view.metric.mismatch])
         else:
-            lengths = np.append(np.linalg.norm(view.linear, axis=1), 0.0)
+            assert isinstance(last, Projection)
+            lengths = np.append(np.linalg.norm(last.matrix, axis=1), 0.0)
             of_codes = lengths[self.axes[self._categories[:2000]]].mean(axis=0) * np.sqrt(2)
             shares = np.concatenate([lengths[: self.numeric], of_codes])
         shares *= np.concatenate([gaps[: self.numeric], differ[self.numeric :]])
@@ -120,7 +124,7 @@ class Recipe:
     #: Whether the view's stretch of a column says how much that column matters.
     ranks_columns: bool = False
 
-    def learn(self, basis: Basis, allowed: Flags) -> View:
+    def learn(self, basis: Basis, allowed: Flags) -> Space:
         """The view, from the labels of the `allowed` rows of the sample only."""
         rows = np.flatnonzero(allowed)
         if not self.supervised or len(rows) < 2:

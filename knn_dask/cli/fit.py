@@ -7,11 +7,12 @@ import typer
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
 from knn_dask.cli.output import note, say_json
+from knn_dask.cli.row_options import AboutRows
 from knn_dask.common.errors import InputError
 
 
 def fit(
-    data: options.Data,
+    data: options.Tables,
     *,
     model: Annotated[str, option(metavar="DIR", help="The model folder to write.")],
     rule: Annotated[
@@ -19,8 +20,8 @@ def fit(
         option(
             metavar="NAME",
             help="auto (default), knn (default with -k, --scale or --metric), majority, dudani, "
-            "dual, hassanat, fuzzy, fuzzy-keller, geometric, geometric-keller, neutrosophic or "
-            "neutrosophic-published.",
+            "dual, hassanat, kriging, fuzzy, fuzzy-keller, geometric, geometric-keller, "
+            "neutrosophic or neutrosophic-published. The manual has more, for comparison.",
         ),
     ] = None,
     k: Annotated[
@@ -34,10 +35,13 @@ def fit(
     single: Annotated[
         bool, typer.Option("--single", help="With auto: one member only, which is easy to explain.")
     ] = False,
-    groups: options.Groups = None,
+    effort: Annotated[
+        str | None, option(metavar="LEVEL", help="With auto: quick, normal (default) or best.")
+    ] = None,
     shard_rows: options.ShardRows = None,
     as_json: options.AsJson = False,
     columns: Columns,
+    about_rows: AboutRows,
     reading: Reading,
     compute: Compute,
 ) -> None:
@@ -51,12 +55,13 @@ def fit(
         "scoring": scoring,
         "class_weight": options.class_weight_named(class_weight),
         "single": single or None,
+        "effort": effort,
     }
     given = {name: value for name, value in given.items() if value is not None}
     if scale is not None:
         given["scale"] = options.scale_named(scale)
     rule = rule or ("knn" if given.keys() & {"n_neighbors", "scale", "metric"} else "auto")
-    request = columns.request(data, reading, groups, shard_rows)
+    request = about_rows.added_to(columns.request(data, reading, shard_rows=shard_rows))
     with compute.active():
         fitted = workflow.fit(request, model, rule, **given | options.rule_settings(settings))
     note(*fitted.table.notes)

@@ -3,16 +3,16 @@
 from collections import Counter
 from typing import Any
 
-from scipy.stats import binomtest
-
 from knn_dask.auto.views import RECIPES
+from knn_dask.cli.estimate_report import amount, estimate_summary, say_estimate
 from knn_dask.cli.output import note, say, say_table
 from knn_dask.cli.sweep import say_searched
 from knn_dask.common.wording import counted, listed
-from knn_dask.estimators.auto import AutoKNNClassifier
-from knn_dask.estimators.single import SingleRuleClassifier
+from knn_dask.engine.dataset import Dataset
+from knn_dask.estimators.auto import Automatic
+from knn_dask.estimators.single import SingleRule
 from knn_dask.rules.registry import parameters
-from knn_dask.validation.splits import rare_class_notes
+from knn_dask.validation.sweeper import rare_class_notes
 from knn_dask.workflows.fit import Fitted
 
 _MOST_COLUMNS = 40
@@ -24,36 +24,44 @@ def fit_summary(fitted: Fitted) -> dict[str, Any]:
         "target": fitted.table.target,
         "rows": model.n_rows,
         "shards": model.shards,
-        "classes": model.classes,
+        "task": model.target.task,
+        **({"classes": model.classes} if model.target.n_classes else {}),
         "columns": [
             {"name": c.name, "kind": c.kind, "categories": len(c.categories), "missing": gaps}
             for c, gaps in zip(model.schema.columns, fitted.gaps, strict=True)
         ],
         "notes": fitted.table.notes,
-        **estimator.findings(),
+        **estimate_summary(estimator.estimate(), fitted.by_subject),
     }
-    if isinstance(estimator, SingleRuleClassifier):
-        summary |= {"k": estimator.n_neighbors_, "settings": parameters(estimator.rule())}
+    if isinstance(estimator, SingleRule):
+        summary |= {"k": estimator.n_neighbors_, "settings": parameters(estimator.voting_rule())}
         if sweep := estimator.sweep_:
             summary |= {"method": sweep.method, **sweep.scores.loc[sweep.best_k]}
-    elif isinstance(estimator, AutoKNNClassifier):
+    elif isinstance(estimator, Automatic):
         summary["members"] = estimator.members_.to_dict("records")
+        summary["feature_importances"] = estimator.feature_importances_
     return summary
 
 
 def say_fit(fitted: Fitted, rule: str, folder: str) -> None:
     model = fitted.estimator.fitted_model()
-    classes = f"{len(model.classes):,} class" + "es" * (len(model.classes) > 1)
-    say(f"Read {counted(model.n_rows, 'row')} in {classes}: {listed(model.classes.tolist())}.")
+    say(f"Read {counted(model.n_rows, 'row')} {_labels_in_words(fitted.table.dataset)}.")
     _say_columns(fitted)
     say()
-    if isinstance(fitted.estimator, SingleRuleClassifier):
+    if isinstance(fitted.estimator, SingleRule):
         _say_single_rule(fitted.estimator, rule)
-    elif isinstance(fitted.estimator, AutoKNNClassifier):
+    elif isinstance(fitted.estimator, Automatic):
         note(*rare_class_notes(fitted.table.dataset, 2))
         _say_auto(fitted.estimator)
+    say_estimate(fitted.estimator.estimate(), fitted.by_subject)
     shards = f" in {counted(model.shards, 'shard')}" if fitted.table.dataset.sharded else ""
     say(f"Wrote the model to {folder}{shards}.")
+
+
+def _labels_in_words(dataset: Dataset) -> str:
+    if dataset.target.n_classes:
+        return f"in {len(dataset.classes):,} classes: {listed(dataset.classes.tolist())}"
+    return f"with targets from {amount(dataset.labels.min())} to {amount(dataset.labels.max())}"
 
 
 def _say_columns(fitted: Fitted) -> None:
@@ -78,7 +86,7 @@ def _say_columns(fitted: Fitted) -> None:
         say(f"  and {kinds} (--json lists them)")
 
 
-def _say_auto(estimator: AutoKNNClassifier) -> None:
+def _say_auto(estimator: Automatic) -> None:
     described = {recipe.name: recipe.description for recipe in RECIPES}
     say("Chose:")
     rows = [
@@ -96,16 +104,9 @@ def _say_auto(estimator: AutoKNNClassifier) -> None:
     names = [column.name for column in estimator.fitted_model().schema.columns]
     ranked = sorted(zip(estimator.feature_importances_, names, strict=True), reverse=True)
     say("Columns that matter most: " + ", ".join(f"{n} ({share:.0%})" for share, n in ranked[:5]))
-    accuracy, scored = estimator.expected_accuracy_, estimator.scored_rows_
-    interval = binomtest(round(accuracy * scored), scored).proportion_ci(method="wilson")
-    say(
-        f"Expected accuracy: {accuracy:.1%} (95% interval {interval.low:.1%} to "
-        f"{interval.high:.1%}; balanced {estimator.expected_balanced_accuracy_:.1%}), "
-        f"from {scored:,} held-out rows."
-    )
 
 
-def _say_single_rule(estimator: SingleRuleClassifier, rule: str) -> None:
+def _say_single_rule(estimator: SingleRule, rule: str) -> None:
     sweep, sweeper = estimator.sweep_, estimator.sweeper()
     if sweep:
         note(*sweep.notes)
@@ -115,6 +116,3 @@ def _say_single_rule(estimator: SingleRuleClassifier, rule: str) -> None:
         f"Rule {rule} with k = {estimator.n_neighbors_}{settings}, {sweeper.metric} distance and "
         f"{sweeper.scale or 'no'} scaling."
     )
-    if sweep:
-        accuracy = sweep.scores.loc[sweep.best_k, "accuracy"]
-        say(f"Accuracy: {accuracy:.1%} ({sweep.method}; the best of many, so a little high).")

@@ -11,7 +11,7 @@ _SUSPECTS_HEADER = b"row,label,complexity,suggested,margin"
 
 
 def profile(
-    data: options.Data,
+    data: options.Tables,
     *,
     scale: options.Scale = None,
     suspects: Annotated[
@@ -31,6 +31,7 @@ def profile(
     from knn_dask.io.formats.spreadsheet import csv_bytes
     from knn_dask.metamodel import profile as profiling
     from knn_dask.storage.folders import publish_file
+    from knn_dask.validation.copies import flattery_notes
     from knn_dask.workflows.training import open_training
 
     request = columns.request(data, reading, shard_rows=shard_rows)
@@ -39,15 +40,19 @@ def profile(
         if suspects:
             file = stack.enter_context(publish_file(suspects, request.inputs, _lists_suspects))
         stack.enter_context(compute.active())
-        table = stack.enter_context(open_training(request))
-        note(*table.notes)
+        table = stack.enter_context(open_training(request, needs_classes="The complexity profile"))
+        note(*table.notes, *flattery_notes(table.dataset))
         result = profiling.profile(table.dataset, scale=options.scale_named(scale))
         doubted = result.suspects()
         draw(result.plot)
         if suspects:
             file.write(csv_bytes(pa.Table.from_pandas(doubted)))
     dataset = table.dataset
-    shape = {"rows": len(dataset), "columns": dataset.rows.width, "classes": len(dataset.classes)}
+    shape = {
+        "rows": len(dataset),
+        "columns": len(dataset.schema.columns),
+        "classes": len(dataset.classes),
+    }
     features = profiling.profile_features(result.values)
     if as_json:
         say_json({"target": table.target, **shape, **features, "suspects": len(doubted)})

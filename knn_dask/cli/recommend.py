@@ -12,13 +12,13 @@ from knn_dask.cli.sweep import sweep_summary
 
 if TYPE_CHECKING:
     from knn_dask.metamodel.recommend import Recommendation
-    from knn_dask.validation.sweep import Sweep
+    from knn_dask.validation.sweep_result import Sweep
 
 _SHOWN = (1, 3, 5, 10, 20, 50, 100)
 
 
 def recommend(
-    data: options.Data,
+    data: options.Tables,
     *,
     store: Annotated[
         str | None, option(metavar="DIR", help="A meta store, instead of the shipped model.")
@@ -35,16 +35,23 @@ def recommend(
     """Recommend k at once, from what was best on similar tables."""
     from knn_dask.cli.plotting import plotting
     from knn_dask.metamodel.recommend import recommend_k
-    from knn_dask.validation.sweep import Sweeper
+    from knn_dask.validation.copies import with_copies_marked
+    from knn_dask.validation.sweeper import Sweeper
     from knn_dask.workflows.training import open_training
 
     request = columns.request(data, reading, shard_rows=shard_rows)
-    with plotting(plot, request.inputs) as draw, compute.active(), open_training(request) as table:
+    with (
+        plotting(plot, request.inputs) as draw,
+        compute.active(),
+        open_training(request, needs_classes="The meta-model") as table,
+    ):
         note(*table.notes)
         result = recommend_k(table.dataset, store=store, method=method)
         if result.queried_rows < len(table.dataset):
             note(f"Profiled a sample of {result.queried_rows:,} rows against all the others.")
-        sweep = Sweeper().search(table.dataset, "knn", {}) if verify else None
+        sweep = (
+            Sweeper().search(with_copies_marked(table.dataset), "knn", {}).sweep if verify else None
+        )
         draw(partial(result.plot, sweep=sweep))
     if as_json:
         say_json({**_as_json(result, sweep), "target": table.target})

@@ -5,16 +5,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
 from knn_dask.cli.output import note, say, say_json, say_table
+from knn_dask.cli.row_options import AboutRows
 from knn_dask.common.errors import InputError
 
 if TYPE_CHECKING:
-    from knn_dask.validation.sweep import Sweep
+    from knn_dask.validation.sweep_result import Sweep
 
 _SHOWN = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1000)
+#: The heading and the format of each measure.
+_COLUMNS = {
+    "accuracy": ("accuracy", ".2%"),
+    "balanced_accuracy": ("balanced", ".2%"),
+    "brier": ("Brier", ".4f"),
+    "rmse": ("RMSE", ",.6g"),
+    "mae": ("MAE", ",.6g"),
+    "r2": ("R²", "z.4f"),
+}
 
 
 def sweep(
-    data: options.Data,
+    data: options.Tables,
     *,
     rule: Annotated[str, option(metavar="NAME", help="Any rule but auto.")] = "knn",
     k_max: Annotated[int, option(metavar="N", help="The largest k.")] = 100,
@@ -24,18 +34,20 @@ def sweep(
     scoring: options.Scoring = None,
     class_weight: options.ClassWeight = None,
     settings: options.Settings = None,
-    groups: options.Groups = None,
     sample: Annotated[int | None, option(metavar="N", help="Score only N rows.")] = None,
     plot: options.Plot = None,
     shard_rows: options.ShardRows = None,
     as_json: options.AsJson = False,
     columns: Columns,
+    about_rows: AboutRows,
     reading: Reading,
     compute: Compute,
 ) -> None:
     """Score every k exactly, from one search."""
     from knn_dask.cli.plotting import plotting
-    from knn_dask.validation.sweep import Sweeper
+    from knn_dask.rules.registry import make_rule
+    from knn_dask.validation.sweeper import Sweeper
+    from knn_dask.validation.task import class_needs
     from knn_dask.workflows.training import open_training
 
     if cv != "loo" and not cv.isdecimal():
@@ -45,18 +57,31 @@ def sweep(
         cv if cv == "loo" else int(cv),
         options.scale_named(scale),
         metric or "euclidean",
-        scoring or "accuracy",
+        scoring,
         options.class_weight_named(class_weight),
         sample,
     )
-    request = columns.request(data, reading, groups, shard_rows)
-    with plotting(plot, request.inputs) as draw, compute.active(), open_training(request) as table:
+    request = about_rows.added_to(columns.request(data, reading, shard_rows=shard_rows))
+    chosen = make_rule(rule)
+    needs_classes = class_needs(rule if chosen.needs_classes else None, vars(sweeper))
+    with (
+        plotting(plot, request.inputs) as draw,
+        compute.active(),
+        open_training(request, needs_classes=needs_classes) as table,
+    ):
         note(*table.notes)
-        result = sweeper.search(table.dataset, rule, options.rule_settings(settings), table.groups)
+        result = sweeper.report(table.dataset, rule, options.rule_settings(settings))
         note(*result.notes)
         draw(result.plot)
     if as_json:
-        say_json({"rule": rule, "target": table.target, **sweep_summary(result)})
+        say_json(
+            {
+                "rule": rule,
+                "target": table.target,
+                "task": table.dataset.target.task,
+                **sweep_summary(result),
+            }
+        )
     else:
         say_sweep(result)
 
@@ -74,7 +99,11 @@ def sweep_summary(result: "Sweep") -> dict[str, Any]:
 
 
 def _scores(row: Any) -> list[str]:
-    return [f"{row['accuracy']:.2%}", f"{row['balanced_accuracy']:.2%}", f"{row['brier']:.4f}"]
+    return [format(row[name], spec) for name, (_, spec) in _COLUMNS.items() if name in row]
+
+
+def _headings(result: "Sweep") -> list[str]:
+    return [_COLUMNS[name][0] for name in result.scores]
 
 
 def say_searched(result: "Sweep") -> None:
@@ -84,7 +113,7 @@ def say_searched(result: "Sweep") -> None:
         rows = (
             [*(row[n] for n in chosen), *_scores(row)] for row in result.searched.to_dict("records")
         )
-        say_table([*chosen, "accuracy", "balanced", "Brier"], rows, left=0)
+        say_table([*chosen, *_headings(result)], rows, left=0)
         say()
 
 
@@ -92,7 +121,7 @@ def say_sweep(result: "Sweep") -> None:
     say_searched(result)
     scores, best = result.scores, result.best_k
     shown = [k for k in scores.index if k in (*_SHOWN, best, scores.index[-1])]
-    rows = ([k, *_scores(scores.loc[k]), "best" * (k == best)] for k in shown)
-    say_table(["k", "accuracy", "balanced", "Brier", ""], rows, left=0)
+    rows = ([k, *_scores(scores.loc[k]), "best" if k == best else ""] for k in shown)
+    say_table(["k", *_headings(result), ""], rows, left=0)
     settings = "".join(f", {name} = {value}" for name, value in result.settings.items())
     say(f"\nBest k = {best}{settings}, by {result.scoring.replace('_', ' ')} ({result.method}).")

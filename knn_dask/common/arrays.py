@@ -14,3 +14,5 @@ Flags: TypeAlias = NDArray[np.bool_]
 Hashes: TypeAlias = NDArray[np.uint64]
 #: Numeric arrays by name: the form in which anything learned is stored.
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+#: Named arrays, each with a line a query, or summed over the queries.
+Answer: TypeAlias = dict[str, NDArray[Any]]

@@ -1,29 +1,34 @@
 """A labelled table, encoded once for everything that learns from it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Flags, Ints
+from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
 from knn_dask.common.errors import InputError
-from knn_dask.common.wording import quoted
-from knn_dask.data.schema import MISSING, UNSEEN, Schema, as_table
-from knn_dask.data.targets.classes import encode_labels
+from knn_dask.data.schema import MISSING, Schema
+from knn_dask.data.targets.base import Target
+from knn_dask.data.targets.classes import Classes, require_classes
+from knn_dask.data.targets.registry import target_kind
+from knn_dask.engine.content import Content, row_keys, stratified_order
+from knn_dask.engine.encoding import SurveyedTables, layout_of
+from knn_dask.engine.row_facts import RowFacts
 from knn_dask.engine.training_index import TrainingIndex
-from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.duplicates import scrambled
+from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.collections import computed, is_lazy, partitions
+from knn_dask.parallel.collections import computed
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import in_task
-from knn_dask.parallel.shards import ShardedRows, Shards
+from knn_dask.parallel.shards import ShardedRows
 from knn_dask.parallel.tasks import task
-from knn_dask.spaces.scaling import check_scale
-from knn_dask.spaces.sharded import learn_scaler, scaled_space
+from knn_dask.spaces.base import Space
+from knn_dask.spaces.scaling import scaled_space
 
 _T = TypeVar("_T")
 _SMALL_CELLS = 5_000_000
@@ -31,39 +36,55 @@ _SMALL_CELLS = 5_000_000
 
 @dataclass(frozen=True)
 class Dataset:
-    """The rows stay in their shards, if they came in any; the client holds only the labels."""
+    """The rows stay in their shards, if they came in any; the client holds a few numbers a row.
+
+    Attributes:
+        units: Equal for copies of one record, once those have been looked for.
+    """
 
     schema: Schema
-    classes: NDArray[Any]
-    labels: Ints
+    target: Target
+    labels: NDArray[Any]
     rows: ShardedRows
+    facts: RowFacts = field(default_factory=RowFacts)
+    units: Ints | None = None
+    _keys: Hashes | None = None
 
     @classmethod
-    def of(cls, X: Any, y: Any, numbers: Ints | None = None) -> "Dataset":
-        """From arrays, DataFrames or their Dask forms. Rows go by rising `numbers`, or place."""
-        tables = partitions(X) if is_lazy(X) else Shards.whole(as_table(X))
-        return cls.of_parts(tables, computed(y), numbers)
+    def of(
+        cls,
+        X: Any,
+        y: Any,
+        numbers: Ints | None = None,
+        *,
+        task: str = Classes.task,
+        weights: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        kinds: Mapping[str, str] | None = None,
+        all_features: bool = False,
+    ) -> "Dataset":
+        """From arrays, DataFrames, their Dask forms or `Shards`. Rows of weight 0 are left out.
 
-    @classmethod
-    def of_parts(cls, tables: Shards[Any], y: Any, numbers: Ints | None = None) -> "Dataset":
-        schemas, sizes = zip(*tables.map(_look).gather("Reading shards"), strict=True)
-        schema, total = Schema.learn(schemas), sum(sizes)
-        if not total or not schema.columns:
-            raise InputError(
-                f"X has {total} sample(s) and {len(schema.columns)} feature(s) "
-                f"(shape=({total}, {len(schema.columns)})) while a minimum of 1 is required."
-            )
-        classes, labels = encode_labels(y)
-        if len(labels) != total:
-            raise InputError(f"X has {total:,} rows but y has {len(labels):,} labels.")
-        numbers, ends = np.arange(total) if numbers is None else numbers, np.cumsum(sizes)[:-1]
-        keys = list(map(_Keys.of, np.split(labels, ends), np.split(numbers, ends)))
-        parts = tables.map(partial(_encode, schema), keys)
-        used = [item for item, size in zip(parts.items, sizes, strict=True) if size]
-        rows = ShardedRows(Shards(used, parts.lazy), [n for n in sizes if n], len(schema.columns))
-        return cls(
-            schema, classes, labels, replace(rows, shards=rows.shards.persisted(rows.nbytes))
-        )
+        Args:
+            numbers: Rising numbers for the rows; by default, their positions.
+            all_features: Also derive the features that only the automatic rule uses.
+        """
+        tables = SurveyedTables.of(X, kinds)
+        schema = tables.schema()
+        y = computed(y)
+        target, labels = target_kind(task).encode(y)
+        if len(labels) != len(tables):
+            raise InputError(f"X has {len(tables):,} rows but y has {len(labels):,} labels.")
+        numbers = np.arange(len(labels)) if numbers is None else numbers
+        facts = RowFacts.of(len(labels), weights, groups, time)
+        if facts.weights is not None and not (used := facts.weights > 0).all():
+            tables, numbers, facts = tables.where(used), numbers[used], facts[used]
+            schema = tables.schema()
+            target, labels = target.encode(target.decode(labels[used]))
+        schema = schema if all_features else schema.plain()[0]
+        rows = tables.encode(schema, labels, numbers, facts.weights)
+        return cls(schema, target, labels, rows, facts)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -73,27 +94,98 @@ class Dataset:
         return self.rows.shards.lazy
 
     @property
+    def layout(self) -> Layout:
+        return layout_of(self.schema)
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        return require_classes(self.target).classes
+
+    @property
     def class_counts(self) -> Ints:
         return np.bincount(self.labels, minlength=len(self.classes))
 
+    @property
+    def mass(self) -> Floats:
+        """The rows' weights, spelled out."""
+        return np.ones(len(self)) if self.facts.weights is None else self.facts.weights
+
+    @cached_property
+    def strata(self) -> Ints:
+        return self.target.strata(self.labels)
+
+    @cached_property
+    def content(self) -> Content:
+        return Content.of(self.rows)
+
+    @cached_property
+    def keys(self) -> Hashes:
+        """Distinct for each row, and independent of the rows' order and sharding."""
+        if self._keys is not None:
+            return self._keys
+        group = None if self.facts.groups is None else self.group_keys
+        apart = (self.facts.weights, self.facts.time, group)
+        return row_keys(self.content.record, *(fact for fact in apart if fact is not None))
+
+    @property
+    def group_keys(self) -> Hashes:
+        """For each row, a hash of its whole group."""
+        assert self.facts.groups is not None
+        sums = np.zeros(self.facts.groups.max() + 1, np.uint64)
+        np.add.at(sums, self.facts.groups, self.content.record)
+        return sums[self.facts.groups]
+
     def gaps(self) -> list[int]:
         """The number of missing cells in each column, in the table's order."""
-        counts = self.rows.shards.map(partial(_count_gaps, len(self.schema.levels))).gather()
-        return [int(n) for n in np.sum(counts, axis=0)[np.argsort(self.schema.encoded_order)]]
+        shards = self.rows.shards.map(partial(_count_gaps, self.layout.numeric)).gather()
+        counts = np.zeros(len(self.schema.columns), np.int64)
+        columns = [feature.column for feature in self.schema.features]
+        np.maximum.at(counts, columns, np.sum(shards, axis=0))
+        return [int(count) for count in counts]
 
     def where(self, chosen: Flags) -> Self:
-        """Some of the rows, with the same columns and classes."""
+        """Some of the rows, with the same columns and target."""
         if chosen.all():
             return self
-        return replace(self, labels=self.labels[chosen], rows=self.rows.where(chosen))
+        return replace(
+            self,
+            labels=self.labels[chosen],
+            rows=self.rows.where(chosen),
+            facts=self.facts[chosen],
+            units=None if self.units is None else self.units[chosen],
+            _keys=None if self._keys is None else self._keys[chosen],
+        )
 
-    def sample(self, most: int | None, seed: int = 0) -> Flags:
-        """At most this many rows, drawn by position, so that shards do not change the draw."""
-        if most is None or most >= len(self):
-            return np.ones(len(self), bool)
+    def with_units(self, units: Ints) -> Self:
+        rows = self.rows.with_field("unit", units)
+        return replace(self, rows=rows, units=units, _keys=self.keys)
+
+    def with_weights(self, weights: Floats) -> Self:
+        rows = self.rows.with_field("weight", weights)
+        return replace(self, rows=rows, facts=replace(self.facts, weights=weights))
+
+    def with_class_weight(self, class_weight: Any) -> Self:
+        """With the target weighted as None, "balanced" or a dict means for these rows."""
+        target = self.target.weighted(class_weight, self.labels, self.facts.weights)
+        return replace(self, target=target)
+
+    def sample(
+        self, most: int | None, seed: int = 0, least: int = 1, among: Flags | None = None
+    ) -> Flags:
+        """At most so many rows, stratified, with `least` of each stratum if it has them."""
+        allowed = np.ones(len(self), bool) if among is None else among
+        if most is None or most >= allowed.sum():
+            return allowed
+        places = np.flatnonzero(allowed)
+        order = stratified_order(scrambled(self.keys[places], seed), self.strata[places], least)
         chosen = np.zeros(len(self), bool)
-        chosen[np.random.default_rng(seed).choice(len(self), most, replace=False)] = True
+        chosen[places[order[:most]]] = True
         return chosen
+
+    def in_order(self, chosen: Flags) -> Ints:
+        """The positions of the chosen rows, in an order that only their content decides."""
+        places = np.flatnonzero(chosen)
+        return places[np.argsort(self.keys[places])]
 
     def spread(
         self, function: Callable[[Any, Any], _T], common: Any, items: Sequence[Any], label: str
@@ -103,7 +195,10 @@ class Dataset:
         On a small table each is a task. On a large one they take turns, which bounds memory, and
         each spreads its own queries.
         """
-        if in_task() or self.sharded or len(self) * self.rows.width > _SMALL_CELLS:
+        large = self.sharded or len(self) * self.rows.width > _SMALL_CELLS
+        if len(items) == 1:
+            return [function(common, items[0])]
+        if in_task() or large:
             with progress(label, len(items)) as advance:
                 results = []
                 for item in items:
@@ -113,50 +208,14 @@ class Dataset:
         shared = broadcast(common)
         return gather([task(function, shared, item) for item in items], label)
 
+    def index_in(self, space: Space) -> TrainingIndex:
+        return TrainingIndex.build(self.rows, self.layout, space, self.target)
+
     def indexed(self, scale: str | None, metric: str) -> TrainingIndex:
         """The rows scaled and indexed, with everything learned from them alone."""
-        check_scale(scale)
-        Metric(metric, (1.0,) * len(self.schema.levels))
-        scaler = learn_scaler(self.rows, self.schema.levels, scale, metric)
-        return TrainingIndex.build(
-            self.rows, scaled_space(scaler, self.rows), len(self.classes)
-        ).persisted()
+        return self.index_in(scaled_space(self.rows, self.schema.levels, scale, metric)).persisted()
 
 
-def _count_gaps(nominal: int, rows: Rows) -> Ints:
-    numbers, codes = np.hsplit(rows.values, [rows.values.shape[1] - nominal])
+def _count_gaps(numeric: int, rows: Rows) -> Ints:
+    numbers, codes = np.hsplit(rows.values, [numeric])
     return np.concatenate([np.isnan(numbers).sum(axis=0), (codes == MISSING).sum(axis=0)])
-
-
-def _look(table: Any) -> tuple[Schema, int]:
-    return Schema.survey(table), len(table)
-
-
-class _Keys(NamedTuple):
-    """A shard's labels and row numbers in few bytes, since every task on it carries them."""
-
-    labels: NDArray[Any]
-    first: int
-    steps: NDArray[Any]
-
-    @classmethod
-    def of(cls, labels: Ints, numbers: Ints) -> "_Keys":
-        first = int(numbers[0]) if len(numbers) else 0
-        return cls(_narrowed(labels), first, _narrowed(np.diff(numbers, prepend=first)))
-
-
-def _narrowed(counts: Ints) -> NDArray[Any]:
-    return counts.astype(np.min_scalar_type(counts.max(initial=0)))
-
-
-def _encode(schema: Schema, table: Any, keys: _Keys) -> Rows:
-    values = schema.encode(table)
-    numeric = values.shape[1] - len(schema.levels)
-    for place in np.flatnonzero((values[:, numeric:] == UNSEEN).any(axis=0)):
-        name = schema.columns[schema.encoded_order[numeric + place]].name
-        raise InputError(
-            f"Column {quoted(name)} holds only numbers in some partitions and text in others: "
-            "use NaN for a gap, or make the whole column text."
-        )
-    numbers = keys.first + np.cumsum(keys.steps, dtype=np.int64)
-    return Rows(values, keys.labels.astype(np.int64), numbers)

@@ -1,129 +1,102 @@
-"""A fitted model: one or more searches, and the rules that vote on each."""
+"""A fitted model: training rows, one or more searches among them, and the members that vote."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats
-from knn_dask.common.errors import InputError
+from knn_dask.common.arrays import Answer
 from knn_dask.data.schema import Schema
-from knn_dask.engine.outputs.explanation import deciding_rows, merge_deciding_rows
+from knn_dask.data.targets.base import Target
+from knn_dask.data.targets.classes import require_classes
+from knn_dask.engine.outputs.base import Output
 from knn_dask.engine.predictor import Predictor
-from knn_dask.engine.search_request import Answer, SearchRequest
-from knn_dask.engine.training_index import TrainingIndex
+from knn_dask.engine.search import Search
+from knn_dask.engine.search_request import Found, SearchRequest
 from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.base import Rule
-from knn_dask.rules.neutrosophic.rule import Neutrosophic
-from knn_dask.rules.vote import Ballot, influence, probabilities
+from knn_dask.parallel.shards import ShardedRows
+from knn_dask.spaces.base import Step
 
-
-class Voter(NamedTuple):
-    rule: Rule
-    k: int
-    weight: float = 1.0
-
-
-class Panel(NamedTuple):
-    """The voters that share one search."""
-
-    reference: TrainingIndex
-    voters: Sequence[Voter]
-
-    @classmethod
-    def learn(cls, reference: TrainingIndex, voters: Sequence[Voter]) -> "Panel":
-        learned = []
-        for voter in voters:
-            rule, reference = voter.rule.learn(reference)
-            learned.append(voter._replace(rule=rule))
-        return cls(reference, learned)
+_VOTES = "votes"
 
 
 @dataclass(frozen=True)
 class Model:
-    """The probabilities are the voters' weighted mean."""
+    """An answer is the members' weighted mean, passed through the steps of the `calibration`."""
 
     schema: Schema
-    classes: NDArray[Any]
-    class_weight: Floats
-    panels: Sequence[Panel]
+    target: Target
+    rows: ShardedRows
+    searches: Sequence[Search]
+    calibration: Sequence[Step] = ()
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        return require_classes(self.target).classes
 
     @property
     def shards(self) -> int:
-        return len(self.panels[0].reference.rows.sizes)
+        return len(self.rows.sizes)
 
     @property
     def n_rows(self) -> int:
-        return len(self.panels[0].reference.rows)
+        return len(self.rows)
 
     def persisted(self) -> Self:
         """Ready for many blocks: shards that the workers have room for are indexed only once."""
-        copies = len(self.panels)
-        panels = [
-            panel._replace(reference=panel.reference.persisted(copies)) for panel in self.panels
-        ]
-        return replace(self, panels=panels)
+        copies = len(self.searches)
+        searches = [replace(one, index=one.index.persisted(copies)) for one in self.searches]
+        return replace(self, searches=searches)
+
+    def predictor_of(self, outputs: Sequence[Output] = ()) -> Predictor:
+        """From a table of queries to the target's `columns`, and to any further `outputs`."""
+        for output in outputs:
+            output.check(self.searches)
+        plans = []
+        for search in self.searches:
+            itemise = max((output.itemise(search.depth) for output in outputs), default=0)
+            answer = partial(_of_search, outputs)
+            request = SearchRequest(search.depth, answer, search.members, itemise=itemise)
+            plans.append(search.index.plan(request))
+        finish = partial(_finish, self.target, self.calibration, outputs)
+        return Predictor(plans, partial(_encode, self.schema), finish)
 
     def predictor(self, explain: int = 0, triples: bool = False) -> Predictor:
-        """From a table of queries to `proba`, `prediction` and `margin`.
+        from knn_dask.engine.outputs.explanation import Explanation
+        from knn_dask.engine.outputs.triples import Triples
 
-        With `triples`, also `truth`, `indeterminacy` and `falsity`. With `explain`, also that many
-        deciding training rows, heaviest first: `neighbor_row` (-1 where there are fewer),
-        `neighbor_class`, `neighbor_distance` and `neighbor_weight`.
-        """
-        if triples and not isinstance(self.panels[0].voters[0].rule, Neutrosophic):
-            raise InputError("T, I and F come from the neutrosophic rule: fit with that rule.")
-        plans = []
-        for reference, voters in self.panels:
-            k = max(voter.k for voter in voters)
-            listed = max(explain, k) if explain else 0
-            answer = partial(_vote, voters, self.class_weight, listed, triples)
-            rules = [voter.rule for voter in voters]
-            plans.append(reference.plan(SearchRequest(k, answer, rules, itemise=listed)))
-        return Predictor(
-            plans, partial(_encode, self.schema), partial(_decide, self.classes, explain)
-        )
+        outputs: list[Output] = [Explanation(explain)] if explain else []
+        return self.predictor_of([*outputs, Triples()] if triples else outputs)
 
     def predictor_for(self, request: SearchRequest) -> Predictor:
-        """From a table of queries to the first panel's answer to some other request."""
-        plan = self.panels[0].reference.plan(request)
-        return Predictor([plan], partial(_encode, self.schema))
+        """From a table of queries to the first search's answer to some other request."""
+        return Predictor([self.searches[0].index.plan(request)], partial(_encode, self.schema))
 
 
 def _encode(schema: Schema, table: Any) -> Rows:
     return table if isinstance(table, Rows) else Rows.unlabelled(schema.encode(table))
 
 
-def _vote(
-    voters: Sequence[Voter],
-    class_weight: Floats,
-    listed: int,
-    triples: bool,
-    table: NeighborTable,
-    queries: Rows,
-    ballots: list[Ballot],
-) -> Answer:
-    pairs = list(zip(voters, ballots, strict=True))
-    votes = [v.weight * probabilities(table, b, [v.k], class_weight)[:, 0] for v, b in pairs]
-    answer: Answer = {"proba": np.add.reduce(votes)}
-    if listed:
-        parts = [v.weight * influence(table, b, v.k, class_weight) for v, b in pairs]
-        answer |= deciding_rows(table, np.add.reduce(parts), listed)
-    if triples and isinstance(rule := voters[0].rule, Neutrosophic):
-        found = rule.triples(queries)
-        answer |= {"truth": found[:, :-2], "indeterminacy": found[:, -2], "falsity": found[:, -1]}
+def _of_search(outputs: Sequence[Output], found: Found) -> Answer:
+    votes = [member.weight * found.answers(member)[:, 0] for member in found.members]
+    answer: Answer = {_VOTES: np.add.reduce(votes)}
+    for output in outputs:
+        answer |= output.of_search(found)
     return answer
 
 
-def _decide(classes: NDArray[Any], explain: int, *answers: Answer) -> Answer:
-    proba = np.add.reduce([answer["proba"] for answer in answers])
-    winner, rows = proba.argmax(axis=1), np.arange(len(proba))
-    others = proba.copy()
-    others[rows, winner] = 0.0
-    margin = proba[rows, winner] - others[rows, others.argmax(axis=1)]
-    result = answers[0] | {"proba": proba, "prediction": classes[winner], "margin": margin}
-    return result | merge_deciding_rows(answers, explain) if explain else result
+def _finish(
+    target: Target, calibration: Sequence[Step], outputs: Sequence[Output], *searches: Answer
+) -> Answer:
+    answers = np.add.reduce([search[_VOTES] for search in searches])
+    for step in calibration:
+        answers = step(answers)
+    result = target.columns(answers)
+    for output in outputs:
+        result |= output.finish(searches)
+    if "neighbor_label" in result:
+        result["neighbor_class"] = result["neighbor_label"]
+    return result

@@ -7,30 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
-from knn_dask.engine.search_request import Answer, SearchRequest, Space, join
+from knn_dask.common.arrays import Answer, Floats, Ints
+from knn_dask.engine.search_request import LeaveOut, SearchRequest, Setting, join
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable, merge
 from knn_dask.parallel.scheduler import thread_count
 from knn_dask.parallel.shards import Shards, even_spans
-from knn_dask.parallel.tasks import Task, task, tree_reduce
-from knn_dask.spaces.sharded import ShardedRanks
+from knn_dask.parallel.tasks import Task, task, tree_reduce, value
+from knn_dask.spaces.base import Space
 
 #: Rules may hold a value for every entry and class; a block has about this many at most.
 _CELLS = 1 << 24
 #: Shards' tables cross the network and wait to be merged, so they are kept to the size of a
 #: shard, or to this many 8-byte words if that is more.
 _TABLE_WORDS = 1 << 21
-_ENTRY_WORDS = 5
+_ENTRY_WORDS = 6
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def _pieces(
     index: Index, request: SearchRequest, queries: Rows, bounds: Floats | None = None
 ) -> Iterator[tuple[Ints, NeighborTable]]:
-    leave_out = queries.number if request.leave_one_out else None
-    for positions, table in index.search(queries.values, request.k, leave_out, bounds):
+    by_unit = request.leave_out is LeaveOut.COPIES and queries.unit is not None
+    own = queries.unit if by_unit else queries.number
+    leave_out = None if request.leave_out is LeaveOut.NOTHING else own
+    for positions, table in index.search(queries.values, request.k, leave_out, bounds, by_unit):
         yield positions, request.prepare(index, table)
 
 
@@ -40,17 +42,19 @@ class Replicated:
 
     space: Space
     index: Index
-    classes: int
+    setting: Setting
     request: SearchRequest
 
     def __call__(self, queries: Rows) -> Answer:
         request, answers, order = self.request, list[Answer](), list[Ints]()
-        for span in even_spans(len(queries), max(_CELLS // (request.k * self.classes), 1)):
+        for span in even_spans(
+            len(queries), max(_CELLS // (request.k * self.setting.target.width), 1)
+        ):
             block = self.space(queries[span])
             for positions, table in _pieces(self.index, request, block):
                 asked = block[positions]
-                surveyed = request.survey(self.classes, self.index, asked, table)
-                answers.append(request.finish(self.classes, asked, table, surveyed))
+                surveyed = request.survey(self.setting, self.index, asked, table)
+                answers.append(request.finish(self.setting, asked, table, surveyed))
                 order.append(positions + span.start)
         return join(answers, request.summed, np.concatenate(order))
 
@@ -59,9 +63,9 @@ class Replicated:
 class Sharded:
     """Queries go to every shard, and the shards' tables merge in a tree on the workers."""
 
-    space: Space | ShardedRanks
+    space: Space
     indexes: Shards[Index]
-    classes: int
+    setting: Setting
     request: SearchRequest
     shard_rows: int  # of the largest
     width: int  # of a row in the space
@@ -71,20 +75,20 @@ class Sharded:
         """The most queries that one `task` should be given."""
         request, words = self.request, max(_TABLE_WORDS, self.shard_rows * self.width)
         entry = _ENTRY_WORDS + self.width * request.reads_coordinates
-        by_table = min(words // entry, _CELLS // self.classes) // request.k
+        by_table = min(words // entry, _CELLS // self.setting.target.width) // request.k
         return max(min(by_table, words // self.width), 1)
 
     def task(self, queries: Any) -> Task:
         """The answer to a block of rows, given as a value, a call or a task."""
-        request, space = self.request, self.space
-        block = space.task(queries) if isinstance(space, ShardedRanks) else task(space, queries)
+        request = self.request
+        block = task(value, self.space.lazily(queries))
         table = self._search(block)
-        surveyed: Any = [np.empty((0, 0))] * len(request.rules)
+        surveyed: Any = [np.empty((0, 0))] * len(request.members)
         if request.surveys:
-            survey = partial(request.survey, self.classes)
+            survey = partial(request.survey, self.setting)
             surveys = [task(survey, index, block, table) for index in self.indexes.items]
             surveyed = tree_reduce(_least, surveys)
-        return task(request.finish, self.classes, block, table, surveyed)
+        return task(request.finish, self.setting, block, table, surveyed)
 
     def _search(self, block: Task) -> Task:
         """Shards are searched in growing waves, each bounded by what the earlier ones found.

@@ -6,8 +6,8 @@ from functools import cached_property
 from operator import call
 from typing import Any
 
+from knn_dask.common.arrays import Answer
 from knn_dask.engine.plans import Replicated, Sharded
-from knn_dask.engine.search_request import Answer
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import in_task, thread_count

@@ -2,72 +2,141 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias
+from enum import Enum, auto
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import Answer as Answer
+from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.data.targets.base import Target
+from knn_dask.engine.member import Member
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.base import COORDINATES, Rule
-from knn_dask.rules.vote import Ballot
+from knn_dask.rules.base import COORDINATES, Neighborhood
+from knn_dask.rules.vote import Ks
 
-#: Named arrays, each with a row a query, or summed over the queries.
-Answer: TypeAlias = dict[str, NDArray[Any]]
+_NO_SURVEY = np.empty((0, 0))
 
 
-class Space(Protocol):
-    """Where distances are measured: a map from encoded values, and a metric."""
+class LeaveOut(Enum):
+    """Which rows are not the neighbours of a query that is itself a training row."""
+
+    NOTHING = auto()
+    ROW = auto()
+    #: The row, and the others of its unit if it has one.
+    COPIES = auto()
+
+
+class Setting(NamedTuple):
+    """What all the searches of one training index have in common."""
+
+    target: Target
+    metric: Metric
+
+
+@dataclass(frozen=True)
+class Found:
+    """The neighbours of some scaled queries, and how the request's members vote on them."""
+
+    table: NeighborTable
+    queries: Rows
+    setting: Setting
+    members: Sequence[Member]
+    surveyed: Sequence[Floats]
 
     @property
-    def metric(self) -> Metric: ...
+    def target(self) -> Target:
+        return self.setting.target
 
-    def __call__(self, rows: Rows) -> Rows: ...
+    @property
+    def depth(self) -> int:
+        return max(member.depth for member in self.members)
+
+    def answers(self, member: Member, ks: Ks | None = None) -> Floats:
+        """The member's answers, (queries, ks, width): by default, at its own k."""
+        ks = [member.k] if ks is None else ks
+        if not member.rule.ballot_ignores_k and len(ks) > 1:
+            return np.hstack([self.answers(member, [k]) for k in ks])
+        seen, _ = self._at_depth(member, int(ks[-1]))
+        return self.target.combine(seen.table, member.rule.ballot(seen, int(ks[-1])), ks)
+
+    def influence(self, member: Member) -> Floats:
+        """Each entry's part in the member's answer."""
+        seen, within = self._at_depth(member, member.k)
+        parts = np.zeros(len(self.table.distance))
+        ballot = member.rule.ballot(seen, member.k)
+        parts[within] = self.target.influence(seen.table, ballot, member.k)
+        return parts
+
+    def neighborhood(self, member: Member) -> Neighborhood:
+        """The whole table, as the member's rule sees it."""
+        surveyed = self.surveyed[self.members.index(member)]
+        known = self.setting.metric, self.target.n_classes, member.learned
+        return Neighborhood(self.table, self.queries, *known, surveyed, member.prefix)
+
+    def __getitem__(self, span: slice) -> "Found":
+        """Some consecutive queries."""
+        entries = slice(self.table.offsets[span.start], self.table.offsets[span.stop])
+        return replace(
+            self,
+            table=self.table.queries(span.start, span.stop),
+            queries=self.queries[span],
+            surveyed=[lines[entries] for lines in self.surveyed],
+        )
+
+    def _at_depth(self, member: Member, k: int) -> tuple[Neighborhood, Flags | slice]:
+        """What a search for this member alone would have shown it, and which entries those are."""
+        whole = self.neighborhood(member)
+        if member.rule.ballot_ignores_k:
+            return whole, slice(None)
+        within = self.table.within(member.rule.depth(k, member.learned))
+        surveyed = whole.surveyed[within] if member.rule.surveys else whole.surveyed
+        return replace(whole, table=self.table.only(within), surveyed=surveyed), within
 
 
 @dataclass(frozen=True)
 class SearchRequest:
-    """`answer` gets a table for k, its queries, and a ballot for each of the `rules`."""
+    """Search for the k nearest rows, and give what was found to `answer`."""
 
     k: int
-    answer: Callable[[NeighborTable, Rows, list[Ballot]], Answer]
-    rules: Sequence[Rule] = ()
-    #: The queries are training rows, and are not their own neighbours.
-    leave_one_out: bool = False
+    answer: Callable[[Found], Answer]
+    members: Sequence[Member] = ()
+    leave_out: LeaveOut = LeaveOut.NOTHING
     #: Give this many of each point's duplicate rows an entry of their own.
     itemise: int = 0
+    #: The answers of blocks add up, instead of having a line a query.
     summed: bool = False
     #: `answer` reads the points' coordinates, whether or not a rule does.
     coordinates: bool = False
 
     @property
     def surveys(self) -> bool:
-        return any(rule.surveys for rule in self.rules)
+        return any(member.rule.surveys for member in self.members)
 
     @property
     def reads_coordinates(self) -> bool:
-        return self.coordinates or any(rule.reads_coordinates for rule in self.rules)
+        return self.coordinates or any(member.rule.reads_coordinates for member in self.members)
 
     def prepare(self, index: Index, table: NeighborTable) -> NeighborTable:
         """A table fresh from an index, with what the later steps need of that index."""
         if self.reads_coordinates:
-            notes = {**table.points.notes, COORDINATES: index.coordinates}
-            table = replace(table, points=replace(table.points, notes=notes))
+            data = {**table.points.data, COORDINATES: index.coordinates}
+            table = replace(table, points=replace(table.points, data=data))
         return index.itemised(table, self.itemise) if self.itemise else table
 
     def survey(
-        self, classes: int, index: Index, queries: Rows, table: NeighborTable
+        self, setting: Setting, index: Index, queries: Rows, table: NeighborTable
     ) -> list[Floats]:
-        return [rule.survey(index, queries.values, table, classes) for rule in self.rules]
+        found = Found(table, queries, setting, self.members, [_NO_SURVEY] * len(self.members))
+        return [member.rule.survey(index, found.neighborhood(member)) for member in self.members]
 
     def finish(
-        self, classes: int, queries: Rows, table: NeighborTable, surveyed: list[Floats]
+        self, setting: Setting, queries: Rows, table: NeighborTable, surveyed: list[Floats]
     ) -> Answer:
-        pairs = zip(self.rules, surveyed, strict=True)
-        return self.answer(table, queries, [rule.ballot(table, classes, s) for rule, s in pairs])
+        return self.answer(Found(table, queries, setting, self.members, surveyed))
 
 
 def join(answers: Sequence[Answer], summed: bool = False, positions: Ints | None = None) -> Answer:

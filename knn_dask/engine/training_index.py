@@ -2,23 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Self, TypeVar
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import Answer, Flags, Floats, Ints
+from knn_dask.data.targets.base import Target
+from knn_dask.engine.content import Content, row_keys
 from knn_dask.engine.plans import Replicated, Sharded
 from knn_dask.engine.predictor import Predictor
-from knn_dask.engine.search_request import Answer, SearchRequest, Space, join
+from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest, Setting, join
 from knn_dask.neighbors.index import Index
+from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.parallel.running import persist
 from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.parallel.tasks import task
-from knn_dask.spaces.sharded import ShardedRanks, rank_shards
+from knn_dask.rules.base import RowData
+from knn_dask.spaces.base import Space
 
 _T = TypeVar("_T")
 
@@ -28,26 +32,51 @@ _COLLECTED_BYTES = 1 << 25
 
 @dataclass(frozen=True)
 class TrainingIndex:
-    """What queries are compared with. It is the `Training` that rules learn from."""
+    """What queries are compared with. It is the `Training` that rules learn from.
+
+    Attributes:
+        rows: As encoded, before the space.
+        layout: Of a row in the space.
+        row_data: What rules have learned about each row.
+    """
 
     rows: ShardedRows
-    space: Space | ShardedRanks
-    n_classes: int
+    space: Space
+    target: Target
+    layout: Layout
     indexes: Shards[Index]
-    #: What rules have learned about each row.
-    notes: Mapping[str, Shards[Floats]] = field(default_factory=dict)
-    _ranked: Shards[Rows] | None = None
+    row_data: Mapping[str, Shards[Floats]]
+    #: The shards in the space, as recipes. A whole table is mapped again instead of being held.
+    _images: Shards[Rows] | None
+    _remembered: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def build(cls, rows: ShardedRows, space: Space | ShardedRanks, n_classes: int) -> Self:
-        ranked = rank_shards(space, rows) if isinstance(space, ShardedRanks) else None
-        reference = cls(rows, space, n_classes, Shards([], False), {}, ranked)
-        indexes = reference._scaled().map(partial(Index, metric=space.metric))
-        return replace(reference, indexes=indexes)
+    def build(cls, rows: ShardedRows, given: Layout, space: Space, target: Target) -> Self:
+        """From encoded rows of the `given` layout."""
+        return cls._of_images(
+            rows, space, target, space.layout(given), space.of_shards(rows.shards)
+        )
+
+    @classmethod
+    def _of_images(
+        cls, rows: ShardedRows, space: Space, target: Target, layout: Layout, images: Shards[Rows]
+    ) -> Self:
+        indexes = images.map(target.as_voters).map(partial(Index, metric=space.metric))
+        return cls(rows, space, target, layout, indexes, {}, images if images.lazy else None)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_remembered": {}}
 
     @property
     def metric(self) -> Metric:
         return self.space.metric
+
+    @property
+    def n_classes(self) -> int:
+        return self.target.n_classes
 
     @property
     def sharded(self) -> bool:
@@ -55,13 +84,19 @@ class TrainingIndex:
 
     def persisted(self, copies: int = 1) -> Self:
         """With the shards' indexes held by the workers, if there is room for so many."""
-        return replace(self, indexes=self.indexes.persisted(2 * copies * self.rows.nbytes))
+        size = 2 * copies * replace(self.rows, width=self.layout.width).nbytes
+        return replace(self, indexes=self.indexes.persisted(size))
+
+    def forgetful(self) -> Self:
+        """Without what `once` has remembered."""
+        return replace(self, _remembered={})
 
     def plan(self, request: SearchRequest) -> Replicated | Sharded:
-        if self.sharded or isinstance(self.space, ShardedRanks):
-            shape = max(self.rows.sizes), self._scaled_width()
-            return Sharded(self.space, self.indexes, self.n_classes, request, *shape)
-        return Replicated(self.space, self.indexes.gather()[0], self.n_classes, request)
+        setting = Setting(self.target, self.metric)
+        if self.sharded:
+            shape = max(self.rows.sizes), self.layout.width or 1
+            return Sharded(self.space, self.indexes, setting, request, *shape)
+        return Replicated(self.space, self.indexes.gather()[0], setting, request)
 
     def ask(self, request: SearchRequest, queries: ShardedRows, label: str | None = None) -> Answer:
         """The answer for encoded rows, in their order."""
@@ -72,49 +107,71 @@ class TrainingIndex:
         blocks = [block for shard in shards for block in shard]
         return join(predictor.run(blocks, label), request.summed)
 
+    # The rest is `Training`, where it is described.
+
     def each(self, function: Callable[[Rows], _T]) -> list[_T]:
         return self._scaled().map(function).gather()
 
-    def noted(self, key: str, function: Callable[[Rows], Floats]) -> Self:
-        return self if key in self.notes else self.with_note(key, self._scaled().map(function))
+    def per_row(self, function: Callable[[Rows], Floats]) -> Shards[Floats]:
+        return self._scaled().map(function)
 
-    def noted_from_neighbors(
-        self, key: str, k: int, function: Callable[[NeighborTable, Rows], Floats]
-    ) -> Self:
-        if key in self.notes:
-            return self
-        request = SearchRequest(k, partial(_as_note, function), leave_one_out=True)
+    def from_neighbors(
+        self, k: int, function: Callable[[NeighborTable, Rows], Floats]
+    ) -> Shards[Floats]:
+        request = SearchRequest(k, partial(_lines_from, function), leave_out=LeaveOut.ROW)
         if not self.sharded:
-            note = self.ask(request, self.rows, "Memberships")["note"]
-            return self.with_note(key, Shards.whole(note))
+            return Shards.whole(self.ask(request, self.rows, "Learning from neighbours")["lines"])
         predictor = Predictor([self.plan(request)])
-        notes = [
-            persist(task(_joined_note, *(persist(predictor.task(block)) for block in blocks)))
+        shards = [
+            persist(task(_joined_lines, *(persist(predictor.task(block)) for block in blocks)))
             for blocks in self.rows.blocks(predictor.block_rows(len(self.rows)))
         ]
-        return self.with_note(key, Shards(notes, lazy=True))
+        return Shards(shards, lazy=True)
 
-    def with_note(self, key: str, note: Shards[Floats]) -> Self:
-        indexes = self.indexes.map(partial(Index.noted, key=key), note)
-        return replace(self, indexes=indexes, notes={**self.notes, key: note})
+    def collect(self, data: RowData) -> Floats:
+        return data if isinstance(data, np.ndarray) else np.concatenate(data.gather())
 
-    def _scaled_width(self) -> int:
-        if isinstance(self.space, ShardedRanks):
-            return self.rows.width
-        return int(self.space(Rows.unlabelled(np.zeros((1, self.rows.width)))).values.shape[1]) or 1
+    def with_row_data(self, name: str, data: RowData) -> Self:
+        shards = self.rows.alongside(data)
+        indexes = self.indexes.map(partial(Index.with_row_data, name=name), shards)
+        return replace(self, indexes=indexes, row_data={**self.row_data, name: shards})
+
+    def where(self, chosen: Flags) -> Self:
+        images = self.rows.select(self._scaled(), chosen)
+        some = self._of_images(
+            self.rows.where(chosen), self.space, self.target, self.layout, images
+        )
+        for name, data in self.row_data.items():
+            some = some.with_row_data(name, self.rows.select(data, chosen))
+        return some
+
+    def sample(self, most: int) -> Ints:
+        return self._content_order[:most]
+
+    def take(self, positions: Ints) -> Rows:
+        return replace(self.rows, shards=self._scaled()).take(positions)
+
+    def once(self, name: str, make: Callable[[], _T]) -> _T:
+        if name not in self._remembered:
+            self._remembered[name] = make()
+        return cast(_T, self._remembered[name])
+
+    @cached_property
+    def _content_order(self) -> Ints:
+        masses = np.concatenate(self.rows.shards.map(_mass).gather())
+        return np.argsort(row_keys(Content.of(self.rows).record, masses))
 
     def _scaled(self) -> Shards[Rows]:
-        if isinstance(self.space, ShardedRanks):
-            assert self._ranked is not None
-            return self._ranked
-        return self.rows.shards.map(self.space)
+        return self._images or self.space.of_shards(self.rows.shards)
 
 
-def _as_note(
-    function: Callable[[NeighborTable, Rows], Floats], table: NeighborTable, rows: Rows, _: Any
-) -> Answer:
-    return {"note": function(table, rows)}
+def _mass(rows: Rows) -> Floats:
+    return rows.mass
 
 
-def _joined_note(*answers: Answer) -> Floats:
-    return np.concatenate([answer["note"] for answer in answers])
+def _lines_from(function: Callable[[NeighborTable, Rows], Floats], found: Found) -> Answer:
+    return {"lines": function(found.table, found.queries)}
+
+
+def _joined_lines(*answers: Answer) -> Floats:
+    return np.concatenate([answer["lines"] for answer in answers])

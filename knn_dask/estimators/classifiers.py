@@ -1,17 +1,16 @@
 """The classifiers of the papers, one for each family of rules."""
 
-from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from knn_dask.engine.model import Model
-from knn_dask.engine.search_request import Answer, SearchRequest
+from knn_dask.common.arrays import Answer
+from knn_dask.engine.outputs.triples import Triples
+from knn_dask.engine.search_request import Found, SearchRequest
 from knn_dask.estimators.single import SingleRuleClassifier
-from knn_dask.neighbors.table import NeighborTable
 from knn_dask.rules.fuzzy.keller import Fuzzy
 from knn_dask.rules.geometric.rule import Geometric
-from knn_dask.rules.neutrosophic.rule import Neutrosophic
+from knn_dask.rules.neutrosophic.rule import DELTA, Neutrosophic
 from knn_dask.rules.weighted import Weighted
 
 
@@ -44,7 +43,7 @@ class KNNClassifier(SingleRuleClassifier):
         self.class_weight = class_weight
         self.scoring = scoring
 
-    def rule(self) -> Weighted:
+    def voting_rule(self) -> Weighted:
         return Weighted(self.weights)
 
 
@@ -78,7 +77,7 @@ class FuzzyKNNClassifier(SingleRuleClassifier):
         self.class_weight = class_weight
         self.scoring = scoring
 
-    def rule(self) -> Fuzzy:
+    def voting_rule(self) -> Fuzzy:
         return Fuzzy(self.init, self.k_init, self.p)
 
 
@@ -115,7 +114,7 @@ class GeometricFuzzyKNNClassifier(SingleRuleClassifier):
         self.class_weight = class_weight
         self.scoring = scoring
 
-    def rule(self) -> Geometric:
+    def voting_rule(self) -> Geometric:
         return Geometric(self.init, self.k_init, self.p, self.conditional, self.hull_tol)
 
 
@@ -155,35 +154,29 @@ class NeutrosophicKNNClassifier(SingleRuleClassifier):
         self.class_weight = class_weight
         self.scoring = scoring
 
-    def rule(self) -> Neutrosophic:
+    def voting_rule(self) -> Neutrosophic:
         return Neutrosophic(self.label_weight, self.delta, self.m, self.q)
 
-    def adopt(self, model: Model) -> Self:
-        self.delta_ = float(_learned_rule(model).delta)
-        return super().adopt(model)
+    @property
+    def delta_(self) -> float:
+        return float(self.fitted_model().searches[0].members[0].learned[DELTA])
 
     def memberships(self, X: Any) -> Any:
         """The paper's memberships, (rows, classes). Unlike probabilities, they may be negative."""
         model = self.fitted_model()
-        classes, k = len(model.classes), self.n_neighbors_
-        predictor = model.predictor_for(
-            SearchRequest(k, partial(_memberships, _learned_rule(model), k, classes))
-        )
-        return self._answer(X, predictor, memberships=np.empty((0, classes)))["memberships"]
+        request = SearchRequest(self.n_neighbors_, _memberships, model.searches[0].members)
+        example = np.empty((0, len(self.classes_)))
+        return self._answer(X, model.predictor_for(request), memberships=example)["memberships"]
 
     def triples(self, X: Any) -> tuple[Any, Any, Any]:
         """Truth, (rows, classes); indeterminacy and falsity, (rows,). A row's all sum to 1."""
-        predictor, row = self.fitted_model().predictor(triples=True), np.empty(0)
-        truth = np.empty((0, len(self.classes_)))
+        predictor = self.fitted_model().predictor_of([Triples()])
+        truth, row = np.empty((0, len(self.classes_))), np.empty(0)
         found = self._answer(X, predictor, truth=truth, indeterminacy=row, falsity=row)
         return found["truth"], found["indeterminacy"], found["falsity"]
 
 
-def _learned_rule(model: Model) -> Neutrosophic:
-    rule = model.panels[0].voters[0].rule
-    assert isinstance(rule, Neutrosophic)
-    return rule
-
-
-def _memberships(rule: Neutrosophic, k: int, classes: int, table: NeighborTable, *_: Any) -> Answer:
-    return {"memberships": rule.memberships(table, k, classes)}
+def _memberships(found: Found) -> Answer:
+    (member,) = found.members
+    assert isinstance(member.rule, Neutrosophic)
+    return {"memberships": member.rule.memberships(found.neighborhood(member), member.k)}

@@ -1,29 +1,35 @@
-"""A classifier with one rule, one distance and one k."""
+"""An estimator with one rule, one distance and one k."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
+from knn_dask.common.arrays import Answer, Floats
 from knn_dask.common.checks import require_count
 from knn_dask.common.errors import InputError
-from knn_dask.data.targets.classes import class_weights
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.model import Model, Panel, Voter
-from knn_dask.engine.search_request import Answer, SearchRequest
-from knn_dask.estimators.base import Classifier
-from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import NeighborTable
+from knn_dask.engine.member import Member
+from knn_dask.engine.model import Model
+from knn_dask.engine.search import Search
+from knn_dask.engine.search_request import Found, SearchRequest
+from knn_dask.estimators.base import Estimator
+from knn_dask.estimators.tasks import Classifier
 from knn_dask.rules.base import Rule
-from knn_dask.validation.sweep import Sweep, Sweeper
+from knn_dask.validation.drift import Outlook
+from knn_dask.validation.estimate import Estimate
+from knn_dask.validation.rule_estimate import estimate_fixed, estimate_tuned, guarded
+from knn_dask.validation.sweep_result import Sweep
+from knn_dask.validation.sweeper import Sweeper, Tuning
 
 #: Choosing k scores at most this many rows, which puts accuracies within about 0.2 points.
 SCORED_ROWS = 50_000
 
 
-class SingleRuleClassifier(Classifier):
+class SingleRule(Estimator):
     """Chooses k if asked to, and then searches and votes.
 
     Attributes:
@@ -33,46 +39,62 @@ class SingleRuleClassifier(Classifier):
 
     n_neighbors: int | str
     scale: str | None
-    class_weight: Any
     scoring: str
     sweep_: Sweep | None
 
     @abstractmethod
-    def rule(self) -> Rule:
-        """The voting rule that the parameters describe."""
+    def voting_rule(self) -> Rule:
+        """The rule that the parameters describe."""
 
     def sweeper(self) -> Sweeper:
         """How k, and any list of settings, is chosen."""
         given = isinstance(self.n_neighbors, Integral)
         return Sweeper(
-            ks=[int(self.n_neighbors)] if given else Sweeper.ks,
+            ks=[int(self.n_neighbors)] if given else self.voting_rule().ks_to_try,
             scale=self.scale,
             metric=getattr(self, "metric", "euclidean"),
             scoring=self.scoring,
-            class_weight=self.class_weight,
+            class_weight=getattr(self, "class_weight", None),
             max_queries=SCORED_ROWS,
         )
 
-    def fit_dataset(self, dataset: Dataset, groups: Any = None, sweep: Sweep | None = None) -> Self:
-        """As `fit`. A `sweep` that the caller has already made is not made again."""
-        rule, sweeper = self.rule(), self.sweeper()
-        rule.check(sweeper.metric, dataset.sharded)
-        weights = class_weights(self.class_weight, dataset.classes, dataset.class_counts)
-        if sweep is None and self.n_neighbors == "auto" and len(dataset) > 1:
-            (sweep,) = sweeper.sweep(dataset, [rule], groups)
-        k = sweep.best_k if sweep else self._k_without_sweep(dataset)
-        panel = Panel.learn(dataset.indexed(self.scale, sweeper.metric), [Voter(rule, k)])
-        self.adopt(Model(dataset.schema, dataset.classes, weights, [panel]))
-        self.sweep_ = sweep
+    def fit_dataset(self, dataset: Dataset) -> Self:
+        rule, sweeper = self.voting_rule(), self.sweeper()
+        sweeper.check(dataset, [rule])
+        if self.n_neighbors == "auto" and len(dataset) > sweeper.ks[0]:
+            outlook = guarded(dataset)
+            return self.fit_tuned(dataset, outlook, sweeper.tune(outlook.dataset, [rule])[0])
+        member = Member(rule, self._k_without_sweep(dataset))
+        return self._fit_member(dataset, member, partial(estimate_fixed, sweeper, dataset, member))
+
+    def fit_tuned(self, dataset: Dataset, outlook: Outlook, tuning: Tuning) -> Self:
+        """As `fit_dataset`, with a sweep that has been made on the `outlook`'s rows."""
+        estimate = partial(estimate_tuned, self.sweeper(), outlook, tuning.without_part)
+        self._fit_member(dataset, Member(self.voting_rule(), tuning.sweep.best_k), estimate)
+        self.sweep_ = tuning.sweep
         return self
 
-    def adopt(self, model: Model) -> Self:
-        self.n_neighbors_, self.sweep_ = model.panels[0].voters[0].k, None
-        return super().adopt(model)
+    def adopt(
+        self,
+        model: Model,
+        estimate: Estimate | Callable[[], Estimate | None] | None = None,
+        importances: Floats | None = None,
+    ) -> Self:
+        self.n_neighbors_ = model.searches[0].members[0].k
+        self.sweep_ = None
+        return super().adopt(model, estimate, importances)
+
+    def _fit_member(
+        self, dataset: Dataset, member: Member, estimate: Callable[[], Estimate | None]
+    ) -> Self:
+        sweeper = self.sweeper()
+        weighted = dataset.with_class_weight(sweeper.class_weight)
+        search = Search.fit(weighted.indexed(sweeper.scale, sweeper.metric), [member])
+        return self.adopt(Model(dataset.schema, weighted.target, dataset.rows, [search]), estimate)
 
     def _k_without_sweep(self, dataset: Dataset) -> int:
-        if self.n_neighbors in ("auto", "meta") and len(dataset) == 1:
-            return 1
+        if self.n_neighbors == "auto" or (self.n_neighbors == "meta" and len(dataset) == 1):
+            return 1  # the rows are too few to choose by
         if self.n_neighbors == "meta":
             from knn_dask.metamodel.recommend import recommend_k
 
@@ -92,19 +114,23 @@ class SingleRuleClassifier(Classifier):
         X, the queries are the training rows, and none is its own neighbour.
         """
         model = self.fitted_model()
+        index = model.searches[0].index
         k = self.n_neighbors_ if n_neighbors is None else n_neighbors
-        k = _checked_k(k, model.n_rows - (X is None))
-        wanted = k + (X is None)
-        request = SearchRequest(wanted, partial(_nearest_rows, k, X is None), itemise=wanted)
+        k = _checked_k(k, len(index) - 1 if X is None else len(index))
+        wanted = k + 1 if X is None else k
+        request = SearchRequest(wanted, partial(_nearest_rows, k, wanted), itemise=wanted)
         if X is None:
-            reference = model.panels[0].reference
-            found = reference.ask(request, reference.rows)
+            found = index.ask(request, model.rows)
         else:
             predictor = model.predictor_for(request)
             found = self._answer(
                 X, predictor, distance=np.empty((0, k)), row=np.empty((0, k), np.int64)
             )
         return (found["distance"], found["row"]) if return_distance else found["row"]
+
+
+class SingleRuleClassifier(SingleRule, Classifier):
+    """A classifier with one rule."""
 
 
 def _checked_k(k: int, rows: int) -> int:
@@ -117,9 +143,10 @@ def _checked_k(k: int, rows: int) -> int:
     return int(k)
 
 
-def _nearest_rows(k: int, skip_own: bool, table: NeighborTable, queries: Rows, _: Any) -> Answer:
-    distance, row = table.first_rows(k + skip_own)
-    if skip_own:
-        others = np.argsort(row == queries.number[:, None], axis=1, kind="stable")[:, :k]
+def _nearest_rows(k: int, wanted: int, found: Found) -> Answer:
+    """With more `wanted` than k, the queries are training rows, and each skips itself."""
+    distance, row = found.table.first_rows(wanted)
+    if wanted > k:
+        others = np.argsort(row == found.queries.number[:, None], axis=1, kind="stable")[:, :k]
         distance, row = np.take_along_axis(distance, others, 1), np.take_along_axis(row, others, 1)
     return {"distance": distance, "row": row}

@@ -1,19 +1,19 @@
 """Describing a data set from one search for each row's ten nearest other rows."""
 
-from functools import partial
-
 import numpy as np
 
+from knn_dask.common.arrays import Answer
 from knn_dask.common.errors import InputError
+from knn_dask.data.targets.classes import require_classes
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.search_request import Answer, SearchRequest
+from knn_dask.engine.member import Member
+from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest
 from knn_dask.metamodel.complexity import complexities
 from knn_dask.metamodel.data import Description
 from knn_dask.metamodel.profile import PROFILE_NEIGHBORS, profile_features
-from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.vote import Ballot, probabilities
+from knn_dask.parallel.shards import ShardedRows
 from knn_dask.rules.weighted import Weighted
+from knn_dask.validation.splits import distinct_rows
 
 #: Only this many rows of a larger table are queries. All rows remain neighbours.
 QUERY_ROWS = 5000
@@ -23,12 +23,17 @@ _STEPS = ((1, 3), (3, 5), (5, 10), (1, 10))
 
 
 def describe(dataset: Dataset) -> Description:
-    """The meta-features, under min-max scaling, Euclidean distance and inverse-distance votes."""
+    """The meta-features, under min-max scaling, Euclidean distance and inverse-distance votes.
+
+    If the data set's copies are marked, they are not each other's neighbours.
+    """
     if len(dataset) < 2:
         raise InputError("Choosing k needs at least 2 rows, but there is 1 sample.")
-    answer = partial(_measure_rows, len(dataset.classes))
-    request = SearchRequest(PROFILE_NEIGHBORS, answer, [Weighted()], leave_one_out=True)
-    queries = dataset.where(dataset.sample(QUERY_ROWS)).rows
+    require_classes(dataset.target, "The meta-model")
+    members = [Member(Weighted(), PROFILE_NEIGHBORS)]
+    request = SearchRequest(PROFILE_NEIGHBORS, _measure_rows, members, LeaveOut.COPIES)
+    positions = dataset.in_order(dataset.sample(QUERY_ROWS, among=distinct_rows(dataset)))
+    queries = ShardedRows.whole(dataset.rows.take(positions))
     found = dataset.indexed("minmax", "euclidean").ask(request, queries, "Profiling")
     counts = sorted(filter(None, dataset.class_counts.tolist()), reverse=True)
     features = profile_features(found["complexity"])
@@ -37,13 +42,14 @@ def describe(dataset: Dataset) -> Description:
     return Description(counts, len(dataset.schema.columns), features, accuracy)
 
 
-def _measure_rows(classes: int, table: NeighborTable, rows: Rows, ballots: list[Ballot]) -> Answer:
-    votes = probabilities(table, ballots[0], _KS, np.ones(classes))
-    own = votes[np.arange(len(rows)), :, rows.label]
+def _measure_rows(found: Found) -> Answer:
+    table, rows = found.table, found.queries
+    votes = found.answers(found.members[0], _KS)
+    errors = votes - found.target.ideal(rows.label)[:, None]
     return {
         "complexity": complexities(table, rows.label),
         "hit": votes.argmax(axis=2) == rows.label[:, None],
-        "brier": np.einsum("qkc,qkc->qk", votes, votes) - 2 * own + 1,
+        "brier": (errors**2).sum(axis=2),
         "near": table.distance[table.offsets[:-1]],
         "far": table.distance[table.offsets[1:] - 1],
     }

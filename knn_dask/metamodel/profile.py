@@ -1,26 +1,25 @@
 """The complexity profile: every row's local complexity, sorted."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import Answer, Floats
 from knn_dask.common.checks import require_count
+from knn_dask.data.targets.classes import require_classes
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.search_request import Answer, SearchRequest
+from knn_dask.engine.member import Member
+from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest
 from knn_dask.metamodel.complexity import complexities
-from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.vote import Ballot, probabilities
 from knn_dask.rules.weighted import Weighted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PROFILE_NEIGHBORS = 10
+_SUSPECT_SUPPORT = 0.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,11 +36,14 @@ class Profile:
     def suspects(self) -> pd.DataFrame:
         """The rows most likely to be mislabelled, the likeliest first.
 
-        They are mostly surrounded by other classes, and are ranked by how far the vote for
-        one other class exceeds the vote for their own.
+        They are mostly surrounded by other classes, and have under half the support of a typical
+        row of their class: in a rare class, being outnumbered is usual. They are ranked by how far
+        the vote for one other class exceeds the vote for their own.
         """
         rows = self.rows
-        doubted = rows[(rows["complexity"] > 0.5) & (rows["suggested"] != rows["label"])]
+        support = 1 - rows["complexity"]
+        unusual = support < support.groupby(rows["label"]).transform("median") * _SUSPECT_SUPPORT
+        doubted = rows[(rows["complexity"] > 0.5) & (rows["suggested"] != rows["label"]) & unusual]
         return doubted.sort_values(["margin", "complexity"], ascending=False, ignore_index=True)
 
     def __repr__(self) -> str:
@@ -49,9 +51,23 @@ class Profile:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the sorted complexities."""
-        from knn_dask.common.plotting import draw_profile
+        from knn_dask.common.plotting import ACCENT, SECOND, axes_or_new
 
-        return draw_profile(self.values, ax)
+        ax = axes_or_new(ax)
+        values = self.values
+        share = np.linspace(0, 100, min(len(values), 1000))
+        curve = np.percentile(values, share, method="nearest")
+        ax.fill_between(share, curve, color=ACCENT, alpha=0.15)
+        ax.plot(share, curve, color=ACCENT, label=f"redundant (at 0): {(values == 0).mean():.1%}")
+        ax.axhline(
+            0.5, color=SECOND, ls="--", label=f"noise (above 0.5): {(values > 0.5).mean():.1%}"
+        )
+        ax.set(
+            xlabel="Rows, sorted (%)", ylabel="Local complexity", xlim=(0, 100), ylim=(-0.01, 1.02)
+        )
+        ax.set_title("Complexity profile", loc="left")
+        ax.legend(frameon=False, loc="upper left")
+        return ax
 
 
 def profile_features(values: Floats) -> dict[str, float]:
@@ -81,17 +97,18 @@ def profile(
 ) -> Profile:
     """The profile of all rows, from one leave-one-out search."""
     require_count("n_neighbors", n_neighbors)
-    answer = partial(_describe_rows, n_neighbors, len(dataset.classes))
-    request = SearchRequest(n_neighbors, answer, [Weighted()], leave_one_out=True)
+    require_classes(dataset.target, "The complexity profile")
+    request = SearchRequest(
+        n_neighbors, _describe_rows, [Member(Weighted(), n_neighbors)], LeaveOut.ROW
+    )
     found = dataset.indexed(scale, "euclidean").ask(request, dataset.rows, "Profiling")
     labels = {name: dataset.classes[found[name]] for name in ("label", "suggested")}
     return Profile(pd.DataFrame(found | labels))
 
 
-def _describe_rows(
-    k: int, classes: int, table: NeighborTable, rows: Rows, ballots: list[Ballot]
-) -> Answer:
-    votes = probabilities(table, ballots[0], [k], np.ones(classes))[:, 0]
+def _describe_rows(found: Found) -> Answer:
+    table, rows = found.table, found.queries
+    votes = found.answers(found.members[0])[:, 0]
     return {
         "row": rows.number,
         "label": rows.label,

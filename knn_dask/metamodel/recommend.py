@@ -12,11 +12,12 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.metamodel.data import Description
 from knn_dask.metamodel.features import QUERY_ROWS, describe
 from knn_dask.metamodel.model import METHODS, MetaModel, load_meta_model
+from knn_dask.validation.copies import with_copies_marked
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from knn_dask.validation.sweep import Sweep
+    from knn_dask.validation.sweep_result import Sweep
 
 _SIMILAR_SETS = 5
 
@@ -88,7 +89,8 @@ def recommend_k(
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}: choose from {', '.join(METHODS)}.")
     model = load_meta_model(store)
-    described = describe(X if isinstance(X, Dataset) else Dataset.of(X, y))
+    dataset = with_copies_marked(X if isinstance(X, Dataset) else Dataset.of(X, y))
+    described = describe(dataset)
     (curve,) = model.regret_curves([described])
     return Recommendation(
         int(model.recommend([described], method)[0]),

@@ -1,30 +1,56 @@
-"""Collapsing identical training rows, so that a table of duplicates stays fast."""
+"""Recognising identical rows."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import Floats, Hashes, Ints
 from knn_dask.common.jit import inlined, kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_SIGN = np.uint64(1 << 63)
+_INFINITY = np.uint64(0x7FF << 52)
 
 
 def group_duplicates(rows: Floats, labels: Ints) -> tuple[Ints, Ints]:
     """The first row of each group with equal values and label, and each row's group."""
-    return _group(rows.view(np.uint64), labels)
+    return _group(rows.view(np.uint64), row_hashes(rows), labels)
+
+
+def row_hashes(rows: Floats) -> Hashes:
+    """A hash of each row. Both zeros are one value, and so are all NaNs."""
+    return _row_hashes(np.require(rows, np.float64, ["C", "W"]).view(np.uint64))
+
+
+def scrambled(hashes: Hashes, salt: Hashes | Ints | int = 0) -> Hashes:
+    """New hashes that depend on the `salt` too."""
+    salts = np.atleast_1d(salt).astype(np.uint64)
+    mixed: Hashes = _mix.py_func(hashes + (salts + np.uint64(1)) * _ODD)  # type: ignore[attr-defined]
+    return mixed
 
 
 @inlined
-def _hash(bits: NDArray[np.uint64], label: int) -> np.uint64:
-    total = np.uint64(label) * _ODD
-    for j in range(len(bits)):
-        mixed = (bits[j] ^ (bits[j] >> np.uint64(32))) + np.uint64(j + 1) * _ODD
-        total += (mixed & np.uint64(0xFFFFFFFF)) * (mixed >> np.uint64(32)) + mixed
-    return (total ^ (total >> np.uint64(31))) * _ODD
+def _mix(bits: np.uint64) -> np.uint64:
+    bits = (bits ^ (bits >> np.uint64(30))) * _MULTIPLIERS[0]
+    bits = (bits ^ (bits >> np.uint64(27))) * _MULTIPLIERS[1]
+    return bits ^ (bits >> np.uint64(31))
+
+
+@kernel
+def _row_hashes(bits: Hashes) -> Hashes:
+    hashes = np.empty(len(bits), np.uint64)
+    for i in range(len(bits)):
+        row = bits[i]
+        total = np.uint64(0)
+        for j in range(len(row)):
+            size = row[j] & ~_SIGN
+            cell = size if size == 0 else _SIGN if size > _INFINITY else row[j]
+            total += _mix(cell + np.uint64(j + 1) * _ODD)
+        hashes[i] = _mix(total)
+    return hashes
 
 
 @inlined
-def _equal(a: NDArray[np.uint64], b: NDArray[np.uint64]) -> bool:
+def _equal(a: Hashes, b: Hashes) -> bool:
     j = 0
     while j < len(a) and a[j] == b[j]:
         j += 1
@@ -32,24 +58,24 @@ def _equal(a: NDArray[np.uint64], b: NDArray[np.uint64]) -> bool:
 
 
 @kernel
-def _group(bits: NDArray[np.uint64], labels: Ints) -> tuple[Ints, Ints]:
+def _group(bits: Hashes, hashes: Hashes, labels: Ints) -> tuple[Ints, Ints]:
     width = 1
     while 1 << width < 2 * len(bits):
         width += 1
-    slots = np.full(1 << width, -1, np.int32)
+    slots = np.zeros(1 << width, np.int32)  # a group's number, counted from 1
     firsts = np.empty(len(bits), np.int64)
     group = np.empty(len(bits), np.int64)
     groups = 0
     for row in range(len(bits)):
-        slot = np.int64(_hash(bits[row], labels[row]) >> np.uint64(64 - width))
-        while slots[slot] >= 0:
-            first = firsts[slots[slot]]
+        slot = np.int64((hashes[row] + np.uint64(labels[row]) * _ODD) >> np.uint64(64 - width))
+        while slots[slot]:
+            first = firsts[slots[slot] - 1]
             if labels[first] == labels[row] and _equal(bits[first], bits[row]):
                 break
             slot = (slot + 1) & (len(slots) - 1)
-        if slots[slot] < 0:
-            slots[slot] = groups
+        if not slots[slot]:
             firsts[groups] = row
             groups += 1
-        group[row] = slots[slot]
+            slots[slot] = groups
+        group[row] = slots[slot] - 1
     return firsts[:groups], group

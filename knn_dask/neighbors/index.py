@@ -26,14 +26,25 @@ class ClassColumns(NamedTuple):
     start: Ints
 
 
+class _Holdings(NamedTuple):
+    """The rows that each owner has at each point: their count and sums. Owners ascend."""
+
+    owner: Ints
+    point: Ints
+    rows: Ints
+    sums: Floats
+
+
 class Index:
     """Finds the exact nearest of some rows, whose numbers ascend."""
 
     def __init__(self, rows: Rows, metric: Metric) -> None:
-        self.metric, self.rows = metric, rows.number
+        self.metric = metric
+        self.rows = rows.number
+        self._unit = rows.unit
         values = np.require(rows.values, np.float64, ["C", "W"])
-        labels = rows.label
-        firsts, group = group_duplicates(values, labels)
+        classes = rows.label if rows.has_classes else np.zeros(len(rows), np.int64)
+        firsts, group = group_duplicates(values, classes)
         self._search = PointSearch(values, firsts, metric)
         order = self._search.order
         place = np.empty(len(order), np.int64)
@@ -41,7 +52,9 @@ class Index:
         #: The point of each row, and the rows of each point.
         self.point_of_row: Ints = place[group]
         self.count: Ints = np.bincount(self.point_of_row)
-        self.points = Points(self.rows[order], labels[order])
+        self.points = Points(self.rows[order], classes[order])
+        self._row_sums = _row_sums(rows)
+        self._point_sums = _summed(self._row_sums, self.point_of_row, len(order))
 
     @property
     def coordinates(self) -> Floats:
@@ -55,57 +68,108 @@ class Index:
         start = np.concatenate([[0], np.cumsum(np.bincount(self.points.label))])
         return ClassColumns(np.ascontiguousarray(self.coordinates[order].T), start)
 
-    @cached_property
-    def _rows_by_point(self) -> tuple[Ints, Ints]:
-        grouped = self.rows[np.argsort(self.point_of_row, kind="stable")]
-        return grouped, np.cumsum(self.count) - self.count
-
     def __sizeof__(self) -> int:
-        return self._search.nbytes + 5 * self.rows.nbytes
+        return self._search.nbytes + 5 * self.rows.nbytes + 2 * self._row_sums.nbytes
 
-    def noted(self, note: Floats, key: str) -> Self:
-        """This index with a note, given a row at a time, attached to its points."""
+    def with_row_data(self, lines: Floats, name: str) -> Self:
+        """This index with data, given a line a row, attached to its points."""
         index = copy(self)
-        by_point = note[np.searchsorted(self.rows, self.points.row)]
-        index.points = replace(self.points, notes={**self.points.notes, key: by_point})
+        by_point = lines[np.searchsorted(self.rows, self.points.row)]
+        index.points = replace(self.points, data={**self.points.data, name: by_point})
         return index
 
     def itemised(self, table: NeighborTable, most: int) -> NeighborTable:
         """The table with an entry for each of a point's first `most` rows.
 
-        Its other rows stay together in one further entry, whose row number is -1.
+        Its other rows stay together in one further entry, whose row number is -1. The table must
+        not have left any rows out.
         """
         if len(self.count) == len(self.rows):
             return table
         pieces = np.minimum(table.count, most + 1)
         ends = np.concatenate([[0], np.cumsum(pieces)])
         entry = np.repeat(np.arange(len(pieces)), pieces)
-        place, point = np.arange(len(entry)) - ends[entry], table.point[entry]
-        grouped, first = self._rows_by_point
-        rows = np.where(place < most, grouped[first[point] + place], -1)
-        count = np.where(place < most, 1, table.count[entry] - most)
-        points = replace(table.points.take(point), row=rows)
-        offsets = ends[table.offsets]
-        return NeighborTable(offsets, table.distance[entry], np.arange(len(entry)), count, points)
+        place = np.arange(len(entry)) - ends[entry]
+        point = table.point[entry]
+        by_point, first = self._rows_by_point
+        position = by_point[first[point] + place]
+        alone = place < most
+        sums = self._row_sums[:, position] * alone
+        rest = table.sums - _summed(sums, entry, len(pieces))
+        sums[:, ~alone] = rest[:, entry[~alone]]
+        return NeighborTable(
+            ends[table.offsets],
+            table.distance[entry],
+            np.arange(len(entry)),
+            np.where(alone, 1, table.count[entry] - most),
+            sums,
+            replace(table.points.take(point), row=np.where(alone, self.rows[position], -1)),
+        )
 
     def search(
-        self, queries: Floats, k: int, leave_out: Ints | None = None, bounds: Floats | None = None
+        self,
+        queries: Floats,
+        k: int,
+        leave_out: Ints | None = None,
+        bounds: Floats | None = None,
+        by_unit: bool = False,
     ) -> Iterator[tuple[Ints, NeighborTable]]:
         """The table for k in pieces of bounded size, each with the positions of its queries.
 
-        `leave_out` gives a row number for each query, which is then not its neighbour. `bounds`
-        gives a distance for each, beyond which rows are of no interest, even if that leaves fewer
-        than k.
+        `leave_out` gives a row number for each query, which is then not its neighbour; or,
+        `by_unit`, a unit, none of whose rows is. `bounds` gives a distance for each query, beyond
+        which rows are of no interest, even if that leaves fewer than k.
         """
-        own = None if leave_out is None else self._points_of(leave_out)
-        wanted = k if own is None else k + 1
-        surplus = len(self.count) < len(self.rows) or own is not None
-        for positions, offsets, distance, point in self._search.nearest(queries, wanted, bounds):
-            table = NeighborTable(offsets, distance, point, self.count[point], self.points)
-            others = table if own is None else table.without_one_row_of(own[positions])
-            yield positions, others.trimmed(k) if surplus else others
+        losses = [] if leave_out is None else self._held_by(leave_out, by_unit)
+        surplus = len(self.count) < len(self.rows) or bool(losses)
+        pieces = self._search.nearest(queries, k + len(losses), bounds)
+        for positions, offsets, distance, point in pieces:
+            sums = self._point_sums.take(point, axis=1)
+            table = NeighborTable(offsets, distance, point, self.count[point], sums, self.points)
+            for lost in losses:
+                table = table.without(
+                    lost.point[positions], lost.rows[positions], lost.sums[:, positions]
+                )
+            yield positions, table.trimmed(k) if surplus else table
 
-    def _points_of(self, rows: Ints) -> Ints:
-        """The point of each row number, or -1 for a row that another index holds."""
-        place = np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
-        return np.where(self.rows[place] == rows, self.point_of_row[place], -1)
+    def _held_by(self, owners: Ints, by_unit: bool) -> list[_Holdings]:
+        """Each owner's first holding, then each one's second, and so on. None is at point -1."""
+        held = self._unit_holdings if by_unit else self._row_holdings
+        first = np.searchsorted(held.owner, owners)
+        number = np.searchsorted(held.owner, owners, "right") - first
+        rounds = []
+        for turn in range(number.max(initial=0)):
+            at = np.minimum(first + turn, len(held.owner) - 1)
+            point = np.where(turn < number, held.point[at], -1)
+            rounds.append(_Holdings(owners, point, held.rows[at], held.sums[:, at]))
+        return rounds
+
+    @property
+    def _row_holdings(self) -> _Holdings:
+        ones = np.broadcast_to(np.int64(1), len(self.rows))
+        return _Holdings(self.rows, self.point_of_row, ones, self._row_sums)
+
+    @cached_property
+    def _unit_holdings(self) -> _Holdings:
+        assert self._unit is not None
+        units, unit_of_row = np.unique(self._unit, return_inverse=True)
+        pair = unit_of_row * len(self.count) + self.point_of_row
+        pairs, pair_of_row, rows = np.unique(pair, return_inverse=True, return_counts=True)
+        unit, point = np.divmod(pairs, len(self.count))
+        return _Holdings(units[unit], point, rows, _summed(self._row_sums, pair_of_row, len(pairs)))
+
+    @cached_property
+    def _rows_by_point(self) -> tuple[Ints, Ints]:
+        return np.argsort(self.point_of_row, kind="stable"), np.cumsum(self.count) - self.count
+
+
+def _row_sums(rows: Rows) -> Floats:
+    """What each row adds to `NeighborTable.sums`."""
+    if not rows.has_classes:
+        return np.stack([rows.mass, rows.mass * rows.label])
+    return np.empty((0, len(rows))) if rows.weight is None else rows.weight[None]
+
+
+def _summed(sums: Floats, group: Ints, groups: int) -> Floats:
+    lines = [np.bincount(group, line, groups) for line in sums]
+    return np.array(lines, float).reshape(len(sums), groups)

@@ -2,19 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Numeric columns, then category codes, with each row's class and its number in the table."""
+    """Every array has an element, or a line, for each row.
+
+    Attributes:
+        values: Numeric columns, then category codes.
+        label: A class's position, as an integer; or the number to predict, as a float.
+        number: The row's position in the table. These ascend among training rows.
+        weight: What the row's vote is multiplied by. None stands for 1.
+        unit: Equal for copies of one record, which must not score each other.
+    """
 
     values: Floats
-    label: Ints
+    label: NDArray[Any]
     number: Ints
+    weight: Floats | None = None
+    unit: Ints | None = None
 
     @classmethod
     def unlabelled(cls, values: Floats) -> "Rows":
@@ -22,24 +34,34 @@ class Rows:
 
     @classmethod
     def joined(cls, blocks: Sequence["Rows"]) -> "Rows":
-        return cls(
-            np.concatenate([block.values for block in blocks]),
-            np.concatenate([block.label for block in blocks]),
-            np.concatenate([block.number for block in blocks]),
-        )
+        names = blocks[0]._arrays()
+        return cls(**{n: np.concatenate([getattr(block, n) for block in blocks]) for n in names})
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, chosen: slice | Ints | Flags) -> "Rows":
+        arrays = self._arrays().items()
         if isinstance(chosen, slice):
-            return Rows(self.values[chosen], self.label[chosen], self.number[chosen])
+            return Rows(**{name: array[chosen] for name, array in arrays})
         places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        values = self.values.take(places, axis=0)  # several times as fast as indexing
-        return Rows(values, self.label[places], self.number[places])
+        # Taking is several times as fast as indexing.
+        return Rows(**{name: array.take(places, axis=0) for name, array in arrays})
 
     def __sizeof__(self) -> int:
-        return self.values.nbytes + self.label.nbytes + self.number.nbytes
+        return sum(array.nbytes for array in self._arrays().values())
+
+    @property
+    def has_classes(self) -> bool:
+        return self.label.dtype.kind == "i"
+
+    @property
+    def mass(self) -> Floats:
+        """The weights, spelled out."""
+        return np.ones(len(self)) if self.weight is None else self.weight
 
     def with_values(self, values: Floats) -> "Rows":
         return replace(self, values=values)
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: array for name, array in vars(self).items() if array is not None}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,19 +12,20 @@ from knn_dask.common.jit import inlined, kernel
 
 #: Distances this close to the k-th, relative to it, are tied with it.
 TIE_TOLERANCE = 1e-10
+_ROUNDING = np.finfo(float).eps
 
 
 @dataclass(frozen=True)
 class Points:
-    """Training points. Rows with equal values and label are one point."""
+    """Training points. Rows with equal values, and the same class if they have one, are a point."""
 
     row: Ints  # the number of its first row
-    label: Ints
-    notes: dict[str, Floats] = field(default_factory=dict)  # what rules learn, a row a point
+    label: Ints  # its class, or 0 where numbers are predicted
+    data: dict[str, Floats] = field(default_factory=dict)  # what rules learn, a line a point
 
     def take(self, chosen: Ints) -> "Points":
-        notes = {key: note[chosen] for key, note in self.notes.items()}
-        return Points(self.row[chosen], self.label[chosen], notes)
+        data = {name: lines[chosen] for name, lines in self.data.items()}
+        return Points(self.row[chosen], self.label[chosen], data)
 
 
 @dataclass(frozen=True)
@@ -31,35 +33,53 @@ class NeighborTable:
     """Each query's nearest points, nearest first, with the last tie group whole.
 
     Query i has the entries ``offsets[i]:offsets[i + 1]``. An entry is `count` rows of
-    ``points[point]`` at `distance`. A table made for some k serves every smaller k.
+    ``points[point]`` at `distance`, which take that many of the k places. A table made for some k
+    serves every smaller k.
+
+    Attributes:
+        sums: Over each entry's rows, (0 to 2, entries): of the weights, unless `count` says as
+            much; and of weight times label, where numbers are predicted.
     """
 
     offsets: Ints
     distance: Floats
     point: Ints
     count: Ints
+    sums: Floats
     points: Points
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     def __sizeof__(self) -> int:
-        of_points = self.points.row, self.points.label, *self.points.notes.values()
-        return 3 * self.distance.nbytes + sum(array.nbytes for array in of_points)
+        of_points = self.points.row, self.points.label, *self.points.data.values()
+        of_entries = 3 * self.distance.nbytes + self.sums.nbytes
+        return of_entries + sum(array.nbytes for array in of_points)
 
     @property
     def query(self) -> Ints:
         """The query that each entry belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
-    @property
+    @cached_property
     def label(self) -> Ints:
         """The class of each entry."""
         return self.points.label[self.point]
 
-    def note(self, key: str) -> Floats:
-        """A note on the points, a row an entry."""
-        return self.points.notes[key][self.point]
+    @cached_property
+    def mass(self) -> Floats:
+        """The weight of each entry's rows together."""
+        return np.ascontiguousarray(self.sums[0] if len(self.sums) else self.count, float)
+
+    @property
+    def value(self) -> Floats:
+        """The weighted mean label of each entry's rows, where numbers are predicted."""
+        mean: Floats = self.sums[1] / self.sums[0]
+        return mean
+
+    def row_data(self, name: str) -> Floats:
+        """What a rule learned about the points, a line an entry."""
+        return self.points.data[name][self.point]
 
     def queries(self, start: int, stop: int) -> Self:
         """The table of some consecutive queries."""
@@ -86,25 +106,32 @@ class NeighborTable:
 
     def trimmed(self, k: int) -> Self:
         """The table for a smaller k."""
-        return self._only(self.within(k))
+        return self.only(self.within(k))
 
-    def without_one_row_of(self, own: Ints) -> Self:
-        """Leave one out: query i loses one row of the point ``own[i]``; its duplicates stay."""
-        count = self.count - (self.point == np.repeat(own, np.diff(self.offsets)))
-        return replace(self, count=count)._only(count > 0)
+    def without(self, point: Ints, count: Ints, sums: Floats) -> Self:
+        """Query i loses ``count[i]`` rows of ``point[i]``, and with them ``sums[:, i]``."""
+        entries = np.flatnonzero(self.point == np.repeat(point, np.diff(self.offsets)))
+        query = np.searchsorted(self.offsets, entries, "right") - 1
+        left = replace(self, count=self.count.copy(), sums=self.sums.copy())
+        left.count[entries] -= count[query]
+        left.sums[:, entries] -= sums[:, query]
+        # Rounding must not take all the weight of the rows that stay.
+        left.sums[:1, entries] = np.maximum(left.sums[:1, entries], _ROUNDING * sums[:1, query])
+        return left.only(left.count > 0)
 
     def detached(self) -> Self:
         """A table that holds only the points it refers to, to be sent to another process."""
         point, used = _renumbered(self.point, len(self.points.row))
         return replace(self, point=point, points=self.points.take(used))
 
-    def _only(self, keep: Flags) -> Self:
+    def only(self, keep: Flags) -> Self:
+        """Some of the entries."""
         kept = np.flatnonzero(keep)
         return self._entries(kept, np.searchsorted(kept, self.offsets))
 
     def _entries(self, chosen: Ints | slice, offsets: Ints) -> Self:
         distance, point, count = self.distance[chosen], self.point[chosen], self.count[chosen]
-        return type(self)(offsets, distance, point, count, self.points)
+        return type(self)(offsets, distance, point, count, self.sums[:, chosen], self.points)
 
 
 def merge(pieces: Sequence[tuple[Ints, NeighborTable]], queries: int, k: int) -> NeighborTable:
@@ -121,10 +148,11 @@ def merge(pieces: Sequence[tuple[Ints, NeighborTable]], queries: int, k: int) ->
         np.concatenate([table.distance for table in tables]),
         np.concatenate([table.point + shifts[i] for i, table in enumerate(tables)]),
         np.concatenate([table.count for table in tables]),
+        np.hstack([table.sums for table in tables]),
         Points(
             np.concatenate([points.row for points in sources]),
             np.concatenate([points.label for points in sources]),
-            {key: np.concatenate([p.notes[key] for p in sources]) for key in sources[0].notes},
+            {key: np.concatenate([p.data[key] for p in sources]) for key in sources[0].data},
         ),
     )
     order = _interleave(joined.offsets, query, joined.distance)

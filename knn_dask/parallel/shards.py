@@ -1,4 +1,4 @@
-"""Values that are either one in hand or many put off, behind the same few operations.
+"""Values that are either one in hand or many shards put off, behind the same few operations.
 
 Fitting is written once against these, and so gives the same answers with and without shards.
 """
@@ -6,11 +6,13 @@ Fitting is written once against these, and so gives the same answers with and wi
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import getitem
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Flags
+from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.running import gather, persist
 from knn_dask.parallel.scheduler import current_client, worker_memories
@@ -37,7 +39,7 @@ class Shards(Generic[_T]):
     def map(
         self, function: Callable[..., _U], *others: "Shards[Any] | Sequence[Any]"
     ) -> "Shards[_U]":
-        """``function(item, *the others' items)`` for each part."""
+        """``function(item, *the others' items)`` for each shard."""
         columns = [other.items if isinstance(other, Shards) else other for other in others]
         apply = partial(Call, function) if self.lazy else function
         return Shards([apply(*row) for row in zip(self.items, *columns, strict=True)], self.lazy)
@@ -49,11 +51,11 @@ class Shards(Generic[_T]):
         return [task(value, item) for item in self.items]
 
     def gather(self, label: str | None = None) -> list[_T]:
-        """Every part's value, on the client."""
+        """Every shard's value, on the client."""
         return gather(self.tasks(), label) if self.lazy else list(self.items)
 
     def persisted(self, size: float) -> "Shards[_T]":
-        """The parts computed once and held, if the workers have room for `size` bytes.
+        """The shards computed once and held, if the workers have room for `size` bytes.
 
         Otherwise they stay recipes, and each task that needs one makes it again.
         """
@@ -83,13 +85,38 @@ class ShardedRows:
     def nbytes(self) -> int:
         return 8 * len(self) * (self.width + 2)
 
+    def split(self, lines: NDArray[Any]) -> list[NDArray[Any]]:
+        """An array with a line a row, cut as the shards are."""
+        return np.split(lines, np.cumsum(self.sizes)[:-1])
+
+    def alongside(self, lines: Any) -> Shards[Floats]:
+        """A matrix with a line a row, sharded like these rows if it is not yet."""
+        if isinstance(lines, Shards):
+            return lines
+        return Shards(self.split(np.asarray(lines, float)), self.shards.lazy)
+
+    def select(self, shards: Shards[_T], chosen: Flags) -> Shards[_T]:
+        """The chosen lines of anything that is sharded like these rows."""
+        flags = self.split(chosen)
+        picked: Shards[Any] = shards.map(getitem, flags)
+        used = (item for item, some in zip(picked.items, flags, strict=True) if some.any())
+        return replace(picked, items=list(used)) if picked.lazy else picked
+
     def where(self, chosen: Flags) -> "ShardedRows":
         """The rows picked by a flag for each, across all shards."""
-        flags = np.split(chosen, np.cumsum(self.sizes)[:-1])
-        picked = self.shards.map(Rows.__getitem__, flags)
-        used = [i for i, some in enumerate(flags) if some.any() or not self.shards.lazy]
-        parts = replace(picked, items=[picked.items[i] for i in used])
-        return ShardedRows(parts, [int(flags[i].sum()) for i in used], self.width)
+        sizes = [int(some.sum()) for some in self.split(chosen)]
+        sizes = list(filter(None, sizes)) if self.shards.lazy else sizes
+        return ShardedRows(self.select(self.shards, chosen), sizes, self.width)
+
+    def with_field(self, name: str, lines: NDArray[Any]) -> "ShardedRows":
+        """The same rows with another `label`, `weight` or `unit`."""
+        return replace(self, shards=self.shards.map(partial(_with_field, name), self.split(lines)))
+
+    def take(self, positions: Ints) -> Rows:
+        """A few distinct rows on the client, in the order given."""
+        chosen = np.zeros(len(self), bool)
+        chosen[positions] = True
+        return self.where(chosen).collected()[np.argsort(np.argsort(positions))]
 
     def collected(self) -> Rows:
         """All the rows on the client: for samples."""
@@ -102,6 +129,10 @@ class ShardedRows:
             [cut(item, span) for span in even_spans(size, most)]
             for item, size in zip(self.shards.items, self.sizes, strict=True)
         ]
+
+
+def _with_field(name: str, rows: Rows, lines: Any) -> Rows:
+    return replace(rows, **{name: lines})
 
 
 def even_spans(size: int, most: int) -> list[slice]:

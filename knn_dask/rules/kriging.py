@@ -1,4 +1,4 @@
-"""Kriging votes, for the automatic rule: weights that heed where the neighbours lie.
+"""Kriging votes: weights that heed where the neighbours lie.
 
 Distance weights treat five neighbours on one side of the query like five around it. Ordinary
 kriging takes the weights w, summing to 1, that minimise w'(K + N)w, where
@@ -7,18 +7,18 @@ distance, and the diagonal N stands for label noise. A row behind a nearer one t
 little, or even against its class.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
-from knn_dask.common.checks import require_count, require_number
+from knn_dask.common.arrays import Arrays, Floats, Ints
+from knn_dask.common.checks import require_number
 from knn_dask.common.errors import InputError
 from knn_dask.common.jit import kernel, step
-from knn_dask.neighbors.metric import Metric, separation
-from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.base import COORDINATES, AnyTraining, Rule
+from knn_dask.neighbors.metric import separation
+from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
 from knn_dask.rules.geometric.wolfe import add_multiple
 from knn_dask.rules.vote import Ballot, last_group
 from knn_dask.rules.weights import GIVEN
@@ -27,37 +27,36 @@ from knn_dask.rules.weights import GIVEN
 MOST_ROWS = 64
 
 
-def kriging_weights(table: NeighborTable, metric: Metric, k: int, nuggets: Floats) -> Floats:
+def kriging_weights(found: Neighborhood, k: int, nuggets: Floats) -> Floats:
     """The entries' weights for each nugget: (nuggets, entries)."""
-    entries = table.offsets, table.distance, table.count, table.point
-    space = table.points.notes[COORDINATES], np.array(metric.mismatch, float)
-    return _weights(*entries, *space, metric.name == "manhattan", k, nuggets)
+    table, metric = found.table, found.metric
+    entries = table.offsets, table.distance, table.count, table.mass, table.point
+    space = table.points.data[COORDINATES], np.array(metric.mismatch, float)
+    return _weights(*entries, *space, metric.name == "manhattan", min(k, MOST_ROWS), nuggets)
 
 
 @dataclass(frozen=True)
 class Kriging(Rule):
-    """Kriging over the k nearest rows. N is `nugget` times the mean of g(q, i)."""
+    """Kriging over the k nearest rows, up to 64. N is `nugget` times the mean of g(q, i)."""
 
+    needs_classes: ClassVar[bool] = False
     reads_coordinates: ClassVar[bool] = True
+    ks_to_try: ClassVar[Sequence[int]] = (2, 4, 8, 16, 32, 48)
 
-    k: int = 32
     nugget: float = 1.0
-    metric: Metric = field(default=Metric(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        require_count("k", self.k)
         require_number("nugget", self.nugget, "above 0", lambda nugget: nugget > 0)
 
     def check(self, metric: str, sharded: bool) -> None:
-        if metric == "cosine" or self.k > MOST_ROWS:
-            raise InputError(f"Kriging takes at most {MOST_ROWS} rows, and no cosine distance.")
+        if metric == "cosine":
+            raise InputError("Kriging cannot use the cosine metric: choose euclidean or manhattan.")
 
-    def learn(self, training: AnyTraining) -> tuple[Self, AnyTraining]:
-        return replace(self, metric=training.metric), training
+    def depth(self, k: int, learned: Arrays) -> int:
+        return min(k, MOST_ROWS)
 
-    def ballot(self, table: NeighborTable, classes: int, surveyed: Floats) -> Ballot:
-        weights = kriging_weights(table, self.metric, self.k, np.array([self.nugget], float))
-        return Ballot(GIVEN, given=weights[0])
+    def ballot(self, found: Neighborhood, k: int) -> Ballot:
+        return Ballot(GIVEN, given=kriging_weights(found, k, np.array([self.nugget], float))[0])
 
 
 @step
@@ -81,6 +80,7 @@ def _weights(
     offsets: Ints,
     distances: Floats,
     counts: Ints,
+    masses: Floats,
     points: Ints,
     coordinates: Floats,
     mismatch: Floats,
@@ -94,6 +94,9 @@ def _weights(
     for query in range(len(offsets) - 1):
         start, stop = offsets[query], offsets[query + 1]
         distance, count, point = distances[start:stop], counts[start:stop], points[start:stop]
+        mass = masses[start:stop]
+        if start == stop:
+            continue
         reached = rows = 0
         while rows < k and reached < len(count):
             rows += count[reached]
@@ -102,7 +105,7 @@ def _weights(
         size = end if count[:end].sum() <= MOST_ROWS else first
         if size == 0 or distance[size - 1] == 0:  # nothing tells the rows apart
             for entry in range(size or end):
-                weights[:, start + entry] = count[entry] / count[: size or end].sum()
+                weights[:, start + entry] = mass[entry] / mass[: size or end].sum()
             continue
         total = 0.0
         for i in range(size):
@@ -114,12 +117,14 @@ def _weights(
                 row[j] = separation(own, coordinates[point[j]], mismatch, manhattan)
             for j in range(size):
                 row[j] = to_query[i] + to_query[j] - np.sqrt(row[j]) if j >= i else 0.0
+        mean_variogram = total / count[:size].sum()
+        mean_weight = mass[:size].sum() / count[:size].sum()
         for n, nugget in enumerate(nuggets):
-            noise = nugget * total / count[:size].sum()
+            noise = nugget * mean_variogram * mean_weight
             for i in range(size):
                 for j in range((size + 7) & ~7):
                     system[i, j] = covariance[i, j]
-                system[i, i] += noise / count[i]
+                system[i, i] += noise / mass[i]
             _solve_for_ones(system, size, solution)
             whole = solution[:size].sum()
             for i in range(size):

@@ -1,7 +1,5 @@
 """The rules by name: the one list behind `fit`, `sweep` and `evaluate`."""
 
-from collections import ChainMap
-from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
@@ -11,6 +9,7 @@ from knn_dask.rules.fuzzy.keller import Fuzzy
 from knn_dask.rules.geometric.rule import Geometric
 from knn_dask.rules.kriging import Kriging
 from knn_dask.rules.neutrosophic.rule import Neutrosophic
+from knn_dask.rules.softmax import Softmax
 from knn_dask.rules.weighted import Weighted
 
 RULES: dict[str, Rule] = {
@@ -25,14 +24,14 @@ RULES: dict[str, Rule] = {
     "geometric-keller": Geometric("keller"),
     "neutrosophic": Neutrosophic(),
     "neutrosophic-published": Neutrosophic(label_weight=0),
+    "kriging": Kriging(),
+    "softmax": Softmax(),
 }
-#: What a model folder may name: also the vote that only the automatic rule uses.
-STORED_RULES: Mapping[str, Rule] = ChainMap(RULES, {"kriging": Kriging()})
 
 
 def parameters(rule: Rule) -> dict[str, Any]:
-    """What can be set in a rule, as opposed to what it learns."""
-    return {field.name: getattr(rule, field.name) for field in fields(rule) if field.compare}
+    """What can be set in a rule."""
+    return {field.name: getattr(rule, field.name) for field in fields(rule)}
 
 
 def make_rule(name: str, /, **settings: Any) -> Rule:
@@ -40,9 +39,10 @@ def make_rule(name: str, /, **settings: Any) -> Rule:
     if name not in RULES:
         raise InputError(f"Unknown rule {name!r}: choose from {', '.join(RULES)}.")
     known = parameters(RULES[name])
-    for setting in settings.keys() - known.keys():
+    if unknown := sorted(settings.keys() - known.keys()):
         raise InputError(
-            f"The rule {name!r} has no parameter {setting!r}: it has {', '.join(known)}."
+            f"The rule {name!r} has no parameter {unknown[0]!r}: "
+            f"it has {', '.join(known) or 'none'}."
         )
     return replace(RULES[name], **settings)
 
@@ -51,7 +51,7 @@ def name_of(rule: Rule) -> str:
     """The registered name that is closest to a rule's settings."""
 
     def agreement(name: str) -> tuple[bool, int]:
-        shared = parameters(STORED_RULES[name]).items() & parameters(rule).items()
-        return type(STORED_RULES[name]) is type(rule), len(shared)
+        shared = parameters(RULES[name]).items() & parameters(rule).items()
+        return type(RULES[name]) is type(rule), len(shared)
 
-    return max([*RULES, *STORED_RULES], key=agreement)
+    return max(RULES, key=agreement)

@@ -1,7 +1,7 @@
-"""Counting the votes in a neighbour table, for one k or many, under the tie rule."""
+"""Weighing the entries of a neighbour table and summing their votes, under the tie rule."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,10 +9,10 @@ from knn_dask.common.arrays import Floats, Ints
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.neighbors.table import TIE_TOLERANCE, NeighborTable, end_of_tie
 from knn_dask.rules import weights
-from knn_dask.rules.weights import DUAL, DUDANI, GIVEN, HASSANAT, INVERSE_POWER
+from knn_dask.rules.weights import GIVEN, HASSANAT
 
-#: Votes this close, relative to the larger, are tied.
-VOTE_TOLERANCE = 1e-12
+#: Values of k, ascending.
+Ks: TypeAlias = Sequence[int] | Ints
 
 
 class Ballot(NamedTuple):
@@ -22,41 +22,54 @@ class Ballot(NamedTuple):
     power: float = 1.0
     #: What each entry gives each class, (entries, classes). If empty, all goes to its own.
     grades: Floats = np.empty((0, 0))
-    #: With the weighting GIVEN, each entry's whole weight. A class's negative total counts as 0.
+    #: With the weighting GIVEN, each entry's whole weight, its mass included.
     given: Floats = np.empty(0)
-
-    def entries(self, start: int, stop: int) -> "Ballot":
-        return self._replace(grades=self.grades[start:stop], given=self.given[start:stop])
-
-
-def probabilities(
-    table: NeighborTable, ballot: Ballot, ks: Sequence[int] | Ints, class_weight: Floats
-) -> Floats:
-    """Class probabilities, (queries, len(ks), classes), for ascending `ks`.
-
-    The largest is always the predicted class: the winner of a tied vote is raised by a rounding.
-    """
-    return _count(table, ballot, np.asarray(ks, np.int64), class_weight)[0]
+    #: A k for each query, if they differ.
+    own_k: Ints = np.empty(0, np.int64)
 
 
-def influence(table: NeighborTable, ballot: Ballot, k: int, class_weight: Floats) -> Floats:
-    """Each entry's part in its query's vote; a query's parts sum to 1."""
-    given = _count(table, ballot, np.array([k]), class_weight)[1]
-    given *= ballot.grades @ class_weight if len(ballot.grades) else class_weight[table.label]
-    totals = np.bincount(table.query, given, len(table))
-    return given / np.where(totals > 0, totals, 1.0)[table.query]
+class VoteSums(NamedTuple):
+    """The votes at some values of k."""
+
+    votes: Floats  # (queries, ks, columns)
+    voters: Ints  # (queries, ks): how many of the query's entries have a place
+    weight: Floats  # of each entry, at the last k
 
 
-def _count(
-    table: NeighborTable, ballot: Ballot, ks: Ints, class_weight: Floats
-) -> tuple[Floats, Floats]:
-    sums = weights.hassanat_sums(ks[-1]) if ballot.weighting == HASSANAT else np.empty((2, 0))
-    ballot = ballot._replace(power=float(ballot.power), grades=np.ascontiguousarray(ballot.grades))
-    votes = np.empty((len(table), len(ks), len(class_weight)))
-    given = ballot.given.copy() if ballot.weighting == GIVEN else np.zeros(len(table.distance))
-    entries = table.offsets, table.distance, table.count, table.label
-    _tally(*entries, ballot, sums, ks, np.array(class_weight, float), votes, given)
-    return votes, given
+def sum_votes(table: NeighborTable, ballot: Ballot, ks: Ks, columns: int) -> VoteSums:
+    """Weight times grades, summed over each query's entries."""
+    ks = np.asarray(ks, np.int64)
+    places = np.empty((2, 0))
+    if ballot.weighting == HASSANAT:
+        places = weights.hassanat_sums(ballot.own_k.max(initial=ks[-1]))
+    ballot = Ballot(
+        ballot.weighting,
+        float(ballot.power),
+        np.ascontiguousarray(ballot.grades, float),
+        np.ascontiguousarray(ballot.given, float),
+        np.ascontiguousarray(ballot.own_k, np.int64),
+    )
+    sums = VoteSums(
+        np.empty((len(table), len(ks), columns)),
+        np.empty((len(table), len(ks)), np.int64),
+        np.zeros(len(table.distance)),
+    )
+    entries = table.offsets, table.distance, table.count, table.mass, table.label
+    _sum_votes(*entries, ballot, places, ks, sums)
+    return sums
+
+
+def entry_weights(table: NeighborTable, ballot: Ballot, k: int) -> Floats:
+    """What each entry weighs. Under UNIFORM, that is its share of the k places times its mass."""
+    ungraded = ballot._replace(grades=np.empty((len(table.distance), 0)))
+    return sum_votes(table, ungraded, [k], 0).weight
+
+
+def as_parts(table: NeighborTable, weight: Floats) -> Floats:
+    """The entries' weights, scaled so that each query's sum to 1."""
+    query = table.query
+    totals = np.bincount(query, weight, len(table))
+    return weight / np.where(totals > 0, totals, 1.0)[query]
 
 
 @inlined
@@ -67,7 +80,8 @@ def last_group(
 
     `rows` counts the rows up to and including entry `kth`.
     """
-    first, tied = kth, count[kth]
+    first = kth
+    tied = count[kth]
     while first > 0 and distance[first - 1] >= distance[kth] * (1 - TIE_TOLERANCE):
         first -= 1
         tied += count[first]
@@ -79,101 +93,82 @@ def last_group(
 
 
 @inlined
-def _weight(ballot: Ballot, distance: float, nearest: float, kth: float) -> float:
-    if ballot.weighting == INVERSE_POWER:
-        return weights.inverse_power(distance, nearest, ballot.power)
-    if ballot.weighting == DUDANI and nearest < kth:
-        return weights.dudani(distance, nearest, kth)
-    if ballot.weighting == DUAL and nearest < kth:
-        return weights.dual(distance, nearest, kth)
-    return 1.0
+def _weigh_by_distance(
+    ballot: Ballot,
+    distance: Floats,
+    mass: Floats,
+    kth: float,
+    start: int,
+    group: tuple[int, int, float],
+    out: Floats,
+) -> None:
+    """Weigh the entries from `start` through the last tie `group`."""
+    first, end, share = group
+    weighting, power = ballot.weighting, ballot.power
+    nearest = distance[0] if first else kth
+    for entry in range(start, first):
+        weight = weights.by_distance(weighting, power, distance[entry], nearest, kth)
+        out[entry] = mass[entry] * weight
+    share *= weights.by_distance(weighting, power, kth, nearest, kth)
+    for entry in range(first, end):
+        out[entry] = mass[entry] * share
 
 
 @inlined
-def _cast(votes: Floats, given: Floats, label: Ints, grades: Floats, start: int, stop: int) -> None:
+def _cast(
+    votes: Floats, weight: Floats, label: Ints, grades: Floats, start: int, stop: int
+) -> None:
     if len(grades) == 0:
         for entry in range(start, stop):
-            votes[label[entry]] += given[entry]
+            votes[label[entry]] += weight[entry]
         return
     for entry in range(start, stop):
         for c in range(len(votes)):
-            votes[c] += given[entry] * grades[entry, c]
-
-
-@inlined
-def _decide(votes: Floats, class_weight: Floats, distance: Floats, label: Ints) -> None:
-    """Make votes probabilities. A tie goes to the class with the nearest row, then the first."""
-    total = top = 0.0
-    for c in range(len(votes)):
-        votes[c] = max(votes[c], 0.0) * class_weight[c]
-        total += votes[c]
-        top = votes[c] if votes[c] > top else top
-    if total == 0.0:
-        votes[:] = top = 1.0
-        total = len(votes)
-    lowest, tied = top * (1 - VOTE_TOLERANCE), 0
-    for c in range(len(votes)):
-        tied += votes[c] >= lowest
-    if tied > 1:
-        winner, end = len(votes), len(distance)
-        for entry in range(len(distance)):
-            if entry < end and votes[label[entry]] >= lowest:
-                end = min(end, end_of_tie(distance, entry))
-                winner = min(winner, label[entry])
-        if winner == len(votes):  # no tied class has a row among the neighbours
-            winner = 0
-            while votes[winner] < lowest:
-                winner += 1
-        for c in range(len(votes)):
-            if votes[c] >= lowest:
-                votes[c] = top * (1 + 1e-15) if c == winner else top
-    for c in range(len(votes)):
-        votes[c] /= total
+            votes[c] += weight[entry] * grades[entry, c]
 
 
 @kernel
-def _tally(
+def _sum_votes(
     offsets: Ints,
     distances: Floats,
     counts: Ints,
+    masses: Floats,
     labels: Ints,
     ballot: Ballot,
-    sums: Floats,
+    places: Floats,
     ks: Ints,
-    class_weight: Floats,
-    out: Floats,
-    all_given: Floats,
+    out: VoteSums,
 ) -> None:
-    settled = np.empty(len(class_weight))  # the votes of the entries before the last group
-    for query in range(len(out)):
+    """As k grows, the votes of the entries before the last tie group are carried forward."""
+    carried = np.empty(out.votes.shape[2])
+    for query in range(len(out.votes)):
         span = slice(offsets[query], offsets[query + 1])
-        distance, count, label = distances[span], counts[span], labels[span]
-        given, grades = all_given[span], ballot.grades[span]
-        reached = rows = done = 0
-        settled[:] = 0.0
-        for i, k in enumerate(ks):
+        distance, count, mass, label = distances[span], counts[span], masses[span], labels[span]
+        weight, grades, given = out.weight[span], ballot.grades[span], ballot.given[span]
+        reached = rows = n_carried = 0
+        for i in range(len(ks)):
+            k = ballot.own_k[query] if len(ballot.own_k) else ks[i]
             while rows < k and reached < len(count):
                 rows += count[reached]
                 reached += 1
-            votes = out[query, i]
-            first, end, share = 0, 0, 0.0
-            if reached:
-                first, end, share = last_group(distance, count, reached - 1, rows, k)
-            if ballot.weighting >= DUDANI:  # these weights change with k
-                settled[:], done = 0.0, 0
-            if ballot.weighting == HASSANAT:
-                weights.share_places(distance[:end], count, sums, k, given)
-            elif reached and ballot.weighting != GIVEN:
+            group = last_group(distance, count, reached - 1, rows, k) if reached else (0, 0, 0.0)
+            first, end, _ = group
+            if i == 0 or weights.changes_with_k(ballot.weighting):
+                n_carried = 0
+                for c in range(len(carried)):
+                    carried[c] = 0.0
+            if ballot.weighting == GIVEN:
+                for entry in range(n_carried, end):
+                    weight[entry] = given[entry]
+            elif ballot.weighting == HASSANAT:
+                weights.share_places(distance[:end], count, mass, places, k, weight)
+            elif reached:
                 kth = distance[reached - 1]
-                nearest = distance[0] if first else kth
-                for entry in range(done, first):
-                    given[entry] = count[entry] * _weight(ballot, distance[entry], nearest, kth)
-                share *= _weight(ballot, kth, nearest, kth)
-                for entry in range(first, end):
-                    given[entry] = count[entry] * share
-            _cast(settled, given, label, grades, done, first)
-            done = first
+                _weigh_by_distance(ballot, distance, mass, kth, n_carried, group, weight)
+            _cast(carried, weight, label, grades, n_carried, first)
+            n_carried = first
+            votes = out.votes[query, i]
             for c in range(len(votes)):
-                votes[c] = settled[c]
-            _cast(votes, given, label, grades, first, end)
-            _decide(votes, class_weight, distance[:end], label)
+                votes[c] = carried[c]
+            _cast(votes, weight, label, grades, first, end)
+            out.voters[query, i] = end

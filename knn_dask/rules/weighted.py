@@ -1,11 +1,10 @@
-"""Plain k-NN: each neighbour votes for its own class."""
+"""Plain k-NN: each neighbour votes for its own label."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from knn_dask.common.arrays import Floats
 from knn_dask.common.errors import InputError
-from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.base import Rule
+from knn_dask.rules.base import Neighborhood, Rule
 from knn_dask.rules.vote import Ballot
 from knn_dask.rules.weights import WEIGHTINGS
 
@@ -14,6 +13,9 @@ from knn_dask.rules.weights import WEIGHTINGS
 class Weighted(Rule):
     """Votes weighted by one of `WEIGHTINGS`."""
 
+    needs_classes: ClassVar[bool] = False
+    ballot_ignores_k: ClassVar[bool] = True
+
     weights: str = "distance"
 
     def __post_init__(self) -> None:
@@ -21,5 +23,5 @@ class Weighted(Rule):
             choices = ", ".join(WEIGHTINGS)
             raise InputError(f"Unknown weights {self.weights!r}: choose from {choices}.")
 
-    def ballot(self, table: NeighborTable, classes: int, surveyed: Floats) -> Ballot:
+    def ballot(self, found: Neighborhood, k: int) -> Ballot:
         return Ballot(WEIGHTINGS[self.weights])

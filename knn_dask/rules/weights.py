@@ -1,12 +1,14 @@
 """How much a neighbour's vote weighs, given its distance or its place."""
 
+import math
+
 import numpy as np
 
 from knn_dask.common.arrays import Floats, Ints
 from knn_dask.common.jit import inlined
 from knn_dask.neighbors.table import end_of_tie
 
-UNIFORM, INVERSE_POWER, DUDANI, DUAL, HASSANAT, GIVEN = range(6)
+UNIFORM, INVERSE_POWER, SOFTMAX, GIVEN, DUDANI, DUAL, HASSANAT = range(7)
 WEIGHTINGS = {
     "uniform": UNIFORM,
     "distance": INVERSE_POWER,
@@ -14,6 +16,26 @@ WEIGHTINGS = {
     "dual": DUAL,
     "hassanat": HASSANAT,
 }
+
+
+@inlined
+def changes_with_k(weighting: int) -> bool:
+    """Whether a neighbour well inside the k places weighs differently at another k."""
+    return weighting in (DUDANI, DUAL, HASSANAT)
+
+
+@inlined
+def by_distance(weighting: int, power: float, distance: float, nearest: float, kth: float) -> float:
+    """The weight of a row at `distance`, under any weighting that ignores its place."""
+    if weighting == INVERSE_POWER:
+        return inverse_power(distance, nearest, power)
+    if weighting == SOFTMAX:
+        return math.exp(power * (nearest - distance))
+    if weighting == DUDANI and nearest < kth:
+        return dudani(distance, nearest, kth)
+    if weighting == DUAL and nearest < kth:
+        return dual(distance, nearest, kth)
+    return 1.0
 
 
 @inlined
@@ -56,7 +78,9 @@ def hassanat(sums: Floats, k: int, after: int, through: int) -> float:
 
 
 @inlined
-def share_places(distance: Floats, count: Ints, sums: Floats, k: int, out: Floats) -> None:
+def share_places(
+    distance: Floats, count: Ints, mass: Floats, sums: Floats, k: int, out: Floats
+) -> None:
     """Hassanat's weights, with each tie group sharing the weight of the places it occupies."""
     first = before = 0
     while first < len(distance):
@@ -65,5 +89,5 @@ def share_places(distance: Floats, count: Ints, sums: Floats, k: int, out: Float
             rows += count[entry]
         weight = hassanat(sums, k, before, before + rows) / rows if before < k else 0.0
         for entry in range(first, end):
-            out[entry] = weight * count[entry]
+            out[entry] = weight * mass[entry]
         first, before = end, before + rows

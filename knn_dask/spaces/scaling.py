@@ -1,16 +1,20 @@
-"""Filling gaps and scaling numeric columns, as learned from training rows."""
+"""Filling gaps and scaling numeric columns, learned exactly from rows that may be in shards."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import Floats
 from knn_dask.common.errors import InputError
 from knn_dask.common.jit import kernel
+from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
-from knn_dask.neighbors.rows import Rows
-from knn_dask.spaces.summary import Summary, sorted_columns
+from knn_dask.parallel.shards import ShardedRows
+from knn_dask.spaces.base import Space, Step, require_shape
+from knn_dask.spaces.ranks import Ranks
+from knn_dask.spaces.summary import Summary, bracket_medians, medians_within, values_between
 
 SCALES = ("minmax", "standard", "rank", None)
 
@@ -21,53 +25,62 @@ def check_scale(scale: object) -> None:
 
 
 @dataclass(frozen=True)
-class Scaler:
-    """Maps a number x, or the median for a gap, to (x - shift) / spread.
+class Scaler(Step):
+    """Maps a number x, or the median for a gap, to (x - shift) / spread; with no spread, to 0."""
 
-    A column that was constant has an infinite spread, or no mismatch cost, and so no effect.
-    With rank scaling this only fills the gaps, and `Ranked` does the rest.
-    """
-
-    scale: str | None
     median: Floats
     shift: Floats
     spread: Floats
-    metric: Metric
 
-    @classmethod
-    def learn(
-        cls,
-        summaries: Sequence[Summary],
-        medians: Floats,
-        levels: tuple[int, ...],
-        scale: str | None,
-        metric: str,
-    ) -> "Scaler":
-        low = np.fmin.reduce([summary.landmarks[:, 0] for summary in summaries])
-        extent = np.fmax.reduce([summary.landmarks[:, -1] for summary in summaries]) - low
-        varies = extent > 0
+    def __call__(self, values: Floats) -> Floats:
+        scaled = np.empty(values.shape)
+        spread = np.where(self.spread > 0, self.spread, np.inf)
+        _fill_and_scale(values, self.median, self.shift, spread, scaled)
+        return scaled
+
+    def layout(self, given: Layout) -> Layout:
+        require_shape((given.numeric,), self.median, self.shift, self.spread)
+        return given
+
+
+def scaled_space(
+    rows: ShardedRows, levels: tuple[int, ...], scale: str | None, metric: str
+) -> Space:
+    """The space of the plain rules. A column that is constant in `rows` has no effect in it."""
+    check_scale(scale)
+    Metric(metric, (1.0,) * len(levels))
+    summaries = rows.shards.map(partial(Summary.of, len(levels))).gather()
+    scaler = _scaler(summaries, _medians(rows, summaries), scale, shifts=metric != "cosine")
+    least = np.min([summary.least_code for summary in summaries], axis=0)
+    varies = np.max([summary.greatest_code for summary in summaries], axis=0) > least
+    steps = (scaler, Ranks(scaler.spread)) if scale == "rank" else (scaler,)
+    measured = Metric(metric, tuple(map(float, varies)), levels)
+    return Space(str(scale).lower(), steps, measured).attached(rows)
+
+
+def _medians(rows: ShardedRows, summaries: Sequence[Summary]) -> Floats:
+    """Several shards need a second pass, which reads only the values inside brackets."""
+    if len(summaries) == 1:
+        return summaries[0].median
+    low, high = bracket_medians(summaries)
+    between = rows.shards.map(partial(values_between, low, high)).gather()
+    return medians_within(between, np.sum([summary.count for summary in summaries], axis=0))
+
+
+def _scaler(
+    summaries: Sequence[Summary], medians: Floats, scale: str | None, shifts: bool
+) -> Scaler:
+    low = np.fmin.reduce([summary.landmarks[:, 0] for summary in summaries])
+    extent = np.fmax.reduce([summary.landmarks[:, -1] for summary in summaries]) - low
+    varies = extent > 0
+    if scale == "minmax":
+        shift, spread = low, extent
+    elif scale == "standard":
+        shift, spread = _moments(summaries, medians, np.where(varies, extent, 1.0))
+    else:
         shift, spread = np.zeros(len(low)), np.ones(len(low))
-        if scale == "minmax":
-            shift, spread = low, extent
-        elif scale == "standard":
-            shift, spread = _moments(summaries, medians, np.where(varies, extent, 1.0))
-        least = np.min([summary.least_code for summary in summaries], axis=0)
-        mismatch = np.max([summary.greatest_code for summary in summaries], axis=0) > least
-        return cls(
-            scale,
-            np.nan_to_num(medians),
-            np.where(varies & (metric != "cosine"), shift, 0.0),
-            np.where(varies, spread, np.inf),
-            Metric(metric, tuple(map(float, mismatch)), levels),
-        )
-
-    def __call__(self, rows: Rows) -> Rows:
-        values, scaled = (
-            np.require(rows.values, np.float64, ["C", "W"]),
-            np.empty(rows.values.shape),
-        )
-        _fill_and_scale(values, self.median, self.shift, self.spread, scaled)
-        return rows.with_values(scaled)
+    shift = np.where(varies & shifts, shift, 0.0)
+    return Scaler(np.nan_to_num(medians), shift, np.where(varies, spread, 0.0))
 
 
 def _moments(summaries: Sequence[Summary], medians: Floats, unit: Floats) -> tuple[Floats, Floats]:
@@ -91,61 +104,3 @@ def _fill_and_scale(
             scaled[j] = ((median[j] if np.isnan(row[j]) else row[j]) - shift[j]) / spread[j]
         for j in range(len(median), len(row)):
             scaled[j] = row[j]
-
-
-@dataclass(frozen=True)
-class Ranks:
-    """Sorted training values with no gaps, (numeric columns, rows)."""
-
-    columns: Floats
-
-    @classmethod
-    def of(cls, numeric: int, filled: Rows) -> "Ranks":
-        return cls(np.concatenate(list(sorted_columns(filled.values[:, :numeric]))))
-
-    def __sizeof__(self) -> int:
-        return self.columns.nbytes
-
-    def count(self, filled: Rows) -> Floats:
-        """For each number, the training values below it plus those at or below it."""
-        counts = np.empty((len(self.columns), len(filled)))
-        asked = filled.values[:, : len(self.columns)].T.copy()
-        _count_in_order(self.columns, asked, np.argsort(asked, axis=1), counts)
-        return counts.T
-
-
-@kernel
-def _count_in_order(columns: Floats, asked: Floats, order: Ints, counts: Floats) -> None:
-    for j in range(len(columns)):
-        column, below, through = columns[j], 0, 0
-        for i in order[j]:
-            while below + 64 < len(column) and column[below + 64] < asked[j, i]:
-                below += 64
-            while below < len(column) and column[below] < asked[j, i]:
-                below += 1
-            through = max(through, below)
-            while through < len(column) and column[through] <= asked[j, i]:
-                through += 1
-            counts[j, i] = below + through
-
-
-@dataclass(frozen=True)
-class Ranked:
-    """Maps a number to the mean of the shares of training values below, and at or below, it."""
-
-    scaler: Scaler
-    ranks: Ranks
-
-    @property
-    def metric(self) -> Metric:
-        return self.scaler.metric
-
-    def __call__(self, rows: Rows) -> Rows:
-        filled, size = self.scaler(rows), self.ranks.columns.shape[1]
-        return self.from_counts(self.scaler, size, filled, self.ranks.count(filled))
-
-    @staticmethod
-    def from_counts(scaler: Scaler, size: int, filled: Rows, counts: Floats) -> Rows:
-        values = filled.values.copy()
-        values[:, : counts.shape[1]] = counts / (2 * size * scaler.spread)
-        return filled.with_values(values)

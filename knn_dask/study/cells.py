@@ -11,11 +11,13 @@ import pandas as pd
 from sklearn.base import clone
 from threadpoolctl import ThreadpoolController
 
+from knn_dask.common.arrays import Floats, Ints
 from knn_dask.common.errors import InputError
-from knn_dask.estimators.base import Classifier
+from knn_dask.estimators.auto import Automatic
+from knn_dask.estimators.tasks import Classifier
 from knn_dask.study.data import Part, SplitData
+from knn_dask.study.scores import score_fold
 from knn_dask.study.shared_search import fit_together, predict_together
-from knn_dask.validation.measures import Codes, Floats, score_fold
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def _times(start: float, fitted: float, sharers: int) -> dict[str, float]:
     }
 
 
-def _outcome(data: SplitData, truth: Codes, answers: _Answers) -> Outcome:
+def _outcome(data: SplitData, truth: Ints, answers: _Answers) -> Outcome:
     fitted, predicted, proba = answers.fitted, _places(data, answers.predicted), None
     if answers.proba is not None:
         if not np.isfinite(answers.proba).all():
@@ -109,7 +111,8 @@ def _outcome(data: SplitData, truth: Codes, answers: _Answers) -> Outcome:
         proba[:, _places(data, fitted.classes_)] = answers.proba
     values = score_fold(truth, predicted, proba) | answers.times
     values["k"] = getattr(fitted, "n_neighbors_", np.nan)
-    values["expected_accuracy"] = getattr(fitted, "expected_accuracy_", np.nan)
+    if isinstance(fitted, Automatic):  # for other rules it would cost a further search
+        values["expected_accuracy"] = fitted.expected_accuracy_
     sweep = getattr(fitted, "sweep_", None)
     pairs, rows = np.unique(np.column_stack([truth, predicted]), axis=0, return_counts=True)
     return Outcome(
@@ -119,8 +122,8 @@ def _outcome(data: SplitData, truth: Codes, answers: _Answers) -> Outcome:
     )
 
 
-def _places(data: SplitData, labels: Any) -> Codes:
-    places: Codes = pd.Index(data.classes).get_indexer(np.ravel(labels))
+def _places(data: SplitData, labels: Any) -> Ints:
+    places: Ints = pd.Index(data.classes).get_indexer(np.ravel(labels))
     if (places < 0).any():
         raise InputError("It predicted values that are not classes; a study takes classifiers.")
     return places

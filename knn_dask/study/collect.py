@@ -8,7 +8,7 @@ from knn_dask.study.cells import Outcome
 from knn_dask.study.data import SplitData
 from knn_dask.study.result import TIMES
 from knn_dask.study.running import Cell
-from knn_dask.validation.measures import MEASURES
+from knn_dask.study.scores import MEASURES
 
 _COUNTS = dict.fromkeys(["k", "shared_by"], "Int64")
 _SIZES = dict.fromkeys(["rows", "columns", "classes", "folds"], "Int64")

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.data.schema import as_table
-from knn_dask.data.targets.classes import encode_labels
+from knn_dask.data.targets.labels import encode_labels
+from knn_dask.engine.row_facts import group_codes
 from knn_dask.study.splits import Fold, Rows, Splitting
-from knn_dask.validation.splits import group_codes
 
 
 class Part(NamedTuple):

@@ -12,7 +12,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed
 from knn_dask.study.comparison import Comparison, compare, mean_by_dataset
 from knn_dask.study.report import figures
-from knn_dask.validation.measures import MEASURES
+from knn_dask.study.scores import MEASURES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import Answer, Floats
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.search_request import Answer, SearchRequest
-from knn_dask.estimators.base import Classifier
-from knn_dask.estimators.single import SingleRuleClassifier
+from knn_dask.engine.search import Search
+from knn_dask.engine.search_request import Found, SearchRequest
+from knn_dask.estimators.single import SingleRule
+from knn_dask.estimators.tasks import Classifier
 from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import NeighborTable
 from knn_dask.parallel.shards import ShardedRows
-from knn_dask.rules.vote import Ballot, probabilities
 from knn_dask.study.data import Part
-from knn_dask.validation.sweep import Sweep
+from knn_dask.validation.rule_estimate import guarded
 
 
 def form_teams(estimators: Mapping[str, Any]) -> list[list[str]]:
@@ -28,57 +26,57 @@ def form_teams(estimators: Mapping[str, Any]) -> list[list[str]]:
 
 def _can_share(estimator: Any) -> bool:
     """Sharing bypasses these methods, so a subclass that changes one is left to work alone."""
-    return isinstance(estimator, SingleRuleClassifier) and all(
+    if not (isinstance(estimator, SingleRule) and isinstance(estimator, Classifier)):
+        return False
+    return all(
         getattr(type(estimator), method) is getattr(Classifier, method)
         for method in ("fit", "predict", "predict_proba")
     )
 
 
-def _needs(estimator: SingleRuleClassifier) -> tuple[object, ...]:
+def _needs(estimator: SingleRule) -> tuple[object, ...]:
     """The distance, and how k is settled: by leave-one-out, in folds, by the meta-model or given.
 
     Rules that survey the training rows stay apart: that costs far more than the search, and
     would grow with the largest k of the team.
     """
-    rule = estimator.rule()
+    rule = estimator.voting_rule()
     choice = {"auto": f"in folds: {rule.learns_from_labels}", "meta": "meta"}
     return (
         repr(replace(estimator.sweeper(), ks=[1])),
         choice.get(str(estimator.n_neighbors)),
         rule.surveys,
+        rule.ks_to_try,
     )
 
 
-def fit_together(team: Sequence[SingleRuleClassifier], train: Part) -> None:
+def fit_together(team: Sequence[SingleRule], train: Part) -> None:
     """Leave each member as its own ``fit`` would."""
-    dataset = Dataset.of(train.X, train.y)
-    sweeps: Sequence[Sweep | None] = [None] * len(team)
-    if team[0].n_neighbors == "auto":
-        sweeps = team[0].sweeper().sweep(dataset, [one.rule() for one in team], train.groups)
-    for member, sweep in zip(team, sweeps, strict=True):
-        member.fit_dataset(dataset, train.groups, sweep)
+    dataset = Dataset.of(train.X, train.y, groups=train.groups)
+    if team[0].n_neighbors != "auto":
+        for estimator in team:
+            estimator.fit_dataset(dataset)
+        return
+    outlook = guarded(dataset)
+    tunings = team[0].sweeper().tune(outlook.dataset, [one.voting_rule() for one in team])
+    for estimator, tuning in zip(team, tunings, strict=True):
+        estimator.fit_tuned(dataset, outlook, tuning)
 
 
-def predict_together(team: Sequence[SingleRuleClassifier], X: Any) -> list[Floats]:
+def predict_together(team: Sequence[SingleRule], X: Any) -> list[Floats]:
     """Each fitted member's ``predict_proba``, from one search at the largest k."""
-    model, panels = team[0].model_, [member.model_.panels[0] for member in team]
-    rules, ks = [panel.voters[0].rule for panel in panels], [one.n_neighbors_ for one in team]
-    if rules[0].surveys and min(ks) < max(ks):
-        # Surveying neighbours that a member will not use costs more than a search of its own.
-        return [member.predict_proba(X) for member in team]
-    reference = panels[0].reference
-    for panel in panels[1:]:
-        for key, note in panel.reference.notes.items():
-            reference = reference.with_note(key, note)
-    request = SearchRequest(max(ks), partial(_vote_each, ks, model.class_weight), rules)
-    queries = ShardedRows.whole(Rows.unlabelled(model.schema.encode(X)))
-    return list(reference.ask(request, queries).values())
+    searches = [estimator.model_.searches[0] for estimator in team]
+    members = [search.members[0] for search in searches]
+    learned = [search.learned[0] for search in searches]
+    # Surveying neighbours that a member will not use costs more than a search of its own.
+    wasteful = members[0].rule.surveys and len({member.k for member in members}) > 1
+    if wasteful or any(own.kept is not None for own in learned):
+        return [estimator.predict_proba(X) for estimator in team]
+    shared = Search.of(searches[0].index, members, learned)
+    request = SearchRequest(shared.depth, _answer_each, shared.members)
+    queries = ShardedRows.whole(Rows.unlabelled(team[0].model_.schema.encode(X)))
+    return list(shared.index.ask(request, queries).values())
 
 
-def _vote_each(
-    ks: list[int], class_weight: Floats, table: NeighborTable, _: Rows, ballots: list[Ballot]
-) -> Answer:
-    return {
-        str(place): probabilities(table, ballot, [k], class_weight)[:, 0]
-        for place, (k, ballot) in enumerate(zip(ks, ballots, strict=True))
-    }
+def _answer_each(found: Found) -> Answer:
+    return {member.prefix: found.answers(member)[:, 0] for member in found.members}

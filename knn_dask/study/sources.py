@@ -12,7 +12,7 @@ import pandas as pd
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.data.names import require_names
-from knn_dask.data.targets.classes import encode_labels
+from knn_dask.data.targets.labels import encode_labels
 from knn_dask.io.corpus import CorpusEntry, list_corpus
 from knn_dask.io.labelled import Labelled, read_labelled
 from knn_dask.io.options import ReadOptions

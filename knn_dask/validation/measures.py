@@ -1,42 +1,197 @@
-"""The measures of one method on one fold."""
+"""Every measure of how good answers are, each defined once."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
+from knn_dask.common.arrays import Floats
 from knn_dask.common.errors import InputError
+from knn_dask.data.targets.base import Target
+from knn_dask.data.targets.classes import Classes, ClassTotals
+from knn_dask.data.targets.numbers import Numbers, NumberTotals
 
-Codes = NDArray[np.intp]
-Floats = NDArray[np.float64]
+#: Log loss counts a probability under this as this, as scikit-learn does.
+_LEAST_PROBABILITY = float(np.finfo(float).eps)
 
 
-class Measure(NamedTuple):
-    """How a score is ranked and shown: ``factor`` turns stored values into displayed ones."""
+@dataclass(frozen=True)
+class Scored:
+    """Rows with their true labels, the answers given, (rows, width), and their weights."""
+
+    target: Target
+    labels: NDArray[Any]
+    answers: Floats
+    weights: Floats
+
+    @cached_property
+    def totals(self) -> Any:
+        """Without class weights: a score says what happened, not what was preferred."""
+        plain = self.target.weighted(None, self.labels, None)
+        one_part = np.zeros(len(self.labels), np.int64)
+        sums = plain.sum_losses(self.answers[:, None], self.labels, self.weights, one_part, 1)
+        return plain.totals(sums[0, 0])
+
+    def scores(self) -> dict[str, float]:
+        """Every measure of the task. Those that these rows leave undefined are NaN."""
+        return {name: one.score(self) for name, one in measures_of(self.target.task).items()}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How a score is computed, ranked and shown.
+
+    Attributes:
+        of_totals: From sums that add up over blocks of rows. Only such a measure can choose k.
+        of_rows: For a measure that needs all the rows at once.
+        factor: Turns stored values into displayed ones.
+    """
 
     noun: str
+    task: str
+    of_totals: Callable[[Any], Floats] | None = None
+    of_rows: Callable[[Scored], float] | None = None
+    lower_is_better: bool = False
+    needs_probabilities: bool = False
     unit: str = ""
     factor: float = 1
     decimals: int = 3
-    lower_is_better: bool = False
 
     @property
     def title(self) -> str:
         return f"{self.noun[0].upper()}{self.noun[1:]} {self.unit}".strip()
 
+    @property
+    def sign(self) -> int:
+        """Multiplied by this, higher is better."""
+        return -1 if self.lower_is_better else 1
+
     def show(self, value: float, sign: str = "") -> str:
         return f"{value * self.factor:{sign}z.{self.decimals}f}"
 
+    def score(self, scored: Scored) -> float:
+        if self.of_rows is not None:
+            return self.of_rows(scored)
+        assert self.of_totals is not None
+        return float(self.of_totals(scored.totals))
 
+
+def _ratio(sums: Floats, weight: Floats) -> Floats:
+    return np.asarray(sums / np.where(weight > 0, weight, 1.0))
+
+
+def _mean_over_classes(sums: Floats, totals: ClassTotals) -> Floats:
+    weight = totals.weight * totals.class_weight
+    return _ratio((sums * totals.class_weight).sum(axis=-1), weight.sum(axis=-1))
+
+
+def accuracy(totals: ClassTotals) -> Floats:
+    return _mean_over_classes(totals.hits, totals)
+
+
+def balanced_accuracy(totals: ClassTotals) -> Floats:
+    """Mean recall of the classes that occur."""
+    recall = _ratio(totals.hits, totals.weight)
+    return _ratio(recall.sum(axis=-1), np.count_nonzero(totals.weight, axis=-1))
+
+
+def brier_score(totals: ClassTotals) -> Floats:
+    """Squared error summed over the classes, from 0 to 2, averaged over the rows."""
+    return _mean_over_classes(totals.squared_error, totals)
+
+
+def cohen_kappa(scored: Scored) -> float:
+    """Agreement beyond chance (the geometric paper's Eq. 13)."""
+    actual = scored.totals.weight
+    predicted = np.bincount(scored.answers.argmax(axis=1), scored.weights, len(actual))
+    chance = float(actual @ predicted / actual.sum() / predicted.sum())
+    return np.nan if chance >= 1 else float(accuracy(scored.totals) - chance) / (1 - chance)
+
+
+def macro_auc(scored: Scored) -> float:
+    """Mean one-against-the-rest area under the ROC curve, over the classes that occur."""
+    present = np.unique(scored.labels)
+    if len(present) < 2:
+        return np.nan
+    areas = []
+    for c in present:
+        level = np.unique(scored.answers[:, c], return_inverse=True)[1]
+        own = np.bincount(level, scored.weights * (scored.labels == c))
+        others = np.bincount(level, scored.weights * (scored.labels != c))
+        areas.append(own @ (np.cumsum(others) - others / 2) / own.sum() / others.sum())
+    return float(np.mean(areas))
+
+
+def grade_advantage(scored: Scored) -> float:
+    """The true class's share of itself and its strongest rival, in percent (Eq. 10)."""
+    is_true = scored.labels[:, None] == np.arange(scored.answers.shape[1])
+    own = scored.answers[is_true]
+    rival = np.where(is_true, 0, scored.answers).max(axis=1)
+    return float(100 * np.average(own / (own + rival), weights=scored.weights))
+
+
+def log_loss(scored: Scored) -> float:
+    own = scored.answers[np.arange(len(scored.labels)), scored.labels]
+    return float(np.average(-np.log(np.maximum(own, _LEAST_PROBABILITY)), weights=scored.weights))
+
+
+def root_mean_squared_error(totals: NumberTotals) -> Floats:
+    return np.sqrt(_ratio(totals.squared_error, totals.weight))
+
+
+def mean_absolute_error(totals: NumberTotals) -> Floats:
+    return _ratio(totals.absolute_error, totals.weight)
+
+
+def r_squared(totals: NumberTotals) -> Floats:
+    """The share of the labels' variance that is explained. Of equal labels: 1 if exact, else 0."""
+    mean = _ratio(totals.deviation, totals.weight)
+    variation = totals.squared_deviation - totals.deviation * mean
+    varies = variation > 1e-12 * totals.squared_deviation
+    return np.where(varies, 1 - _ratio(totals.squared_error, variation), totals.squared_error == 0)
+
+
+_PERCENT: dict[str, Any] = {"unit": "%", "factor": 100, "decimals": 2}
+_LOSS: dict[str, Any] = {"lower_is_better": True, "needs_probabilities": True}
 MEASURES = {
-    "accuracy": Measure("accuracy", "%", factor=100, decimals=2),
-    "balanced_accuracy": Measure("balanced accuracy", "%", factor=100, decimals=2),
-    "kappa": Measure("kappa"),
-    "auc": Measure("AUC"),
-    "grade_advantage": Measure("grade advantage", "%", decimals=2),
-    "brier": Measure("Brier score", lower_is_better=True),
+    "accuracy": Measure("accuracy", Classes.task, accuracy, **_PERCENT),
+    "balanced_accuracy": Measure("balanced accuracy", Classes.task, balanced_accuracy, **_PERCENT),
+    "kappa": Measure("kappa", Classes.task, of_rows=cohen_kappa),
+    "auc": Measure("AUC", Classes.task, of_rows=macro_auc, needs_probabilities=True),
+    "grade_advantage": Measure(
+        "grade advantage",
+        Classes.task,
+        of_rows=grade_advantage,
+        needs_probabilities=True,
+        unit="%",
+        decimals=2,
+    ),
+    "brier": Measure("Brier score", Classes.task, brier_score, **_LOSS),
+    "log_loss": Measure("log loss", Classes.task, of_rows=log_loss, **_LOSS),
+    "rmse": Measure("RMSE", Numbers.task, root_mean_squared_error, lower_is_better=True),
+    "mae": Measure("MAE", Numbers.task, mean_absolute_error, lower_is_better=True),
+    "r2": Measure("R²", Numbers.task, r_squared),
 }
+
+
+def measures_of(task: str) -> dict[str, Measure]:
+    return {name: measure for name, measure in MEASURES.items() if measure.task == task}
+
+
+def scorings(task: str | None = None) -> dict[str, Callable[[Any], Floats]]:
+    """The measures that can choose k, for a task or for any."""
+    measures = MEASURES if task is None else measures_of(task)
+    return {name: measure.of_totals for name, measure in measures.items() if measure.of_totals}
+
+
+def check_scoring(scoring: object, task: str | None = None) -> None:
+    if not isinstance(scoring, str) or scoring not in scorings(task):
+        purpose = f" for {task}" if task else ""
+        choices = ", ".join(scorings(task))
+        raise InputError(f"Unknown scoring {scoring!r}{purpose}: choose from {choices}.")
 
 
 def measure_named(name: str) -> Measure:
@@ -44,55 +199,3 @@ def measure_named(name: str) -> Measure:
     if name not in MEASURES:
         raise InputError(f"There is no measure {name!r}; choose from {', '.join(MEASURES)}.")
     return MEASURES[name]
-
-
-def score_fold(truth: Codes, predicted: Codes, proba: Floats | None) -> dict[str, float]:
-    """Return every measure; those that a fold or a method leaves undefined are NaN.
-
-    ``proba`` has shape (n_rows, n_classes), with a column for each class of the whole data set.
-    """
-    scores = dict.fromkeys(MEASURES, np.nan) | {
-        "accuracy": float(np.mean(truth == predicted)),
-        "balanced_accuracy": balanced_accuracy(truth, predicted),
-        "kappa": cohen_kappa(truth, predicted),
-    }
-    if proba is not None:
-        scores["auc"] = macro_auc(truth, proba)
-        scores["grade_advantage"] = grade_advantage(truth, proba)
-        scores["brier"] = brier_score(truth, proba)
-    return scores
-
-
-def balanced_accuracy(truth: Codes, predicted: Codes) -> float:
-    """Mean recall of the classes that occur in ``truth``."""
-    rows, hits = np.bincount(truth), np.bincount(truth, weights=truth == predicted)
-    return float(np.mean(hits[rows > 0] / rows[rows > 0]))
-
-
-def cohen_kappa(truth: Codes, predicted: Codes) -> float:
-    """Agreement beyond chance (the geometric paper's Eq. 13)."""
-    chance = float(np.mean(np.bincount(predicted, minlength=truth.max() + 1)[truth])) / len(truth)
-    return np.nan if chance == 1 else (float(np.mean(truth == predicted)) - chance) / (1 - chance)
-
-
-def macro_auc(truth: Codes, proba: Floats) -> float:
-    """Mean one-against-the-rest area under the ROC curve, over the classes in ``truth``."""
-    present, rows = np.unique(truth, return_counts=True)
-    if len(present) < 2:
-        return np.nan
-    ranks = rankdata(proba[:, present], axis=0)
-    rank_sums = (ranks * (truth[:, None] == present)).sum(axis=0)
-    return float(np.mean((rank_sums - rows * (rows + 1) / 2) / (rows * (len(truth) - rows))))
-
-
-def grade_advantage(truth: Codes, proba: Floats) -> float:
-    """The true class's share of itself and its strongest rival, in percent (Eq. 10)."""
-    is_true = truth[:, None] == np.arange(proba.shape[1])
-    own, rival = proba[is_true], np.where(is_true, 0, proba).max(axis=1)
-    return float(100 * np.mean(own / (own + rival)))
-
-
-def brier_score(truth: Codes, proba: Floats) -> float:
-    """Squared error summed over the classes, from 0 to 2, averaged over the rows."""
-    is_true = truth[:, None] == np.arange(proba.shape[1])
-    return float(np.mean(np.sum((proba - is_true) ** 2, axis=1)))

@@ -1,76 +1,117 @@
-"""Scoring every k of several rules from one search."""
+"""The answers of several rules at many k, from as few searches as they allow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Ints
-from knn_dask.common.errors import InputError
-from knn_dask.common.jit import kernel
-from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.search_request import Answer, SearchRequest
+from knn_dask.common.arrays import Answer, Floats, Ints
+from knn_dask.engine.member import Member
+from knn_dask.engine.search import Search
+from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest, join
 from knn_dask.engine.training_index import TrainingIndex
-from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import NeighborTable
-from knn_dask.parallel.shards import even_spans
+from knn_dask.parallel.shards import ShardedRows, even_spans
 from knn_dask.rules.base import Rule
-from knn_dask.rules.vote import Ballot, probabilities
 
-MEASURES = ("accuracy", "balanced_accuracy", "brier")
-_CACHED_CELLS = 1 << 16
-
-
-def check_scoring(scoring: object) -> None:
-    if scoring not in MEASURES:
-        raise InputError(f"Unknown scoring {scoring!r}: choose from {', '.join(MEASURES)}.")
+#: Scored rows fall into this many parts, each of which can judge a choice made by the others.
+PARTS = 5
+_CACHED_CELLS = 1 << 17
 
 
-def score_rules(
-    reference: TrainingIndex,
-    rules: Sequence[Rule],
-    ks: Ints,
-    scored: Dataset,
-    class_weight: Floats,
-    leave_one_out: bool = False,
-    label: str | None = None,
-) -> Floats:
-    """The `MEASURES` on the `scored` rows: (rules, ks, measures)."""
-    learned = []
-    for rule in rules:
-        fitted, reference = rule.learn(reference)
-        learned.append(fitted)
-    answer = partial(_sum_by_class, ks, class_weight)
-    request = SearchRequest(int(ks[-1]), answer, learned, leave_one_out, summed=True)
-    hits, squares = reference.ask(request, scored.rows, label)["sums"]
-    counts = scored.class_counts
-    weight = class_weight / ((class_weight * counts).sum() or 1.0)
-    recall = hits[..., counts > 0] / counts[counts > 0]
-    return np.stack([hits @ weight, recall.mean(axis=-1), squares @ weight], axis=-1)
+class RuleAtKs(NamedTuple):
+    """A rule, and the ascending values of k at which it is to answer."""
+
+    rule: Rule
+    ks: Sequence[int]
 
 
-def _sum_by_class(
-    ks: Ints, class_weight: Floats, table: NeighborTable, queries: Rows, ballots: list[Ballot]
+def part_of(units: Ints) -> Ints:
+    return units % PARTS
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Puts labelled `queries` to an index. With `leave_out`, they are rows of that index."""
+
+    index: TrainingIndex
+    queries: ShardedRows
+    leave_out: bool = False
+    label: str | None = None
+
+    def answers(self, rules: Sequence[RuleAtKs]) -> list[NDArray[Any]]:
+        """For each rule: (queries, ks, width)."""
+        return self._ask(rules, _as_they_are, summed=False)
+
+    def loss_sums(self, rules: Sequence[RuleAtKs]) -> list[Floats]:
+        """For each rule, the target's `sum_losses`: by part if the queries have units."""
+        return self._ask(rules, _sum_losses, summed=True)
+
+    def _ask(
+        self, rules: Sequence[RuleAtKs], reduce: Callable[[Found, Floats], Floats], summed: bool
+    ) -> list[Floats]:
+        leave_out = LeaveOut.COPIES if self.leave_out else LeaveOut.NOTHING
+        results: list[list[Floats]] = [[] for _ in rules]
+        for search, served in self._searches(rules):
+            answer = partial(_answer, reduce, summed, [ks for _, ks in served])
+            request = SearchRequest(search.depth, answer, search.members, leave_out, summed=summed)
+            found = search.index.ask(request, self.queries, self.label)
+            for (place, _), result in zip(served, found.values(), strict=True):
+                results[place].append(result)
+        return [np.concatenate(by_k, axis=1) for by_k in results]
+
+    def _searches(
+        self, rules: Sequence[RuleAtKs]
+    ) -> Iterator[tuple[Search, list[tuple[int, Sequence[int]]]]]:
+        """Fitted searches, with the position of each member's rule and the ks that it serves."""
+        members, learned, served = [], [], []
+        for place, (rule, ks) in enumerate(rules):
+            if rule.learns and not rule.fit_ignores_k:
+                for k in ks:
+                    yield Search.fit(self.index, [Member(rule, k)]), [(place, [k])]
+                continue
+            own = rule.fit(self.index, ks[-1])
+            member = Member(rule, max(ks, key=lambda k: rule.depth(k, own.arrays)))
+            if own.kept is not None:
+                yield Search.of(self.index, [member], [own]), [(place, ks)]
+                continue
+            members.append(member)
+            learned.append(own)
+            served.append((place, ks))
+        if members:
+            yield Search.of(self.index, members, learned), served
+
+
+def _answer(
+    reduce: Callable[[Found, Floats], Floats],
+    summed: bool,
+    ks: Sequence[Sequence[int]],
+    found: Found,
 ) -> Answer:
-    sums = np.zeros((2, len(ballots), len(ks), len(class_weight)))
-    for span in even_spans(len(table), max(_CACHED_CELLS // sums[0, 0].size, 1)):
-        some = table.queries(span.start, span.stop)
-        entries = table.offsets[span.start], table.offsets[span.stop]
-        for i, ballot in enumerate(ballots):
-            votes = probabilities(some, ballot.entries(*entries), ks, class_weight)
-            _add_scores(votes, queries.label[span], sums[0, i], sums[1, i])
-    return {"sums": sums}
+    """A few queries at a time, so that their answers at every k stay in the cache."""
+    queries = max(_CACHED_CELLS // (max(map(len, ks)) * found.target.width), 1)
+    blocks = []
+    for span in even_spans(len(found.table), queries):
+        some = found[span]
+        answers = map(some.answers, some.members, ks)
+        blocks.append({str(i): reduce(some, one) for i, one in enumerate(answers)})
+        blocks = [join(blocks, summed)] if summed else blocks
+    return join(blocks, summed)
 
 
-@kernel
-def _add_scores(votes: Floats, labels: Ints, hits: Floats, squares: Floats) -> None:
-    """Add each query's hit and squared error, for every k, to the totals of its class."""
-    for query, label in enumerate(labels):
-        for k in range(votes.shape[1]):
-            own, square, beaten = votes[query, k, label], 0.0, False
-            for c in range(votes.shape[2]):
-                share = votes[query, k, c]
-                square += share * share
-                beaten |= share > own
-            hits[k, label] += not beaten
-            squares[k, label] += square - 2 * own + 1
+def _as_they_are(found: Found, answers: Floats) -> Floats:
+    return answers
+
+
+def _sum_losses(found: Found, answers: Floats) -> Floats:
+    rows = found.queries
+    if rows.unit is None:
+        return found.target.sum_losses(
+            answers, rows.label, rows.mass, np.zeros_like(rows.number), 1
+        )
+    return found.target.sum_losses(answers, rows.label, rows.mass, part_of(rows.unit), PARTS)
+
+
+from knn_dask.validation.measures import check_scoring as check_scoring  # noqa: E402

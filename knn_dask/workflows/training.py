@@ -4,23 +4,24 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from knn_dask.common.arrays import Ints
 from knn_dask.common.errors import InputError
-from knn_dask.data.names import require_names
 from knn_dask.engine.dataset import Dataset
 from knn_dask.io.labelled import LabelledStream, read_labelled, stream_labelled
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.request import TableRequest
-from knn_dask.io.sources import find_sources
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.scheduler import worker_memories
 from knn_dask.parallel.shard_files import FrameShards
 from knn_dask.storage.folders import FolderWriter
 from knn_dask.storage.locations import Location
+from knn_dask.study.row_columns import split_row_columns
+from knn_dask.validation.task import Task, as_regression, order_matters, task_of_file
 
 #: A worker needs about this many copies of a table to fit it whole, and of a shard to search it.
 _COPIES_WHOLE, _COPIES_OF_SHARD = 8, 32
@@ -31,74 +32,120 @@ _LARGEST_SHARD_BYTES = 1 << 27
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """An encoded table, with the sentences that say how it was read."""
+    """An encoded table, with the sentences that say how it was read.
+
+    Attributes:
+        ids: The `id` column of the request, for the rows of the data set.
+    """
 
     dataset: Dataset
-    groups: Any
     target: str
+    options: ReadOptions
+    notes: list[str]
+    ids: pd.Series | None = None
+
+
+class _Read(NamedTuple):
+    """A table before it is encoded. `X` is a DataFrame, or shards of one."""
+
+    X: Any
+    y: pd.Series
+    numbers: Ints
+    row_columns: pd.DataFrame
     options: ReadOptions
     notes: list[str]
 
 
 @contextmanager
 def open_training(
-    request: TableRequest, scratch: FolderWriter | None = None
+    request: TableRequest,
+    scratch: FolderWriter | None = None,
+    needs_classes: str | None = None,
+    all_features: bool = False,
 ) -> Iterator[TrainingTable]:
     """The table, in shards if asked for or if a worker could not hold it.
 
-    Shards are files in `scratch`, or in a temporary folder, until the block ends.
+    Args:
+        scratch: Where shards lie until the block ends; by default, in a temporary folder.
+        needs_classes: What it is that cannot work on a number to predict, if anything.
     """
-    keep = [*request.keep, *filter(None, [request.groups])]
-    reading = request.path, request.target, request.drop, keep, request.options
-    shard_rows = request.shard_rows
-    if shard_rows is not None and shard_rows < 1:
-        raise InputError(f"--shard-rows must be at least 1, not {shard_rows}.")
-    room = min(worker_memories()) / _COPIES_WHOLE
-    stored = sum(source.size for source in find_sources(request.path))
-    stream = None
-    if shard_rows or stored * _GREATEST_EXPANSION > room:
-        stream = stream_labelled(*reading)
-        row_bytes = 8 * (stream.n_columns + 2)
-        if shard_rows is None and stream.n_rows * row_bytes > room:
-            shard_bytes = min(room * _COPIES_WHOLE / _COPIES_OF_SHARD, _LARGEST_SHARD_BYTES)
-            shard_rows = max(int(shard_bytes / row_bytes), 1)
-    if stream is None or shard_rows is None:
-        yield _whole(request, reading)
-        return
     with ExitStack() as stack:
-        if scratch is None:
-            scratch = FolderWriter(Location.of(stack.enter_context(tempfile.TemporaryDirectory())))
-        stack.callback((scratch.location / "_input").remove_folder)
-        yield _sharded(request, stream, shard_rows, scratch)
+        yield _encoded(request, _read(request, scratch, stack), needs_classes, all_features)
 
 
-def _whole(request: TableRequest, reading: tuple[Any, ...]) -> TrainingTable:
-    table = read_labelled(*reading)
-    groups = _pop_groups(table.X, request)
-    dataset = Dataset.of(table.X, table.y, table.rows)
-    return TrainingTable(dataset, groups, table.target, table.options, table.notes)
+def check_shard_rows(request: TableRequest) -> None:
+    if request.shard_rows is not None and request.shard_rows < 1:
+        raise InputError(f"--shard-rows must be at least 1, not {request.shard_rows}.")
 
 
-def _pop_groups(X: pd.DataFrame, request: TableRequest) -> Any:
-    if request.groups is None:
+def _read(request: TableRequest, scratch: FolderWriter | None, stack: ExitStack) -> _Read:
+    check_shard_rows(request)
+    room = min(worker_memories()) / _COPIES_WHOLE
+    stored = sum(source.size for source in request.sources())
+    if request.shard_rows is None and stored * _GREATEST_EXPANSION <= room:
+        table = read_labelled(request)
+    else:
+        stream = stream_labelled(request)
+        if shard_rows := request.shard_rows or _shard_rows(stream, room):
+            if scratch is None:
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                scratch = FolderWriter(Location.of(folder))
+            stack.callback((scratch.location / "_input").remove_folder)
+            return _cut(request, stream, shard_rows, scratch)
+        table = stream.whole()
+    X, row_columns = split_row_columns(table.X, request)
+    return _Read(X, table.y, table.rows, row_columns, table.options, table.notes)
+
+
+def _shard_rows(stream: LabelledStream, room: float) -> int | None:
+    """None if the table fits whole."""
+    row_bytes = 8 * (stream.n_columns + 2)
+    if stream.n_rows * row_bytes <= room:
         return None
-    (name,) = require_names([request.groups], list(X.columns), str(request.path), "--groups")
-    return X.pop(name).to_numpy()
+    shard_bytes = min(room * _COPIES_WHOLE / _COPIES_OF_SHARD, _LARGEST_SHARD_BYTES)
+    return max(int(shard_bytes / row_bytes), 1)
 
 
-def _sharded(
+def _cut(
     request: TableRequest, stream: LabelledStream, shard_rows: int, scratch: FolderWriter
-) -> TrainingTable:
+) -> _Read:
     frames = FrameShards(scratch)
-    labels, numbers, groups = [], [], []
+    labels, numbers, row_columns = [], [], []
     with progress("Cutting shards", -(-stream.n_rows // shard_rows)) as advance:
-        for X, y, rows in stream.chunks(shard_rows):
-            groups.append(_pop_groups(X, request))
-            labels.append(y.astype("category"))
-            numbers.append(rows)
+        for chunk, y, rows in stream.chunks(shard_rows):
+            X, about_rows = split_row_columns(chunk, request)
             frames.add(X)
+            labels.append(y if y.dtype.kind in "fiu" else y.astype("category"))
+            numbers.append(rows)
+            row_columns.append(about_rows)
             advance()
-    y = pd.Series(pd.api.types.union_categoricals(labels), name=stream.target)
-    dataset = Dataset.of_parts(frames.shards(), y, np.concatenate(numbers))
-    subjects = None if request.groups is None else np.concatenate(groups)
-    return TrainingTable(dataset, subjects, stream.target, stream.options, stream.notes)
+    if isinstance(labels[0].dtype, pd.CategoricalDtype):
+        labels = [pd.Series(pd.api.types.union_categoricals(labels), name=stream.target)]
+    y, about_rows = (pd.concat(parts, ignore_index=True) for parts in (labels, row_columns))
+    return _Read(
+        frames.shards(), y, np.concatenate(numbers), about_rows, stream.options, stream.notes
+    )
+
+
+def _encoded(
+    request: TableRequest, read: _Read, needs_classes: str | None, all_features: bool
+) -> TrainingTable:
+    task = task_of_file(read.y, request.task, needs_classes, request.name)
+    about = read.row_columns
+    dataset = Dataset.of(
+        read.X,
+        read.y,
+        read.numbers,
+        task=task.name,
+        weights=about.get("weights"),
+        groups=about.get("groups"),
+        time=about.get("time"),
+        all_features=all_features,
+    )
+    if not task.settled and order_matters(dataset):
+        dataset, task = as_regression(dataset), Task.by_order()
+    ids = about.get("id")
+    if ids is not None:
+        used = np.asarray(about.get("weights", np.ones(len(ids))), float) > 0
+        ids = ids[used].reset_index(drop=True).rename(request.id)
+    return TrainingTable(dataset, str(read.y.name), read.options, [*read.notes, *task.notes], ids)

@@ -10,9 +10,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from knn_dask import AutoKNNClassifier, KNNClassifier
 from knn_dask.auto import choice
-from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.model import Model, Panel, Voter
-from knn_dask.rules.kriging import Kriging
+from knn_dask.estimators.rule_classifier import RuleClassifier
 from tests import made, naive
 
 
@@ -114,8 +112,6 @@ def test_more_columns_than_rows_and_a_column_of_many_categories():
 @settings(max_examples=25)
 def test_kriging_against_its_definition(table, k, metric):
     X, y, queries = table
-    dataset = Dataset.of(X, y)
-    panel = Panel.learn(dataset.indexed(None, metric), [Voter(Kriging(k, 0.3), k)])
-    model = KNNClassifier().adopt(Model(dataset.schema, dataset.classes, np.ones(3), [panel]))
+    model = RuleClassifier("kriging", k, None, {"nugget": 0.3}, metric=metric).fit(X, y)
     expected = [naive.kriging(X, y, query, k, 0.3, metric) for query in queries]
     np.testing.assert_allclose(model.predict_proba(queries), expected, atol=1e-9)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knn_dask import InputError, KNNClassifier, load_model, save_model, sweep_k
+from knn_dask import InputError, KNNClassifier, load_model, save_model
 from knn_dask.estimators.by_name import make_estimator
-from knn_dask.rules.base import Rule
 from knn_dask.rules.registry import RULES
-from knn_dask.rules.vote import Ballot
-from knn_dask.rules.weights import INVERSE_POWER
 from tests import made
 
 X, y, QUERIES = made.mixed(0)
@@ -28,7 +24,7 @@ def test_round_trip(rule, tmp_path):
     model = make_estimator(rule).fit(X, y)
     save_model(model, tmp_path / "model")
     loaded = load_model(tmp_path / "model")
-    assert (repr(loaded), loaded.findings()) == (repr(model), model.findings())
+    assert (repr(loaded), loaded.estimate().scores) == (repr(model), model.estimate().scores)
     np.testing.assert_array_equal(loaded.predict_proba(QUERIES), model.predict_proba(QUERIES))
     assert {path.suffix for path in tmp_path.rglob("*.*")} == {".json", ".parquet"}
 
@@ -45,21 +41,6 @@ def test_labels_and_their_weights_keep_their_type(labels, tmp_path):
     assert loaded.classes_.dtype == model.classes_.dtype
     assert loaded.class_weight == {labels[0]: 3, labels[1]: 1}
     np.testing.assert_array_equal(loaded.predict([[0.4]]), labels[:1])
-
-
-def test_a_new_rule_needs_one_registry_line(monkeypatch, tmp_path):
-    @dataclass(frozen=True)
-    class Steep(Rule):
-        power: float = 4
-
-        def ballot(self, table, classes, surveyed):
-            return Ballot(INVERSE_POWER, self.power)
-
-    monkeypatch.setitem(RULES, "steep", Steep())
-    save_model(make_estimator("steep", power=3).fit(X, y), tmp_path / "model")
-    expected = make_estimator("fuzzy", p=3).fit(X, y).predict_proba(QUERIES)
-    np.testing.assert_array_equal(load_model(tmp_path / "model").predict_proba(QUERIES), expected)
-    assert sweep_k(X, y, rule="steep").best_k == sweep_k(X, y, rule="fuzzy", p=4).best_k
 
 
 @pytest.fixture(scope="module", params=["auto", "geometric-keller", "neutrosophic"])

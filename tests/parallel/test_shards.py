@@ -26,7 +26,7 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel import shards as sharding
 from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.rules.registry import RULES
-from knn_dask.spaces.sharded import learn_scaler
+from knn_dask.spaces.scaling import scaled_space
 from tests import made
 
 scales = st.sampled_from(["minmax", "standard", "rank", None])
@@ -109,7 +109,7 @@ def test_medians_are_exact(seed, sizes, in_order):
     values[1:][rng.random((size - 1, 3)) < [0, 0.3, 0.99]] = np.nan
     blocks = np.split(np.sort(values, axis=0) if in_order else values, np.cumsum(sizes)[:-1])
     rows = ShardedRows(Shards([Rows.unlabelled(block) for block in blocks], lazy=True), sizes, 3)
-    found = learn_scaler(rows, (), "minmax", "euclidean").median
+    found = scaled_space(rows, (), "minmax", "euclidean").steps[0].median
     np.testing.assert_array_equal(found, np.nanmedian(values, axis=0))
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from knn_dask.study.result import Study
-from knn_dask.validation.measures import MEASURES
+from knn_dask.study.scores import MEASURES
 
 
 def _study(accuracy, classes=("a", "b"), failed=(), folds=5, **options):

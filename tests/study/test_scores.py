@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from knn_dask.validation.measures import score_fold
+from knn_dask.study.scores import score_fold
 
 
 def test_measures_agree_with_scikit_learn():

@@ -1,78 +1,117 @@
-"""Class labels and their weights."""
+"""Classes as a target: their labels, their weights, and votes as probabilities."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import Answer, Floats, Ints
 from knn_dask.common.errors import InputError
-from knn_dask.common.wording import quoted
-from knn_dask.data.limits import MAX_CLASSES
-from knn_dask.data.schema import category_text
-
-#: Fractional labels, such as half-star ratings, are classes only while they are this few.
-_MOST_FRACTIONAL = 30
-
-
-def encode_labels(y: Any) -> tuple[NDArray[Any], Ints]:
-    """The observed labels, sorted and in their own type, and each row's place among them."""
-    name = quoted(y.name) + " " if getattr(y, "name", None) is not None else ""
-    given = y if isinstance(y, pd.Series | pd.Categorical | pd.Index) else np.asarray(y)
-    if given.ndim != 1:
-        raise InputError(f"y should be a 1d array of labels, not of shape {given.shape}.")
-    found, distinct = pd.factorize(given)
-    if (found < 0).any():
-        raise InputError(
-            f"The target {name}is NaN in row {np.argmax(found < 0)}; leave out unlabelled rows."
-        )
-    distinct = np.asarray(distinct, dtype=given.dtype if isinstance(given, np.ndarray) else None)
-    if distinct.dtype == object:
-        distinct = _in_own_type(distinct, name)
-    _refuse_regression(distinct, len(found), name)
-    classes, places = np.unique(distinct, return_inverse=True)
-    return classes, places[found].astype(np.int64)
+from knn_dask.common.jit import kernel
+from knn_dask.data.targets.base import Target
+from knn_dask.data.targets.labels import class_weights, encode_labels
+from knn_dask.neighbors.table import NeighborTable
+from knn_dask.rules import class_vote
+from knn_dask.rules.base import one_hot
+from knn_dask.rules.vote import Ballot, Ks
 
 
-def _in_own_type(distinct: NDArray[Any], name: str) -> NDArray[Any]:
-    content = pd.api.types.infer_dtype(distinct)
-    if content in ("integer", "floating", "mixed-integer-float", "boolean"):
-        return np.array(distinct.tolist())
-    if content.startswith("mixed"):
-        raise InputError(f"Unknown label type: the target {name}mixes types; make it all text.")
-    return distinct
+@dataclass(frozen=True)
+class Classes(Target):
+    """A label is a position in `classes`, and an answer is the probability of each."""
+
+    task: ClassVar[str] = "classification"
+    scoring: ClassVar[str] = "accuracy"
+
+    classes: NDArray[Any]
+    class_weight: Floats
+
+    @classmethod
+    def encode(cls, y: Any) -> tuple["Classes", Ints]:
+        classes, labels = encode_labels(y)
+        return cls(classes, np.ones(len(classes))), labels
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    def weighted(self, class_weight: Any, labels: Ints, weights: Floats | None) -> "Classes":
+        sizes = np.bincount(labels, weights, self.n_classes)
+        return Classes(self.classes, class_weights(class_weight, self.classes, sizes))
+
+    def decode(self, labels: Ints) -> NDArray[Any]:
+        return self.classes[labels]
+
+    def combine(self, table: NeighborTable, ballot: Ballot, ks: Ks) -> Floats:
+        return class_vote.probabilities(table, ballot, ks, self.class_weight)
+
+    def influence(self, table: NeighborTable, ballot: Ballot, k: int) -> Floats:
+        return class_vote.influence(table, ballot, k, self.class_weight)
+
+    def entry_labels(self, table: NeighborTable) -> Ints:
+        return table.label
+
+    def columns(self, answers: Floats) -> Answer:
+        rows = np.arange(len(answers))
+        winner = answers.argmax(axis=1)
+        others = answers.copy()
+        others[rows, winner] = 0.0
+        margin = answers[rows, winner] - others[rows, others.argmax(axis=1)]
+        return {"proba": answers, "prediction": self.classes[winner], "margin": margin}
+
+    def ideal(self, labels: Ints) -> Floats:
+        return one_hot(labels, self.n_classes)
+
+    def constant_answer(self, labels: Ints, weights: Floats | None) -> Floats:
+        sizes = np.bincount(labels, weights, self.n_classes)
+        return sizes / float(sizes.sum())
+
+    def strata(self, labels: Ints) -> Ints:
+        return labels
+
+    def importance(self, labels: Ints) -> Floats:
+        return self.class_weight[labels]
+
+    def sum_losses(
+        self, answers: Floats, labels: Ints, weights: Floats, part: Ints, parts: int
+    ) -> Floats:
+        sums = np.zeros((parts, answers.shape[1], self.n_classes, len(ClassTotals._fields) - 1))
+        _add_losses(np.require(answers, float, ["C", "W"]), labels, weights, part, sums)
+        return sums
+
+    def totals(self, sums: Floats) -> "ClassTotals":
+        weight, hits, squared_error = np.moveaxis(sums, -1, 0)
+        return ClassTotals(weight, hits, squared_error, self.class_weight)
 
 
-def _refuse_regression(distinct: NDArray[Any], rows: int, name: str) -> None:
-    if distinct.dtype.kind == "c" or (distinct.dtype.kind == "f" and np.isinf(distinct).any()):
-        raise InputError(
-            f"The target {name}holds infinity or complex numbers, which are no labels."
-        )
-    fractional = distinct.dtype.kind == "f" and (distinct % 1 != 0).any()
-    few = len(distinct) <= min(_MOST_FRACTIONAL, max(rows // 2, 2))
-    if (fractional and not few) or len(distinct) > MAX_CLASSES:
-        raise InputError(
-            f"The target {name}has {len(distinct):,} distinct values, so it looks like a "
-            "continuous regression target; name the class column with --target, or pass it as y."
-        )
+class ClassTotals(NamedTuple):
+    """Weighted sums over scored rows. The last axis is the rows' true class."""
+
+    weight: Floats
+    hits: Floats
+    squared_error: Floats
+    class_weight: Floats | float = 1.0
 
 
-def class_weights(given: Any, classes: NDArray[Any], counts: Ints) -> Floats:
-    """Each class's weight, from None, "balanced" or a mapping of labels to weights."""
-    if given is None:
-        return np.ones(len(classes))
-    if isinstance(given, str) and given == "balanced":
-        return float(counts.sum() / np.count_nonzero(counts)) / np.maximum(counts, 1.0)
-    if not isinstance(given, Mapping):
-        raise InputError(f'class_weight must be None, "balanced" or a dict, not {given!r}.')
-    labels = [category_text(label) for label in classes.tolist()]
-    given = {category_text(label): weight for label, weight in given.items()}
-    # A fold may lack a class, so an unknown label is a mistake only if a known one goes unnamed.
-    if (unknown := given.keys() - set(labels)) and not given.keys() >= set(labels):
-        raise InputError(f"class_weight names {quoted(min(unknown))}, which is no class.")
-    weights = np.array([given.get(label, 1.0) for label in labels], float)
-    if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
-        raise InputError("class_weight needs finite weights of at least 0, and not all 0.")
-    return weights
+@kernel
+def _add_losses(answers: Floats, labels: Ints, weights: Floats, part: Ints, sums: Floats) -> None:
+    for query in range(len(labels)):
+        label, weight = labels[query], weights[query]
+        for k in range(answers.shape[1]):
+            own = answers[query, k, label]
+            square = 0.0
+            beaten = False
+            for c in range(answers.shape[2]):
+                share = answers[query, k, c]
+                square += share * share
+                beaten |= share > own or (share == own and c < label)
+            sums[part[query], k, label, 0] += weight
+            sums[part[query], k, label, 1] += 0.0 if beaten else weight
+            sums[part[query], k, label, 2] += weight * (square - 2 * own + 1)
+
+
+def require_classes(target: Target, needed_by: str = "This") -> Classes:
+    if not isinstance(target, Classes):
+        raise InputError(f"{needed_by} needs classes, but the target is a number to predict.")
+    return target

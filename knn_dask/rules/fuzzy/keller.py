@@ -2,18 +2,22 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import ClassVar
 
 import numpy as np
 
 from knn_dask.common.arrays import Floats
 from knn_dask.common.checks import require_count, require_number
 from knn_dask.common.errors import InputError
+from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.base import AnyTraining, Rule, one_hot
-from knn_dask.rules.vote import Ballot, probabilities
+from knn_dask.rules.base import Learned, Neighborhood, RowData, Rule, Shapes, Training, one_hot
+from knn_dask.rules.class_vote import probabilities
+from knn_dask.rules.vote import Ballot
 from knn_dask.rules.weights import INVERSE_POWER, UNIFORM
+
+MEMBERSHIPS = "memberships"
 
 
 def keller_memberships(k_init: int, classes: int, table: NeighborTable, rows: Rows) -> Floats:
@@ -22,9 +26,18 @@ def keller_memberships(k_init: int, classes: int, table: NeighborTable, rows: Ro
     return 0.51 * one_hot(rows.label, classes) + 0.49 * shares
 
 
+def learn_memberships(training: Training, k_init: int) -> RowData:
+    """Every training row's Keller memberships."""
+    memberships = partial(keller_memberships, k_init, training.n_classes)
+    return training.once(f"keller-{k_init}", lambda: training.from_neighbors(k_init, memberships))
+
+
 @dataclass(frozen=True)
 class Fuzzy(Rule):
     """Eq. 1 of the geometric paper, with crisp or Keller memberships."""
+
+    fit_ignores_k: ClassVar[bool] = True
+    ballot_ignores_k: ClassVar[bool] = True
 
     init: str = "crisp"
     k_init: int = 3
@@ -40,21 +53,21 @@ class Fuzzy(Rule):
     def learns_from_labels(self) -> bool:
         return self.init == "keller"
 
-    @property
-    def _key(self) -> str:
-        return f"keller-{self.k_init}"
-
-    def learn(self, training: AnyTraining) -> tuple[Self, AnyTraining]:
+    def fit(self, training: Training, k: int) -> Learned:
         if self.init == "crisp":
-            return self, training
-        memberships = partial(keller_memberships, self.k_init, training.n_classes)
-        return self, training.noted_from_neighbors(self._key, self.k_init, memberships)
+            return Learned()
+        return Learned(row_data={MEMBERSHIPS: learn_memberships(training, self.k_init)})
 
-    def memberships(self, table: NeighborTable, classes: int) -> Floats:
+    def shapes(self, layout: Layout, classes: int) -> Shapes:
+        return Shapes(row_data={} if self.init == "crisp" else {MEMBERSHIPS: classes})
+
+    def memberships(self, found: Neighborhood) -> Floats:
         """Each entry's membership of each class."""
-        return one_hot(table.label, classes) if self.init == "crisp" else table.note(self._key)
+        if self.init == "crisp":
+            return one_hot(found.table.label, found.n_classes)
+        return found.row_data(MEMBERSHIPS)
 
-    def ballot(self, table: NeighborTable, classes: int, surveyed: Floats) -> Ballot:
+    def ballot(self, found: Neighborhood, k: int) -> Ballot:
         if self.init == "crisp":
             return Ballot(INVERSE_POWER, self.p)
-        return Ballot(INVERSE_POWER, self.p, self.memberships(table, classes))
+        return Ballot(INVERSE_POWER, self.p, self.memberships(found))

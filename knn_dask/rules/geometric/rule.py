@@ -10,7 +10,7 @@ from knn_dask.common.checks import require_number
 from knn_dask.common.errors import InputError
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.base import COORDINATES
+from knn_dask.rules.base import COORDINATES, Neighborhood
 from knn_dask.rules.fuzzy.keller import Fuzzy
 from knn_dask.rules.geometric.angles import least_angles
 from knn_dask.rules.geometric.hull import in_hulls
@@ -53,20 +53,22 @@ class Geometric(Fuzzy):
                 "(--set conditional=false), or fit without shards."
             )
 
-    def survey(self, index: Index, queries: Floats, table: NeighborTable, classes: int) -> Floats:
+    def survey(self, index: Index, found: Neighborhood) -> Floats:
         """Each entry's angle for each class: 0 where none applies."""
-        member, query = self.memberships(table, classes) > 0, table.query
+        table, queries = found.table, found.queries.values
+        member = self.memberships(found) > 0
+        query = table.query
         open_votes = _contested(table, member)
         mismatch = np.array(index.metric.mismatch, float)
         if self.conditional:
             axes, tolerance = index.metric.first_axes, float(self.hull_tol)
             open_votes &= ~in_hulls(index.by_class, mismatch, axes, queries, open_votes, tolerance)
-        wanted, points = member & open_votes[query], table.points.notes[COORDINATES]
+        wanted, points = member & open_votes[query], table.points.data[COORDINATES]
         angles = least_angles(index.by_class, mismatch, queries, query, points, table.point, wanted)
         return np.where(wanted, angles, 0.0)
 
-    def ballot(self, table: NeighborTable, classes: int, surveyed: Floats) -> Ballot:
-        grades = self.memberships(table, classes) * lengthening(surveyed) ** -float(self.p)
+    def ballot(self, found: Neighborhood, k: int) -> Ballot:
+        grades = self.memberships(found) * lengthening(found.surveyed) ** -float(self.p)
         return Ballot(INVERSE_POWER, self.p, grades)
 
 

@@ -15,12 +15,13 @@ from knn_dask.neighbors.table import TIE_TOLERANCE
 def class_sums(metric: Metric, classes: int, rows: Rows) -> Floats:
     """For each class: its numeric sums, the count of each category, and last its size."""
     numeric = rows.values.shape[1] - len(metric.mismatch)
+    mass = rows.mass
     sums = np.zeros((classes, numeric + metric.first_axes[-1] + 1))
     for j in range(numeric):
-        sums[:, j] = np.bincount(rows.label, rows.values[:, j], classes)
+        sums[:, j] = np.bincount(rows.label, rows.values[:, j] * mass, classes)
     axes = numeric + metric.first_axes[:-1] + rows.values[:, numeric:].astype(np.int64)
-    np.add.at(sums, (rows.label[:, None], axes), 1.0)
-    sums[:, -1] = np.bincount(rows.label, minlength=classes)
+    np.add.at(sums, (rows.label[:, None], axes), mass[:, None])
+    sums[:, -1] = np.bincount(rows.label, mass, classes)
     return sums
 
 
@@ -34,7 +35,8 @@ class Centres:
     @cached_property
     def _means(self) -> tuple[Floats, Floats, Floats]:
         """The numeric means, the scaled one-hot means, and the length of each one-hot axis."""
-        means = self.sums[:, :-1] / np.maximum(self.sums[:, -1:], 1)
+        sizes = self.sums[:, -1:]
+        means = self.sums[:, :-1] / np.where(sizes > 0, sizes, 1.0)
         legs = np.repeat(np.sqrt(np.array(self.metric.mismatch) / 2), self.metric.levels or 0)
         numeric = means.shape[1] - len(legs)
         return means[:, :numeric].copy(), means[:, numeric:] * legs, legs

@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from knn_dask.io.formats.spreadsheet import csv_bytes
 from knn_dask.study.result import Study
+from knn_dask.study.scores import MEASURES
 from knn_dask.study.statistics import ALPHA
-from knn_dask.validation.measures import MEASURES, Measure
+from knn_dask.validation.measures import Measure
 
 MISSING = "\N{EN DASH}"
-_RANK = Measure("Mean rank", decimals=2, lower_is_better=True)
+_RANK = Measure("Mean rank", task="", decimals=2, lower_is_better=True)
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*"}  # they would extend a row's \\

@@ -1,0 +1,115 @@
+"""What `knn-dask fit` says to expect, and why."""
+
+from typing import Any
+
+import numpy as np
+
+from knn_dask.cli.output import say
+from knn_dask.common.wording import counted, quoted
+from knn_dask.validation.estimate import Estimate
+from knn_dask.workflows.fit import BySubject
+
+_Z = 1.96  # of a 95% interval
+_HEADLINES = ("accuracy", "balanced_accuracy", "rmse", "mae", "r2")
+
+
+def estimate_summary(estimate: Estimate | None, by_subject: BySubject | None) -> dict[str, Any]:
+    if estimate is None:
+        return {}
+    summary = {f"expected_{name}": score for name, score in estimate.scores.items()}
+    baseline = {name: score for name, score in estimate.baseline.items() if name in _HEADLINES}
+    subjects = by_subject and {"column": by_subject.column, **_headlines(by_subject.estimate)}
+    return summary | {
+        **{f"baseline_{name}": score for name, score in baseline.items()},
+        "scored_rows": estimate.rows,
+        "estimate_method": estimate.method,
+        "copies": estimate.copies,
+        "drifts_with": estimate.drifts_with,
+        "by_subject": subjects,
+    }
+
+
+def _headlines(estimate: Estimate) -> dict[str, float]:
+    return {f"expected_{n}": score for n, score in estimate.scores.items() if n in _HEADLINES}
+
+
+def say_estimate(estimate: Estimate | None, by_subject: BySubject | None) -> None:
+    if estimate is None:
+        say("The rows are too few to say how well the model will do.")
+        return
+    if estimate.copies:
+        found = (
+            "1 row is a copy" if estimate.copies == 1 else f"{estimate.copies:,} rows are copies"
+        )
+        say(f"{found} of others. Copies did not score each other: the figures are for new rows.")
+    if estimate.drifts_with:
+        say(
+            f"By {quoted(estimate.drifts_with)}, the latest rows are clearly harder to predict "
+            "from earlier ones, so the model is chosen and scored looking forward, as with --time."
+        )
+    if "accuracy" in estimate.scores:
+        _say_accuracy(estimate)
+    else:
+        _say_errors(estimate)
+    if by_subject:
+        scores = by_subject.estimate.scores
+        figure = (
+            f"{scores['accuracy']:.1%}"
+            if "accuracy" in scores
+            else f"RMSE {amount(scores['rmse'])}"
+        )
+        say(
+            f"{quoted(by_subject.column)} looks like repeated subjects. For new ones expect "
+            f"{figure}; to build the model for them, name that column with --groups."
+        )
+
+
+def _say_accuracy(estimate: Estimate) -> None:
+    accuracy, baseline = estimate.scores["accuracy"], estimate.baseline["accuracy"]
+    low, high = _wilson_interval(accuracy, _effective_rows(estimate))
+    say(
+        f"Expected accuracy: {accuracy:.1%} (95% interval {low:.1%} to {high:.1%}; balanced "
+        f"{estimate.scores['balanced_accuracy']:.1%}), {_basis(estimate)}."
+    )
+    if accuracy <= baseline + 1e-9:
+        say(f"That is no better than always answering the commonest class, at {baseline:.1%}.")
+    elif low <= baseline:
+        say(f"That is no better, beyond chance, than the commonest class's {baseline:.1%}.")
+    else:
+        say(f"Always answering the commonest class gives {baseline:.1%}.")
+
+
+def _say_errors(estimate: Estimate) -> None:
+    scores, baseline = estimate.scores, estimate.baseline
+    say(
+        f"Expected RMSE: {amount(scores['rmse'])} (MAE {amount(scores['mae'])}, "
+        f"R² {scores['r2']:z.3f}), {_basis(estimate)}."
+    )
+    errors = f"RMSE {amount(baseline['rmse'])} (MAE {amount(baseline['mae'])})"
+    if scores["rmse"] >= baseline["rmse"]:
+        say(f"That is no better than always answering the mean, at {errors}.")
+    else:
+        say(f"Always answering the mean gives {errors}.")
+
+
+def amount(value: float) -> str:
+    """A number in the target's unit, to about four digits."""
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _basis(estimate: Estimate) -> str:
+    method = "" if estimate.method == "held-out rows" else f" ({estimate.method})"
+    return f"from {counted(estimate.rows, 'held-out row')}{method}"
+
+
+def _effective_rows(estimate: Estimate) -> float:
+    """Unequal weights make a sample worth fewer rows."""
+    assert estimate.held_out is not None
+    weights = estimate.held_out.weights / estimate.held_out.weights.max()
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def _wilson_interval(share: float, rows: float) -> tuple[float, float]:
+    pull = _Z**2 / rows
+    half = _Z * np.sqrt(max(share * (1 - share), 0) / rows + pull / (4 * rows))
+    return max((share + pull / 2 - half) / (1 + pull), 0.0), (share + pull / 2 + half) / (1 + pull)

@@ -1,0 +1,104 @@
+"""What a user may say about each row besides its features and its label."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import quoted
+from knn_dask.parallel.collections import computed
+
+#: Weights are summed and multiplied by targets; within these bounds that cannot overflow.
+_LARGEST_WEIGHT = 1e100
+
+
+@dataclass(frozen=True)
+class RowFacts:
+    """Each is None, or has an element a row.
+
+    Attributes:
+        weights: Multiply a row's vote, and its part in learning and scoring.
+        groups: Rows of one group never score each other.
+        time: Rows are scored from earlier ones only.
+    """
+
+    weights: Floats | None = None
+    groups: Ints | None = None
+    time: Floats | None = None
+
+    @classmethod
+    def of(cls, rows: int, weights: Any = None, groups: Any = None, time: Any = None) -> Self:
+        """From what a user gave for so many rows."""
+        return cls(
+            None if weights is None else _weights(_column(weights, rows, "weights")),
+            None if groups is None else group_codes(groups, rows),
+            None if time is None else _moments(_column(time, rows, "times")),
+        )
+
+    def __getitem__(self, chosen: Flags | Ints) -> Self:
+        facts = (getattr(self, field.name) for field in fields(self))
+        return type(self)(*(None if fact is None else fact[chosen] for fact in facts))
+
+
+def group_codes(groups: Any, rows: int) -> Ints:
+    """Each row's group as a number. A row without one is a group by itself."""
+    codes: Ints = pd.factorize(_column(groups, rows, "group labels"))[0]
+    codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
+    if not codes.any():
+        raise InputError("All rows are in one group, so none is left to score them.")
+    return codes
+
+
+def _column(given: Any, rows: int, what: str) -> pd.Series:
+    given = computed(given)
+    cells = given if isinstance(given, pd.Series | pd.Index) else np.asarray(given)
+    if cells.ndim != 1:
+        raise InputError(f"The {what} must be one value a row, not of shape {cells.shape}.")
+    if len(cells) != rows:
+        raise InputError(f"There are {rows:,} rows but {len(cells):,} {what}.")
+    return pd.Series(cells)
+
+
+def _weights(cells: pd.Series) -> Floats | None:
+    numbers = pd.to_numeric(
+        cells.astype(object) if cells.dtype.kind not in "fiub" else cells, "coerce"
+    )
+    weights: Floats = numbers.to_numpy(float, na_value=np.nan, copy=True)
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= _LARGEST_WEIGHT)))):
+        cell = cells.iloc[bad[0]]
+        raise InputError(
+            f"The weight of row {bad[0]} is {'missing' if pd.isna(cell) else quoted(cell)}: a "
+            f"weight must be a number from 0 to {_LARGEST_WEIGHT:g}, and not negative or missing."
+        )
+    if not weights.any():
+        raise InputError("All the sample weights are zero, so no row is left to learn from.")
+    return None if (weights == 1).all() else weights
+
+
+def _moments(cells: pd.Series) -> Floats:
+    """Only the order of the times matters, so they are kept as their ranks."""
+    if cells.isna().any():
+        row = int(np.argmax(cells.isna()))
+        raise InputError(f"The time of row {row} is missing; fill it in, or leave the row out.")
+    if cells.dtype.kind not in "fiumM":
+        cells = _parsed_times(cells.astype(object))
+    ranks: Floats = cells.rank(method="dense").to_numpy(float)
+    if ranks.max() == 1:
+        raise InputError("All rows have the same time, so none can be scored from earlier ones.")
+    return ranks
+
+
+def _parsed_times(cells: pd.Series) -> pd.Series:
+    if (numbers := pd.to_numeric(cells, "coerce")).notna().all():
+        return numbers
+    times = pd.to_datetime(cells.astype(str), errors="coerce", utc=True, format="ISO8601")
+    if times.isna().any():
+        row = int(np.argmax(times.isna()))
+        raise InputError(
+            f"The time of row {row} is {quoted(cells.iloc[row])}: give numbers, dates, or text "
+            "such as 2024-01-31."
+        )
+    return times

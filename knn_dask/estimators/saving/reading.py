@@ -1,0 +1,129 @@
+"""Reading a model folder, and refusing one that is damaged."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from knn_dask.common.arrays import Floats
+from knn_dask.common.checks import require_count
+from knn_dask.data.schema import Schema
+from knn_dask.engine.encoding import layout_of
+from knn_dask.engine.member import Member
+from knn_dask.engine.model import Model
+from knn_dask.engine.search import Search
+from knn_dask.engine.training_index import TrainingIndex
+from knn_dask.estimators.saving import format_1, rows
+from knn_dask.estimators.saving.arrays import ARRAYS, ArrayList, numbers
+from knn_dask.estimators.saving.estimates import restore_estimate
+from knn_dask.estimators.saving.saved import DESCRIPTION, Origin, Saved
+from knn_dask.estimators.saving.spaces import restore_space, restore_step
+from knn_dask.estimators.saving.targets import restore_target
+from knn_dask.io.options import ReadOptions
+from knn_dask.neighbors.layout import Layout
+from knn_dask.parallel.shards import Shards
+from knn_dask.rules.base import Learned
+from knn_dask.rules.registry import RULES
+from knn_dask.spaces.base import layout_after
+from knn_dask.storage.folders import FolderReader
+from knn_dask.storage.marker import DamagedError, damaged
+
+
+def read_saved(folder: FolderReader) -> Saved:
+    """The content of an opened folder of any format. Shards stay in the folder."""
+    stored = folder.read_json(DESCRIPTION)
+    with invalid_as_damage(folder):
+        if folder.version == 1:
+            stored, arrays = format_1.upgraded(stored, folder)
+        else:
+            arrays = ArrayList.of_table(folder.read_table(ARRAYS))
+        model = _restore_model(stored, arrays, folder)
+        importances = stored["importances"]
+        return Saved(
+            model,
+            str(stored["estimator"]),
+            dict(stored["parameters"]),
+            restore_estimate(stored["estimate"], arrays, model),
+            None if importances is None else numbers(importances, len(model.schema.columns)),
+            _restore_origin(stored["origin"]),
+        )
+
+
+@contextmanager
+def invalid_as_damage(folder: FolderReader) -> Iterator[None]:
+    try:
+        yield
+    except DamagedError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise damaged(folder.root, f"{DESCRIPTION} is not valid: {error!r:.150}") from error
+
+
+def _restore_origin(stored: Any) -> Origin:
+    reading = ReadOptions(missing=stored["missing"], date_order=stored["date_order"])
+    target = None if stored["target"] is None else str(stored["target"])
+    return Origin(target, reading.missing, reading.date_order)
+
+
+def _restore_model(stored: Any, arrays: ArrayList, folder: FolderReader) -> Model:
+    schema = Schema.restored(stored["schema"], arrays.named(stored["schema_arrays"]))
+    target = restore_target(stored["target"], folder)
+    sizes, widths = stored["shard_rows"], list(stored["row_data"])
+    for count in (*sizes, *widths, schema.width, len(stored["searches"])):
+        require_count("a size", count)
+    if len(sizes) != sum(name.startswith(rows.FOLDER) for name in folder.names()):
+        raise ValueError("the shards are not those of the folder")
+    layout = layout_of(schema)
+    sharded = bool(stored["sharded"]) or len(sizes) > 1
+    training, row_data = rows.StoredRows(folder, sizes, layout, target.n_classes, widths).open(
+        sharded
+    )
+    learning = _StoredLearning(arrays, row_data, widths)
+    searches = []
+    for search in stored["searches"]:
+        space = restore_space(search["space"], arrays)
+        space.layout(layout)
+        index = TrainingIndex.build(training, layout, space.attached(training), target)
+        searches.append(learning.search(search["members"], index))
+    calibration = tuple(restore_step(step, arrays) for step in stored["calibration"])
+    if layout_after(calibration, Layout(target.width)) != Layout(target.width):
+        raise ValueError("the calibration does not fit the target")
+    return Model(schema, target, training, searches, calibration)
+
+
+@dataclass(frozen=True)
+class _StoredLearning:
+    arrays: ArrayList
+    row_data: Sequence[Shards[Floats]]
+    widths: Sequence[int]
+
+    def search(self, stored: Any, index: TrainingIndex) -> Search:
+        require_count("the number of members", len(stored))
+        members = [_restore_member(member, index) for member in stored]
+        learned = [self._learned(*pair, index) for pair in zip(stored, members, strict=True)]
+        return Search.of(index, members, learned)
+
+    def _learned(self, stored: Any, member: Member, index: TrainingIndex) -> Learned:
+        if stored.get(format_1.UNSTORED):
+            return member.rule.fit(index, member.k)
+        arrays, places = self.arrays.named(stored["arrays"]), stored["row_data"]
+        shapes = member.rule.shapes(index.layout, index.n_classes)
+        if any(arrays[name].shape != shape for name, shape in shapes.arrays.items()) or any(
+            self.widths[places[name]] != width for name, width in shapes.row_data.items()
+        ):
+            raise ValueError("what a rule learned does not fit the model")
+        kept = None if stored["kept"] is None else self.arrays[stored["kept"]]
+        if kept is not None and not (
+            kept.dtype == bool and kept.shape == (len(index),) and kept.any()
+        ):
+            raise ValueError("the kept rows do not fit the model")
+        return Learned(arrays, {name: self.row_data[place] for name, place in places.items()}, kept)
+
+
+def _restore_member(stored: Any, index: TrainingIndex) -> Member:
+    rule = replace(RULES[stored["rule"]], **stored["settings"])
+    rule.check(index.metric.name, index.sharded)
+    require_count("k", stored["k"])
+    if stored["k"] > len(index) or (rule.needs_classes and not index.n_classes):
+        raise ValueError("a member does not fit the rows")
+    return Member(rule, stored["k"], abs(numbers(stored["weight"]).item()))

@@ -1,0 +1,75 @@
+"""What to expect of a model, from rows that had no say in it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.data.targets.base import Target
+from knn_dask.engine.dataset import Dataset
+from knn_dask.validation.measures import Scored
+
+#: At most so many rows are held out, and so many cells of their answers.
+_MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 10_000, 2_000_000, 1000
+
+
+def most_held_out(target: Target) -> int:
+    return int(np.clip(_MOST_CELLS // target.width, _FEWEST_ROWS, _MOST_ROWS))
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Answers for training rows from a model like the final one, which had not seen them.
+
+    Attributes:
+        position: Of each row among the training rows.
+        answers: (rows, width).
+        weights: A row's own weight, times the number of rows that it stands for.
+    """
+
+    position: Ints
+    labels: NDArray[Any]
+    answers: Floats
+    weights: Floats
+
+    def scored(self, target: Target) -> Scored:
+        return Scored(target, self.labels, self.answers, self.weights)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The measures on held-out rows; those that the rows leave undefined are absent.
+
+    Attributes:
+        baseline: The measures of always answering the commonest class, or the mean.
+        method: How the rows were held out.
+        copies: The training rows that are copies of others.
+        drifts_with: The date column by which later rows were found clearly harder.
+        held_out: Absent from a model of format 1.
+    """
+
+    scores: Mapping[str, float]
+    baseline: Mapping[str, float]
+    rows: int
+    method: str
+    copies: int = 0
+    drifts_with: str | None = None
+    held_out: HeldOut | None = None
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, held_out: HeldOut, method: str, copies: int, drifts_with: str | None
+    ) -> "Estimate":
+        target = dataset.target
+        constant = target.constant_answer(dataset.labels, dataset.facts.weights)
+        constants = np.tile(constant, (len(held_out.labels), 1))
+        baseline = Scored(target, held_out.labels, constants, held_out.weights)
+        scores = _defined(held_out.scored(target)), _defined(baseline)
+        return cls(*scores, len(held_out.labels), method, copies, drifts_with, held_out)
+
+
+def _defined(scored: Scored) -> dict[str, float]:
+    return {name: score for name, score in scored.scores().items() if np.isfinite(score)}

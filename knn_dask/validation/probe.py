@@ -1,0 +1,88 @@
+"""A quick k-NN with learned column weights, for asking questions about a table."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.data.targets.base import Target
+from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.training_index import TrainingIndex
+from knn_dask.neighbors.layout import Layout
+from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
+from knn_dask.parallel.shards import ShardedRows
+from knn_dask.rules.weighted import Weighted
+from knn_dask.spaces.base import Space
+from knn_dask.spaces.column_weights import MISMATCH, column_weights
+from knn_dask.spaces.linear import Stretch
+from knn_dask.spaces.mute import Mute
+from knn_dask.spaces.normal_scores import NormalScores
+from knn_dask.spaces.scaling import scaled_space
+from knn_dask.validation.scoring import RuleAtKs, Scorer
+from knn_dask.validation.splits import distinct_rows
+
+_MOST_ROWS, _MOST_CELLS = 30_000, 3_000_000
+_VOTES = RuleAtKs(Weighted("dudani"), (2, 5, 12, 30, 80))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A sample of a data set's distinct rows, in an order that only their content decides.
+
+    Attributes:
+        positions: Of its rows in the data set.
+    """
+
+    positions: Ints
+    rows: Rows
+    layout: Layout
+    target: Target
+
+    @classmethod
+    def of(cls, dataset: Dataset, most: int = _MOST_ROWS) -> "Probe":
+        affordable = _MOST_CELLS // max(dataset.rows.width, dataset.target.width)
+        sample = dataset.sample(min(most, max(affordable, 500)), among=distinct_rows(dataset))
+        positions = dataset.in_order(sample)
+        taken = dataset.rows.take(positions)
+        rows = Rows(taken.values, taken.label, np.arange(len(taken)))
+        return cls(positions, rows, dataset.layout, dataset.target)
+
+    def muting(self, features: Flags) -> "Probe":
+        return replace(self, rows=Mute(features).of_rows(self.rows))
+
+    def answers(self, train: Flags, test: Flags) -> Floats:
+        """For the `test` rows, at several k: (rows, ks, width)."""
+        known = self.rows[train]
+        index = TrainingIndex.build(
+            ShardedRows.whole(known), self.layout, self._space(known), self.target
+        )
+        return Scorer(index, ShardedRows.whole(self.rows[test])).answers([_VOTES])[0]
+
+    def losses(self, train: Flags, test: Flags) -> Floats:
+        """The squared error of each `test` row at several k: (rows, ks)."""
+        errors = self.answers(train, test) - self.target.ideal(self.rows.label[test])[:, None]
+        losses: Floats = (errors**2).sum(axis=2)
+        return losses
+
+    def _space(self, rows: Rows) -> Space:
+        numeric, levels = self.layout
+        filling = scaled_space(ShardedRows.whole(rows), levels, None, "manhattan")
+        filled = filling(rows)
+        scores = NormalScores.learn(numeric, filled)
+        in_strata = replace(scores.of_rows(filled), label=self.target.strata(rows.label))
+        weights = column_weights(in_strata, numeric)
+        mismatch = MISMATCH * weights[numeric:] * filling.metric.mismatch
+        metric = Metric("manhattan", tuple(mismatch.tolist()), levels)
+        return Space("probe", (*filling.steps, scores, Stretch(weights[:numeric])), metric)
+
+
+def at_best_k(losses: Floats) -> Floats:
+    return losses[:, losses.sum(axis=0).argmin()]
+
+
+def clearly_greater(losses: Floats, others: Floats, margin: float) -> bool:
+    """Whether rows' losses exceed others on the same rows by this share, and beyond noise."""
+    excess = losses - others
+    noise = 2.5 * excess.std() / np.sqrt(len(excess))
+    return bool(excess.mean() > max(noise, margin * others.mean()))

@@ -1,0 +1,133 @@
+"""Deciding whether a target holds classes or numbers to predict."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import quoted
+from knn_dask.data.limits import MAX_CLASSES
+from knn_dask.data.targets.classes import Classes
+from knn_dask.data.targets.labels import looks_continuous
+from knn_dask.data.targets.numbers import Numbers
+from knn_dask.data.targets.registry import target_kind
+from knn_dask.engine.dataset import Dataset
+from knn_dask.validation.measures import scorings
+
+#: Up to this many whole values are classes.
+_MOST_PLAIN_CLASSES = 20
+#: A value with fewer rows is rare.
+_RARE = 5
+_PROBED_ROWS = 4000
+#: Order matters if confused values are at most this far apart, as a share of what chance gives.
+_ORDERED = 0.75
+
+
+def evident_task(y: Any) -> str:
+    """Regression only if the values cannot be classes."""
+    values = np.asarray(y)
+    if values.dtype.kind not in "fiu" or values.ndim != 1:
+        return Classes.task
+    return Numbers.task if looks_continuous(pd.unique(values), len(values)) else Classes.task
+
+
+class Task(NamedTuple):
+    """The task of a file's target. Unless it is `settled`, `order_matters` may still change it."""
+
+    name: str
+    notes: tuple[str, ...] = ()
+    settled: bool = True
+
+    @classmethod
+    def inferred(cls, name: str, reason: str, settled: bool = True) -> "Task":
+        note = f"The task is {name}, since the target {reason} (--task settles it)."
+        return cls(name, (note,), settled)
+
+    @classmethod
+    def by_order(cls) -> "Task":
+        return cls.inferred(Numbers.task, "has many values, and alike rows have close ones")
+
+
+def class_needs(rule: str | None, settings: Mapping[str, Any]) -> str | None:
+    """What it is that needs classes: a rule that is named here, or one of the settings."""
+    if rule is not None:
+        return f"The rule {rule!r}"
+    if settings.get("class_weight") is not None:
+        return "A class weight"
+    scoring = settings.get("scoring")
+    return f"The scoring {scoring!r}" if str(scoring) in scorings(Classes.task) else None
+
+
+def task_of_file(y: pd.Series, given: str | None, needs_classes: str | None, file: str) -> Task:
+    """The `given` task or the one that the values suggest; or an error, if they suit neither."""
+    target = f"{file}: the target {quoted(y.name)}"
+    counts = y.value_counts()
+    counts = counts[counts > 0]
+    if len(counts) == 1:
+        raise InputError(
+            f"{target} is {quoted(counts.index[0])} in every row, so there is only one class and "
+            "nothing to learn; name another column with --target."
+        )
+    task = Task(target_kind(given).task) if given else _by_values(y, counts, bool(needs_classes))
+    if needs_classes and task.name != Classes.task:
+        raise InputError(
+            f"{needs_classes} needs classes, but in {target} is a number to predict, which is "
+            "regression; name a class column with --target."
+        )
+    if task.name == Classes.task and len(counts) == len(y) > _MOST_PLAIN_CLASSES:
+        raise InputError(
+            f"{target} has another class in every row, so there is nothing to learn; "
+            "name the class column with --target."
+        )
+    return task
+
+
+def _by_values(y: pd.Series, counts: pd.Series, prefer_classes: bool) -> Task:
+    if y.dtype.kind not in "fiu":
+        return Task(Classes.task)
+    values = counts.index.to_numpy()
+    if (values % 1 != 0).any() and (looks_continuous(values, len(y)) or not prefer_classes):
+        return Task.inferred(Numbers.task, "has fractions")
+    if len(values) <= _MOST_PLAIN_CLASSES:
+        return Task.inferred(Classes.task, f"has only {len(values)} values")
+    if np.mean(counts < _RARE) > 0.5 or len(values) > MAX_CLASSES:
+        return Task.inferred(Numbers.task, f"has {len(values):,} values, most of them rare")
+    if prefer_classes:
+        return Task(Classes.task)
+    return Task.inferred(Classes.task, f"has {len(values):,} values in no evident order", False)
+
+
+def as_regression(dataset: Dataset) -> Dataset:
+    """The same rows, with their classes taken as numbers."""
+    target, labels = Numbers.encode(dataset.target.decode(dataset.labels))
+    return replace(
+        dataset, target=target, labels=labels, rows=dataset.rows.with_field("label", labels)
+    )
+
+
+def order_matters(dataset: Dataset) -> bool:
+    """Whether neighbours of another class tend to be of a numerically close one.
+
+    Among class codes, which other class a row is confused with owes nothing to the numbering.
+    """
+    from knn_dask.validation.probe import Probe
+
+    probe = Probe.of(dataset, _PROBED_ROWS)
+    labels = probe.rows.label
+    train = np.arange(len(labels)) % 2 == 0
+    votes = probe.answers(train, ~train).mean(axis=1)
+    by_chance = np.bincount(labels, minlength=votes.shape[1]) / len(labels)
+    return _gap_to_others(votes, labels[~train]) < _ORDERED * _gap_to_others(
+        by_chance, labels[~train]
+    )
+
+
+def _gap_to_others(votes: Floats, own: Ints) -> float:
+    """How many places from a row's own class its votes for other classes lie, on average."""
+    gaps = np.abs(np.arange(votes.shape[-1]) - own[:, None])
+    misplaced = (votes * (gaps > 0)).sum()
+    return float((votes * gaps).sum() / misplaced) if misplaced else np.inf
