@@ -93,7 +93,7 @@ def _split(dataset: Dataset) -> Split:
         folds = held_out_split(dataset, _FOLDS).folds
         return Split([fold._replace(leave_out=True) for fold in folds], "held-out rows")
     distinct = distinct_rows(dataset)
-    size = min(most_held_out(dataset.target), int(distinct.sum()) // 3 + 1)
+    size = min(most_held_out(dataset.target), max(int(distinct.sum()) // 3, 1))
     scored = dataset.sample(size, seed=1, among=distinct)
     return Split([Fold(~scored, scored, leave_out=True)], "held-out rows")
 
