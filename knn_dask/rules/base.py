@@ -116,6 +116,8 @@ class Neighborhood:
 class Rule(ABC):
     """A way to turn a neighbour table into votes. Its fields are its parameters."""
 
+    #: Whether users are offered it. A vote that only serves the automatic rule is not.
+    listed: ClassVar[bool] = True
     needs_classes: ClassVar[bool] = True
     euclidean_only: ClassVar[bool] = False
     #: Whether the rule must look at the training rows again once the neighbours are known.

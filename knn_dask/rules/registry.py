@@ -29,6 +29,11 @@ RULES: dict[str, Rule] = {
 }
 
 
+def listed_rules() -> list[str]:
+    """The names that users are offered."""
+    return [name for name, rule in RULES.items() if rule.listed]
+
+
 def parameters(rule: Rule) -> dict[str, Any]:
     """What can be set in a rule."""
     return {field.name: getattr(rule, field.name) for field in fields(rule)}
@@ -37,7 +42,7 @@ def parameters(rule: Rule) -> dict[str, Any]:
 def make_rule(name: str, /, **settings: Any) -> Rule:
     """The rule of this name, with some of its parameters changed."""
     if name not in RULES:
-        raise InputError(f"Unknown rule {name!r}: choose from {', '.join(RULES)}.")
+        raise InputError(f"Unknown rule {name!r}: choose from {', '.join(listed_rules())}.")
     known = parameters(RULES[name])
     if unknown := sorted(settings.keys() - known.keys()):
         raise InputError(
