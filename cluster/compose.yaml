@@ -2,7 +2,7 @@
 #   cluster/make-certificates.sh cluster/tls
 #   export CLUSTER_USER=$(id -u)
 #   docker compose -f cluster/compose.yaml up --build --detach
-#   docker compose -f cluster/compose.yaml run --rm client sweep data/penguins.csv
+#   docker compose -f cluster/compose.yaml run --rm client sweep data/samples/penguins.csv
 # No port is published. The workers cannot see the client's files, and do not need to.
 name: knn-dask
 

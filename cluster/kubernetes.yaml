@@ -15,11 +15,15 @@ spec:
       containers:
         - name: scheduler
           image: registry.example/knn-dask:0.1.0
-          args: [dask, scheduler, --protocol, tls, --port, "8786", --dashboard-address, "127.0.0.1:8787"]
+          args: [dask, scheduler, --protocol, tls, --port, "8786", --no-dashboard,
+                 --dashboard-address, ":8787"]
           env:
             - {name: DASK_CONFIG, value: /etc/knn-dask/tls.yaml}
+            # The HTTP port has no login, so it serves the health check and nothing else.
+            - {name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: '["distributed.http.health"]'}
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+            - {name: http-dashboard, containerPort: 8787, protocol: TCP}
           readinessProbe:
             tcpSocket: {port: tcp-comm}
           resources:
@@ -40,6 +44,9 @@ spec:
         dask.org/component: scheduler
       ports:
         - {name: tcp-comm, protocol: TCP, port: 8786, targetPort: tcp-comm}
+        # The operator cannot scale down unless this port answers. Refused there, it picks the
+        # workers to retire itself, and the job computes again what they held.
+        - {name: http-dashboard, protocol: TCP, port: 8787, targetPort: http-dashboard}
   worker:
     replicas: 2
     spec:

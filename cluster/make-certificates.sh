@@ -51,5 +51,11 @@ for role in scheduler worker client; do
     >>"$folder/$role.pem" 2>"$work/log" || { cat "$work/log" >&2; exit 1; }
 done
 
-settings=$(<"$(dirname "$0")/tls.yaml")
-printf '%s\n' "${settings//\/etc\/knn-dask\/keys/"$folder"}" >"$folder/dask.yaml"
+# Not by ${text//a/b}, whose quoting differs between bash 3.2 (macOS) and later versions.
+placeholder=/etc/knn-dask/keys
+while IFS= read -r line; do
+  if [[ $line == *"$placeholder"* ]]; then
+    line=${line%%"$placeholder"*}$folder${line#*"$placeholder"}
+  fi
+  printf '%s\n' "$line"
+done <"$(dirname "$0")/tls.yaml" >"$folder/dask.yaml"

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from knn_dask.estimators.saving.folder import load_model as load_model
     from knn_dask.estimators.saving.folder import save_model as save_model
     from knn_dask.io.reading import read_table as read_table
+    from knn_dask.metamodel.measuring import measure_tables as measure_tables
     from knn_dask.metamodel.profile import local_complexity as local_complexity
     from knn_dask.metamodel.recommend import recommend_k as recommend_k
     from knn_dask.study.splits import Splitting as Splitting
@@ -37,6 +38,7 @@ _EXPORTS = {
     "evaluate": "workflows.evaluate",
     "load_model": "estimators.saving.folder",
     "local_complexity": "metamodel.profile",
+    "measure_tables": "metamodel.measuring",
     "read_table": "io.reading",
     "recommend_k": "metamodel.recommend",
     "save_model": "estimators.saving.folder",

@@ -1,4 +1,5 @@
 import json
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from knn_dask.cli.main import run
+from tests.s3 import s3, s3_environment  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 
@@ -18,6 +20,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A script's background job starts with Ctrl-C ignored, and so would the commands that tests stop.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
@@ -70,7 +75,7 @@ def no_computing():
 
 
 @dataclass
-class Outcome:
+class Finished:
     status: int
     out: str
     err: str
@@ -86,8 +91,14 @@ def cli(capsys):
 
     def invoke(*arguments, status=0):
         capsys.readouterr()
-        outcome = Outcome(run([str(argument) for argument in arguments]), *capsys.readouterr())
-        assert outcome.status == status, outcome.err
-        return outcome
+        finished = Finished(run([str(argument) for argument in arguments]), *capsys.readouterr())
+        assert finished.status == status, finished.err
+        return finished
 
     return invoke
+
+
+@pytest.fixture(params=["local", "s3"])
+def root(request, tmp_path):
+    """An empty place on each kind of storage."""
+    return str(tmp_path) if request.param == "local" else request.getfixturevalue("s3")

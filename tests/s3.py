@@ -1,4 +1,4 @@
-"""An S3-compatible server on loopback. Use with `from tests.s3 import s3, s3_environment`."""
+"""An S3-compatible server on loopback."""
 
 import logging
 import os

@@ -6,7 +6,7 @@ import typer
 
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
-from knn_dask.cli.output import note, say, say_json, say_table
+from knn_dask.cli.output import SOME_FAILED, note, say, say_json, say_table
 from knn_dask.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -66,7 +66,10 @@ def evaluate(
     reading: Reading,
     compute: Compute,
 ) -> None:
-    """Compare rules and baselines on the same folds, and write a report."""
+    """Compare rules and baselines on the same folds, and write a report.
+
+    Exit status: 0 done, 3 done but some tables or cells failed.
+    """
     from knn_dask.study.methods import named_methods
     from knn_dask.study.report.page import PAGE
     from knn_dask.study.splits import Splitting
@@ -98,7 +101,13 @@ def evaluate(
             options=reading.options(),
         )
     _note_run(study)
-    (_say_json if as_json else _say_study)(study, f"{out.rstrip('/')}/{PAGE}")
+    page = f"{out.rstrip('/')}/{PAGE}"
+    if as_json:
+        _say_json(study, page)
+    else:
+        _say_study(study, page)
+    if not study.failures.empty:
+        raise typer.Exit(SOME_FAILED)
 
 
 def _settings(texts: list[str]) -> dict[str, Any]:

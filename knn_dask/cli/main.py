@@ -1,5 +1,8 @@
 """The `knn-dask` command. Nothing heavy is imported until a subcommand runs."""
 
+import gc
+import io
+import logging
 import os
 import signal
 import sys
@@ -68,9 +71,23 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
+class _Notes(logging.Handler):
+    """Unlike a stream handler, it follows standard error while a progress bar redirects that."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
 def main() -> None:
     """The entry point."""
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(variable, "1")  # Dask supplies the threads
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
-    sys.exit(run(sys.argv[1:]))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of some label.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    compiling = logging.getLogger("knn_dask.common.jit")
+    compiling.setLevel(logging.INFO)
+    compiling.addHandler(_Notes())
+    status = run(sys.argv[1:])
+    gc.freeze()  # Spares the exit a last collection of all that the libraries loaded.
+    sys.exit(status)

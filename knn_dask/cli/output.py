@@ -5,6 +5,10 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+#: Exit statuses of a command that ran to its end.
+SOME_FAILED = 3
+HELD_BACK = 4
+
 _VISIBLE = {code: f"\\x{code:02x}" for code in (*range(10), *range(11, 32), *range(127, 160))}
 
 

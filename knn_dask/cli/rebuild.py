@@ -7,13 +7,12 @@ import typer
 
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
-from knn_dask.cli.output import note, say, say_json, say_table
+from knn_dask.cli.output import HELD_BACK, SOME_FAILED, note, say, say_json, say_table
 
 if TYPE_CHECKING:
     from knn_dask.workflows.rebuild.run import Rebuild
     from knn_dask.workflows.rebuild.versions import Decision
 
-_SOME_FAILED, _HELD_BACK = 3, 4
 _SHOWN_FEATURES = 8
 
 
@@ -39,7 +38,8 @@ def rebuild(
     """
     from knn_dask.workflows.rebuild import run as workflow
 
-    started, request = time.monotonic(), columns.request(corpus, reading)
+    started = time.monotonic()
+    request = columns.request(corpus, reading)
     result = workflow.rebuild(
         request, store, shipped=shipped, margin=margin, scheduler=compute.active
     )
@@ -49,9 +49,9 @@ def rebuild(
     else:
         _say_rebuild(result, store)
     if result.decision.status == "held back":
-        raise typer.Exit(_HELD_BACK)
+        raise typer.Exit(HELD_BACK)
     if result.failed:
-        raise typer.Exit(_SOME_FAILED)
+        raise typer.Exit(SOME_FAILED)
 
 
 def _as_json(result: "Rebuild") -> dict[str, Any]:

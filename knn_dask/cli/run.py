@@ -62,7 +62,7 @@ def _overridden(in_file: Compute, on_command_line: Compute) -> Compute:
 
 
 def _run_step(step: Step, common: list[str], as_json: bool) -> dict[str, Any]:
-    """A step that finishes with a warning status, as rebuild can, does not stop the job."""
+    """A step that finishes with a warning status, as rebuild and evaluate can, stops no job."""
     printed, status = io.StringIO(), 0
     try:
         with redirect_stdout(printed) if as_json else nullcontext(), step.parse(*common) as parsed:

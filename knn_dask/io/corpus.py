@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
+from knn_dask.io.listing import is_pattern, list_folder
 from knn_dask.io.sources import PARQUET_SUFFIXES, find_sources, is_table_file, table_suffix
+from knn_dask.storage.filesystem import FileSystem, is_under
 from knn_dask.storage.locations import Location
 from knn_dask.storage.marker import MARKER
 
@@ -32,7 +34,7 @@ def list_corpus(source: PathLike) -> list[CorpusEntry]:
         if _is_manifest(place):
             return _read_manifest(place)
         return [CorpusEntry(place.name, place.url)]
-    if not place.exists() and re.search(r"[*?[]", os.fspath(source)):
+    if not place.exists() and is_pattern(os.fspath(source)):
         return [
             CorpusEntry(match.name, Location.of(match.name).url) for match in find_sources(source)
         ]
@@ -51,15 +53,15 @@ def list_corpus(source: PathLike) -> list[CorpusEntry]:
 
 def _table_names(folder: Location) -> list[str]:
     """Tables at any depth, without hidden files and without this program's own output."""
-    files = folder.files()
-    outputs = tuple(name.removesuffix(MARKER) for name in files if name.endswith(f"/{MARKER}"))
-    names = set()
-    for name in files:
-        parts = name.split("/")
-        if name.startswith(outputs) or any(part.startswith((".", "_", "~$")) for part in parts):
+    listing = list_folder(*FileSystem.of(folder.url))
+    outputs = tuple(n.removesuffix(MARKER) for n in listing.entries if n.endswith(f"/{MARKER}"))
+    logged = listing.logged_tables()  # Each is one table, which is refused when it is read.
+    names = set(logged)
+    for name in listing.files:
+        if name.startswith(outputs) or any(is_under(name, table) for table in logged):
             continue
         if is_table_file(name):
-            names.add("/".join(_table_of(parts)))
+            names.add("/".join(_table_of(name.split("/"))))
     return sorted(names)
 
 
@@ -78,7 +80,7 @@ def _table_of(parts: list[str]) -> list[str]:
 def _is_manifest(file: Location) -> bool:
     if not file.name.lower().endswith((".csv", ".tsv")):
         return False
-    header = file.read(1024).decode("utf-8-sig", "replace").partition("\n")[0]
+    header = file.head(1024).decode("utf-8-sig", "replace").partition("\n")[0]
     columns = set(re.findall(r"\w+", header.lower()))
     return "manifest" in file.name.lower() or {"file"} <= columns <= _MANIFEST_COLUMNS
 

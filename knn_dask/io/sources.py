@@ -2,9 +2,11 @@
 
 import bz2
 import gzip
+import hashlib
 import io
 import lzma
 import os
+import posixpath
 import re
 import zipfile
 import zlib
@@ -12,20 +14,29 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import IO, Any, TextIO
+from typing import IO, Any, TextIO, cast
 from urllib.parse import unquote
 
-import fsspec
 import pyarrow as pa
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.data.limits import MAX_LINE_BYTES
+from knn_dask.io.listing import (
+    Files,
+    is_pattern,
+    is_visible,
+    list_folder,
+    list_pattern,
+    pattern_base,
+)
+from knn_dask.storage.filesystem import FileSystem, StorageError
+from knn_dask.storage.streams import WatchedStream
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".arff")
-_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.|$)", re.IGNORECASE)
+_HASHED_AT_ONCE = 1 << 20
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
@@ -34,7 +45,7 @@ def _only_member(packed: IO[bytes]) -> IO[bytes]:
     members = [
         member
         for member in archive.infolist()
-        if not member.is_dir() and not _NOT_DATA.match(PurePosixPath(member.filename).name)
+        if not member.is_dir() and is_visible(PurePosixPath(member.filename).name)
     ]
     if len(members) != 1 or members[0].flag_bits & 1:
         raise OSError("a zip archive must hold one table, without a password")
@@ -59,7 +70,7 @@ class Source:
         partition: The `key=value` folders between the path that was given and the file.
     """
 
-    fs: Any
+    system: FileSystem
     path: str
     name: str
     size: int
@@ -71,25 +82,55 @@ class Source:
 
     @property
     def url(self) -> str:
-        return str(self.fs.unstrip_protocol(self.path))
+        return self.system.url(self.path)
 
     def stamp(self) -> str:
         """A value that changes whenever the file does."""
-        self.fs.invalidate_cache()
-        return str(self.fs.ukey(self.path))
+        with self._reaching():
+            if not self.system.speaks("http"):
+                return str(self.system.fs.ukey(self.path))
+            # Over HTTP fsspec's key is the URL alone, and a date is only good to the second.
+            tag = self.system.fs.info(self.path).get("ETag")
+        return str(tag or self.digest())
+
+    def digest(self) -> str:
+        """A hash of the unpacked bytes."""
+        digest = hashlib.sha256()
+        with self.open() as stream:
+            while block := stream.read(_HASHED_AT_ONCE):
+                digest.update(block)
+        return digest.hexdigest()
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The unpacked bytes. Damage that shows while they are read becomes an `InputError`."""
+        """The unpacked bytes. Damage is an `InputError`, and failing storage a `StorageError`."""
         unpack = _UNPACKERS.get(PurePosixPath(self.path).suffix.lower())
+        with self._reaching():
+            file = self.system.fs.open(self.path, "rb")
+        with file:
+            stream = WatchedStream(file, self.name)
+            try:
+                yield unpack(stream) if unpack else cast(IO[bytes], stream)
+            except _DAMAGE as error:
+                stream.raise_any_failure()
+                if isinstance(error, StorageError):
+                    raise
+                reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+                raise InputError(
+                    f"{self.name} cannot be read ({reason.rstrip('.')}); check or replace the file."
+                ) from error
+            except Exception:
+                stream.raise_any_failure()
+                raise
+            stream.raise_any_failure()
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
         try:
-            with self.fs.open(self.path, "rb") as stream:
-                yield unpack(stream) if unpack else stream
-        except _DAMAGE as error:
-            reason = getattr(error, "strerror", None) or " ".join(str(error).split())
-            raise InputError(
-                f"{self.name} cannot be read ({reason.rstrip('.')}); check or replace the file."
-            ) from error
+            with self.system.reaching(self.path, "read"):
+                yield
+        except FileNotFoundError as error:
+            raise InputError(f"{self.name} no longer exists; check the path.") from error
 
     @contextmanager
     def open_text(self, encoding: str) -> Iterator[TextIO]:
@@ -127,63 +168,43 @@ def table_suffix(path: str) -> str:
 def is_table_file(path: str) -> bool:
     """Whether a file met in a folder has the name of a table."""
     suffixes = PARQUET_SUFFIXES + WORKBOOK_SUFFIXES + TEXT_SUFFIXES
-    return table_suffix(path) in suffixes and not _NOT_DATA.match(PurePosixPath(path).name)
+    return table_suffix(path) in suffixes and is_visible(PurePosixPath(path).name)
 
 
 def find_sources(path: PathLike) -> list[Source]:
     """The files that make up one table, in natural order: part.2 before part.10."""
     given = os.fspath(path)
-    try:
-        fs, root = fsspec.url_to_fs(given)
-        fs.invalidate_cache()
-        if fs.isfile(root):
-            return [Source(fs, root, given, fs.size(root))]
-        sources = _gather(fs, root, given)
-    except InputError:
-        raise
-    except ImportError as error:
-        extra = "knn-dask[s3]" if given.startswith("s3") else "the fsspec package for its protocol"
-        raise InputError(f"{given} cannot be opened until you install {extra}.") from error
-    except Exception as error:  # Every file system has error classes of its own.
-        raise InputError(f"{given} cannot be opened ({error}); check the path.") from error
+    system, root = FileSystem.of(given)
+    entry = system.entry(root)
+    if entry is not None and entry.is_file:
+        return [Source(system, root, given, entry.size)]
+    if entry is not None and entry.is_folder:
+        listing, shown = list_folder(system, root), given
+        files = _table_files(listing.files)
+    elif entry is not None:
+        raise InputError(f"{given} is not a regular file; save the table to a file first.")
+    elif is_pattern(root):
+        listing, shown = list_pattern(system, root), pattern_base(given)
+        files, folders = listing.matches(root)
+        for folder in folders:
+            files |= _table_files(folder)
+    else:
+        raise InputError(f"{given} does not exist; check the path.")
+    listing.refuse_logged_tables(files)
+    sources = [
+        Source(system, file.path, posixpath.join(shown, name), file.size, _partition(name))
+        for name, file in files.items()
+        if file.size
+    ]
     if not sources:
         raise InputError(f"{given} holds no table; give a CSV, Parquet, xlsx, ARFF or KEEL file.")
     return sorted(sources, key=lambda source: _natural_key(source.path))
 
 
-def _gather(fs: Any, root: str, given: str) -> list[Source]:
-    """The non-empty data files in a folder, or those that a glob matches."""
-    if fs.isdir(root):
-        base, shown, files = root, given, _folder_files(fs, root)
-    elif re.search(r"[*?[]", root):
-        base, shown = (re.sub(r"[^/]*[*?[].*", "", text) for text in (root, given))
-        files = {}
-        for match, info in fs.glob(root, detail=True).items():
-            if not _NOT_DATA.match(PurePosixPath(match).name):
-                files |= _folder_files(fs, match) if info["type"] == "directory" else {match: info}
-    elif fs.exists(root):
-        raise InputError(f"{given} is not a regular file; save the table to a file first.")
-    else:
-        raise InputError(f"{given} does not exist; check the path.")
-    sources = []
-    for file, info in files.items():
-        inner = file.removeprefix(base).lstrip("/")
-        if info["size"]:
-            name = f"{shown.rstrip('/')}/{inner}" if shown else inner
-            sources.append(Source(fs, file, name, info["size"], _partition(inner)))
-    return sources
-
-
-def _folder_files(fs: Any, folder: str) -> dict[str, Any]:
-    visible = {
-        file: info
-        for file, info in fs.find(folder, detail=True).items()
-        if not any(_NOT_DATA.match(part) for part in file.removeprefix(folder).split("/"))
-    }
+def _table_files(files: Files) -> Files:
+    tables = {name: file for name, file in files.items() if is_table_file(name)}
     # Hive and Athena write their parts without a suffix.
-    return {file: info for file, info in visible.items() if is_table_file(file)} or {
-        file: info for file, info in visible.items() if not table_suffix(file)
-    }
+    return tables or {name: file for name, file in files.items() if not table_suffix(name)}
 
 
 def _partition(inner_path: str) -> tuple[tuple[str, str | None], ...]:

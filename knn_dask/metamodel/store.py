@@ -11,7 +11,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.storage.folders import FolderReader, FolderWriter, open_folder, publish
 from knn_dask.storage.locations import Location, is_draft
-from knn_dask.storage.lock import exclusive
+from knn_dask.storage.lock import LOCK_NAME, exclusive
 from knn_dask.storage.marker import (
     MARKER,
     Marker,
@@ -149,7 +149,8 @@ def lock_store(path: PathLike, create: bool = False) -> Iterator[LockedStore]:
     if create and _is_vacant(root):
         Marker(STORE_KIND, STORE_VERSION, uuid.uuid4().hex, []).write(root)
     MetaStore.open(path)
-    with exclusive(root) as confirm_lock:
+    lock = root / LOCK_NAME / "file" if root.is_local else root / LOCK_NAME
+    with exclusive(root, lock) as confirm_lock:
         yield LockedStore(root, confirm_lock)
 
 

@@ -6,49 +6,67 @@ from typing import Any, TypeVar
 import pandas as pd
 import pyarrow as pa
 
+from knn_dask.parallel.disks import (
+    ClientDisk,
+    UnsavedTable,
+    finish_saving,
+    try_saving,
+    workers_can_see,
+)
 from knn_dask.parallel.running import broadcast, stream
-from knn_dask.parallel.scheduler import workers_can_see
 from knn_dask.parallel.shards import Shards
 from knn_dask.parallel.tasks import Call, task
-from knn_dask.storage.folders import FolderReader, FolderWriter
+from knn_dask.storage.folders import SCRATCH, FolderReader, FolderWriter
+from knn_dask.storage.ledger import IncompleteError, Receipt
+from knn_dask.storage.marker import DamagedError
 
 _T = TypeVar("_T")
 
-
-def _write(folder: FolderWriter, name: str, table: pa.Table) -> None:
-    folder.write_table(name, table, use_dictionary=["class"], write_statistics=False)
-    pa.default_memory_pool().release_unused()
+_PARQUET_OPTIONS = {"use_dictionary": ["class"], "write_statistics": False}
+#: How many shards may be on their way to the client at once.
+_SHARDS_IN_TRANSIT = 2
 
 
 def write_shards(
     folder: FolderWriter, names: Sequence[str], tables: Shards[pa.Table], sizes: Sequence[int]
 ) -> None:
-    """The workers write their shards if they can; otherwise these pass through the client."""
+    """The workers write their shards if they can; otherwise these pass through the client.
+
+    The folder will not be published unless each file has the rows that `sizes` gives.
+    """
+    for name, rows in zip(names, sizes, strict=True):
+        folder.ledger.expect(name, rows)
     if not tables.lazy:
         _write(folder, names[0], tables.items[0])
-    elif workers_can_see(folder.location.url):
-        writes = [task(_write, folder, *pair) for pair in zip(names, tables.items, strict=True)]
-        for _ in stream(writes, "Saving shards"):
-            pass
-    else:
-        for shard, table in stream(tables.tasks(), "Saving shards", window=2):
-            _write(folder, names[shard], table)
+        return
+    shared = folder if workers_can_see(folder.location.url) else None
+    writes = [task(_write, shared, *pair) for pair in zip(names, tables.items, strict=True)]
+    for _, tried in stream(writes, "Saving shards", window=None if shared else _SHARDS_IN_TRANSIT):
+        finish_saving(folder, tried)
+        pa.default_memory_pool().release_unused()
+
+
+def _write(folder: FolderWriter | None, name: str, table: pa.Table) -> Receipt | UnsavedTable:
+    tried = try_saving(folder, UnsavedTable(name, table, _PARQUET_OPTIONS))
+    pa.default_memory_pool().release_unused()
+    return tried
 
 
 def open_shards(
     folder: FolderReader, names: Sequence[str], read: Callable[[int], _T]
 ) -> Shards[_T]:
     """``read(i)`` for each of the named files, called when a task needs it."""
+    shards = range(len(names))
     if workers_can_see(folder.url(names[0])):
-        return Shards([Call(read, shard) for shard in range(len(names))], lazy=True)
-    return Shards([broadcast(read(shard)) for shard in range(len(names))], lazy=True)
+        return Shards([Call(ClientDisk().read, read, shard) for shard in shards], lazy=True)
+    return Shards([broadcast(read(shard)) for shard in shards], lazy=True)
 
 
 class FrameShards:
-    """DataFrames put aside one at a time under `_input` in a folder, for tasks to read."""
+    """DataFrames put aside one at a time among a folder's scratch files, for tasks to read."""
 
     def __init__(self, scratch: FolderWriter) -> None:
-        self._scratch = scratch
+        self._scratch = FolderWriter(scratch.location)  # Its own ledger: these are not published.
         self._shared = workers_can_see(scratch.location.url)
         self._items: list[Any] = []
 
@@ -56,18 +74,25 @@ class FrameShards:
         if not self._shared:
             self._items.append(broadcast(frame))
             return
-        name = f"_input/{len(self._items):05}.parquet"
+        name = f"{SCRATCH}/{len(self._items):05}.parquet"
         table = pa.Table.from_pandas(frame, preserve_index=False)
-        self._scratch.write_table(name, table, compression="none", use_dictionary=False)
-        self._items.append(Call(_read_frame, self._scratch, name))
+        receipt = self._scratch.write_table(name, table, compression="none", use_dictionary=False)
+        self._items.append(Call(ClientDisk().read, _read_frame, self._scratch, receipt))
 
     def shards(self) -> Shards[pd.DataFrame]:
         return Shards(self._items, lazy=True)
 
 
-def _read_frame(scratch: FolderWriter, name: str) -> pd.DataFrame:
+def _read_frame(scratch: FolderWriter, receipt: Receipt) -> pd.DataFrame:
+    place = scratch.url(receipt.name)
+    try:
+        table = scratch.read_table(receipt.name)
+    except DamagedError as error:  # The fault is the run's, not its input's.
+        raise IncompleteError.of(place, "was lost or damaged during the run") from error
+    if table.num_rows != receipt.rows:
+        raise IncompleteError.of(place, f"has {table.num_rows} of its {receipt.rows} rows")
     # Arrow's own pool would keep the freed frame, which counts against the worker's limit.
-    pool, table = pa.system_memory_pool(), scratch.read_table(name)
+    pool = pa.system_memory_pool()
     frame = table.to_pandas(memory_pool=pool, use_threads=False, self_destruct=True)
     del table
     pa.default_memory_pool().release_unused()

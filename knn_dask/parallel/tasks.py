@@ -86,9 +86,14 @@ def task(function: Callable[..., Any], *arguments: Any) -> Task:
     """
     inputs: list[Task] = []
     body = _Body(Call(function, *arguments), inputs)
-    name = getattr(getattr(function, "func", function), "__name__", "knn").strip("_<>")
+    name = task_name(function)
     made: Task = delayed(body, name=name)(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
     return made
+
+
+def task_name(function: Callable[..., Any]) -> str:
+    """What Dask's dashboard and logs call the tasks of a function."""
+    return getattr(getattr(function, "func", function), "__name__", "knn").strip("_<>")
 
 
 def value(item: Any) -> Any:

@@ -26,7 +26,8 @@ def check_versions(client: "Client") -> None:
         return found
 
     ours = installed()
-    theirs = {f"worker {address}": found for address, found in client.run(installed).items()}
+    answers = client.run(installed, on_error="ignore")  # A worker may die while it is asked.
+    theirs = {f"worker {address}": found for address, found in answers.items()}
     theirs["the scheduler"] = client.run_on_scheduler(installed)
     for name, version in ours.items():
         odd = [

@@ -1,10 +1,9 @@
 """Versioned folders of Parquet and JSON, published whole or not at all."""
 
-import hashlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -12,6 +11,9 @@ import pyarrow.parquet as pq
 
 from knn_dask.common.errors import InputError, RunError
 from knn_dask.common.paths import PathLike
+from knn_dask.storage.claim import claim
+from knn_dask.storage.filesystem import StorageError
+from knn_dask.storage.ledger import Ledger, Receipt
 from knn_dask.storage.locations import Location, is_draft, refuse_inputs
 from knn_dask.storage.marker import (
     MARKER,
@@ -26,8 +28,8 @@ from knn_dask.storage.marker import (
 )
 from knn_dask.storage.staging import destination_for
 
-# Names the run that owns a staging folder. A run that finds it changed was overtaken.
-_CLAIM = "_claim"
+#: The subfolder for files that are needed only while a folder is being made.
+SCRATCH = "_input"
 _HEAD_BYTES = 65536
 
 
@@ -50,9 +52,12 @@ class _Files:
         return read_json_inside(self.location, name)
 
     def read_table(self, name: str) -> pa.Table:
-        data = pa.BufferReader(self.read_bytes(name))
+        return self._parse_table(name, self.read_bytes(name))
+
+    def _parse_table(self, name: str, data: bytes) -> pa.Table:
         try:
-            table = pq.ParquetFile(data, page_checksum_verification=True).read(use_threads=False)
+            file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+            table = file.read(use_threads=False)
             table.validate(full=True)
         except (pa.ArrowException, OSError, ValueError) as error:
             raise damaged(self.location, f"{name} is not valid Parquet") from error
@@ -61,26 +66,60 @@ class _Files:
 
 @dataclass(frozen=True)
 class FolderWriter(_Files):
-    """A folder in the making. It can be sent to workers, and a file may be written twice."""
+    """A folder in the making. A file may be written twice.
 
-    def write_bytes(self, name: str, data: bytes | memoryview) -> None:
+    It can be sent to workers. What they write counts once its receipt is given to the `ledger`
+    of the writer that `publish` gave.
+    """
+
+    ledger: Ledger = field(default_factory=Ledger, compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[type["FolderWriter"], tuple[Location]]:
+        return FolderWriter, (self.location,)
+
+    def write_bytes(self, name: str, data: bytes | memoryview, rows: int | None = None) -> Receipt:
+        # On another machine's disk the folder is not there, and what is written would be lost.
+        if self.is_local and not self.location.exists():
+            raise StorageError(f"{self.location} cannot be written: it is no longer there.")
         inside(self.location, name).write(data)
+        return self.ledger.record(Receipt(name, len(data), rows))
 
-    def write_json(self, name: str, content: Any) -> None:
-        self.write_bytes(name, encode_json(content))
+    def write_json(self, name: str, content: Any) -> Receipt:
+        return self.write_bytes(name, encode_json(content))
 
-    def write_table(self, name: str, table: pa.Table, **parquet_options: Any) -> None:
+    def write_table(self, name: str, table: pa.Table, **parquet_options: Any) -> Receipt:
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, write_page_checksum=True, **parquet_options)
-        self.write_bytes(name, memoryview(sink.getvalue()))
+        return self.write_bytes(name, memoryview(sink.getvalue()), table.num_rows)
+
+    def resume_table(self, name: str) -> pa.Table:
+        """A table that an interrupted run left, which now counts as written."""
+        data = self.read_bytes(name)
+        table = self._parse_table(name, data)
+        self.ledger.record(Receipt(name, len(data), table.num_rows))
+        return table
 
     def names(self) -> list[str]:
         """The files that are finished, an interrupted run's included."""
-        names = self.location.files()
-        return [name for name in names if is_plain_name(name) and name not in (_CLAIM, MARKER)]
+        return [name for name in self.location.files() if _belongs(name)]
 
     def remove(self, name: str) -> None:
         inside(self.location, name).remove()
+        self.ledger.forget(name)
+
+    def prove_whole(self) -> list[str]:
+        """The files, after checking them against all that was expected and written."""
+        sizes = self.location.sizes()
+        self.ledger.check(sizes, self.location)
+        for name in sizes:
+            if not _belongs(name):
+                (self.location / name).remove()
+        return sorted(filter(_belongs, sizes))
+
+
+def _belongs(name: str) -> bool:
+    """Drafts, scratch files and the marker are no part of a folder's content."""
+    return is_plain_name(name) and name != MARKER and not name.startswith(f"{SCRATCH}/")
 
 
 @dataclass(frozen=True)
@@ -140,38 +179,47 @@ def publish(
 ) -> Iterator[FolderWriter]:
     """Write a folder that replaces `destination` when the block ends without an error.
 
-    The destination is checked on entry, before any work is spent. With a `resume_key`, finished
-    files outlive a failure, and the next run with an equal key finds them in `names()`.
+    The destination is checked and locked on entry, before any work is spent. With a `resume_key`,
+    finished files outlive a failure, and the next run with an equal key finds them in `names()`.
+
+    Raises:
+        BusyError: Another run is writing the destination.
+        IncompleteError: The folder lacks a file that was written, or rows that were expected.
     """
     target = destination_for(Location.of(destination), kind, version)
     refuse_inputs(target.folder, inputs)
-    target.recover()
-    target.refuse_foreign_files()
-    run = uuid.uuid4().hex
-    key = run if resume_key is None else f"{kind} {version} {resume_key}"
-    staging = target.staging(hashlib.sha256(key.encode()).hexdigest()[:16])
-    for stale in set(target.stagings()) - {staging}:
-        (stale / _CLAIM).remove()
-        stale.remove_folder()
-    writer = FolderWriter(staging)
-    try:
-        writer.write_json(_CLAIM, run)
+    with claim(target, resume_key) as (staging, confirm_lock):
+        writer = FolderWriter(staging)
         yield writer
         target.refuse_foreign_files()  # Again: a long run gives time to put files there.
-        _release_claim(writer, run, target.folder)
-        target.commit(staging, Marker(kind, version, run, writer.names()))
-    except BaseException:
-        if not target.points_to(staging) and (resume_key is None or not writer.names()):
-            staging.remove_folder()
-        raise
+        marker = Marker(kind, version, uuid.uuid4().hex, writer.prove_whole())
+        confirm_lock()
+        target.commit(staging, marker)
 
 
-def _release_claim(writer: FolderWriter, run: str, folder: Location) -> None:
-    if not (writer.location / _CLAIM).is_file() or writer.read_json(_CLAIM) != run:
-        raise RunError(f"Another run has started to write {folder}; let it finish.")
-    for name in writer.location.files():
-        if name == _CLAIM or is_draft(name):
-            (writer.location / name).remove()
+@contextmanager
+def publish_joined(
+    path: PathLike,
+    join: Callable[[FolderWriter, list[str]], Iterable[bytes]],
+    inputs: Iterable[PathLike],
+    resume_key: str,
+    is_ours: Callable[[bytes], bool],
+) -> Iterator[FolderWriter]:
+    """As `publish`, for parts that become one file: ``join(folder, names)`` gives its bytes."""
+    file = Location.of(path)
+    _check_file(file, inputs, is_ours)
+    parts = destination_for(file.parent / f".{file.name}.parts", "parts", 1)
+    with claim(parts, resume_key) as (staging, confirm_lock):
+        for name in file.parent.children() if file.is_local else []:
+            if is_draft(name) and name.rsplit(".", 2)[0] == f".{file.name}":
+                (file.parent / name).remove()
+        writer = FolderWriter(staging)
+        yield writer
+        names = writer.prove_whole()
+        with publish_file(path, is_ours=is_ours) as handle:
+            for data in join(writer, names):
+                handle.write(data)
+            confirm_lock()
 
 
 @contextmanager
@@ -185,17 +233,24 @@ def publish_file(
     A single file has no marker, so `is_ours` judges an existing one by its first bytes.
     """
     file = Location.of(path)
-    refuse_inputs(file, inputs)
-    if file.is_file():
-        head = file.read(_HEAD_BYTES)
-        if head and is_ours is not None and not is_ours(head):
-            raise InputError(
-                f"{path} exists and knn-dask did not write it; remove it or choose another path."
-            )
-    elif file.exists():
-        raise InputError(f"{path} is a folder or a device, not a file; choose another path.")
+    _check_file(file, inputs, is_ours)
     with file.replacing() as handle:
         yield handle
+
+
+def _check_file(
+    file: Location, inputs: Iterable[PathLike], is_ours: Callable[[bytes], bool] | None
+) -> None:
+    refuse_inputs(file, inputs)
+    entry = file.entry()
+    if entry is None:
+        return
+    if not entry.is_file:
+        raise InputError(f"{file} is a folder or a device, not a file; choose another path.")
+    if entry.size and is_ours is not None and not is_ours(file.head(_HEAD_BYTES)):
+        raise InputError(
+            f"{file} exists and knn-dask did not write it; remove it or choose another path."
+        )
 
 
 def write_file(

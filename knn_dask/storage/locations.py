@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,9 +12,12 @@ from typing import Any, BinaryIO
 
 import fsspec
 
-from knn_dask.common.errors import InputError, RunError
+from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
+from knn_dask.storage.filesystem import Entry, FileSystem, StorageError, is_under, storage_error
 
+#: Stores whose own copy is done when the request returns. Azure's, for one, may still be running.
+_COPY_AT_ONCE = ("s3", "gs")
 _DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.unfinished")
 
 
@@ -53,77 +57,115 @@ class Location:
 
     def holds(self, other: "Location") -> bool:
         """Whether `other` is this place or lies under it."""
-        return (other / "").url.startswith((self / "").url)
+        return is_under(other.url, self.url)
+
+    def entry(self) -> Entry | None:
+        system, path = self._connect()
+        return system.entry(path)
 
     def exists(self) -> bool:
-        with self._filesystem() as (fs, path):
-            return bool(fs.exists(path))
+        return self.entry() is not None
 
     def is_file(self) -> bool:
-        with self._filesystem() as (fs, path):
-            return os.path.isfile(path) if self.is_local else bool(fs.isfile(path))
+        entry = self.entry()
+        return entry is not None and entry.is_file
 
     def children(self) -> list[str]:
         """Names directly under this folder; none if it does not exist."""
-        with suppress(FileNotFoundError), self._filesystem() as (fs, path):
-            entries = (entry.rstrip("/") for entry in fs.ls(path, detail=False))
-            return sorted(os.path.basename(entry) for entry in entries if entry != path)
-        return []
+        system, path = self._connect()
+        return sorted(os.path.basename(entry.path) for entry in system.entries(path))
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each file under this folder, at any depth, by relative name."""
+        system, path = self._connect()
+        files = (entry for entry in system.walk(path) if not entry.is_folder)
+        return {entry.path.removeprefix(path).lstrip("/"): entry.size for entry in files}
 
     def files(self) -> list[str]:
         """Relative names of all files under this folder, at any depth."""
-        with self._filesystem() as (fs, path):
-            names = (entry[len(path) + 1 :] for entry in fs.find(path))
-            # Consoles of object stores stand for a folder by an empty key ending in a slash.
-            return sorted(name for name in names if name and not name.endswith("/"))
+        return sorted(self.sizes())
 
-    def read(self, limit: int | None = None) -> bytes:
-        with self._filesystem() as (fs, path):
-            return bytes(fs.cat_file(path, end=limit))
+    def read(self) -> bytes:
+        with self._reaching("read") as (fs, path):
+            return bytes(fs.cat_file(path))
+
+    def head(self, limit: int) -> bytes:
+        """The first bytes of a file."""
+        entry = self.entry()
+        if entry is None or entry.size <= limit:  # Object stores refuse a range of an empty file.
+            return self.read()[:limit]
+        with self._reaching("read") as (fs, path):
+            return bytes(fs.cat_file(path, start=0, end=limit))
 
     def write(self, data: bytes | memoryview) -> None:
         if self.is_local:
             with self.replacing() as handle:
                 handle.write(data)
         else:
-            with self._filesystem() as (fs, path):
+            with self._reaching("written") as (fs, path):
                 fs.pipe_file(path, bytes(data))
-
-    def create(self, data: bytes) -> None:
-        """Write a remote object only if there is none; raises FileExistsError otherwise."""
-        with self._filesystem() as (fs, path):
-            fs.pipe_file(path, data, mode="create")
 
     @contextmanager
     def replacing(self) -> Iterator[BinaryIO]:
         """A stream that takes this file's place only if the block ends without an error."""
-        draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.unfinished"
-        fs, path = self._connect()
-        _, draft_path = draft._connect()
         try:
-            if self.is_local:
-                os.makedirs(self.parent.url, exist_ok=True)
-            with fs.open(draft_path, "wb") as handle:
+            with self._renamed_draft() if self.is_local else self._uploaded_draft() as handle:
                 yield handle
-                if self.is_local:  # Without this, a power cut can leave the new name empty.
-                    handle.flush()
-                    os.fsync(handle.fileno())
-            if self.is_local:
-                os.replace(draft_path, path)
-            else:
-                draft.copy_to(self)
-        finally:
-            draft.remove()
+        except OSError as error:
+            if error.errno is None or isinstance(error, StorageError):
+                raise
+            raise storage_error(self, "written", error) from error  # A full disk names no file.
+
+    @contextmanager
+    def _renamed_draft(self) -> Iterator[BinaryIO]:
+        draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.unfinished"
+        self.parent.make_folder()
+        try:
+            with draft._reaching("written") as (fs, path):
+                handle = fs.open(path, "wb")
+            with handle:
+                yield handle
+                handle.flush()
+                os.fsync(handle.fileno())  # Or a power cut can leave the new name empty.
+            draft.rename(self)
+        except BaseException:
+            with suppress(StorageError):
+                draft.remove()
+            raise
+
+    @contextmanager
+    def _uploaded_draft(self) -> Iterator[BinaryIO]:
+        with tempfile.TemporaryDirectory() as folder:
+            draft = os.path.join(folder, "draft")
+            with open(draft, "wb") as handle:
+                yield handle
+            with self._reaching("written") as (fs, path):
+                fs.put_file(draft, path)
 
     def copy_to(self, target: "Location") -> None:
-        """Copy a file within one file system, without passing it through this process."""
-        with self._filesystem() as (fs, path):
-            if self.is_local:
-                os.makedirs(target.parent.url, exist_ok=True)
-            fs.cp_file(path, target._connect()[1])
+        """Copy a file within one file system. The copy is complete when this returns."""
+        system, source = self._connect()
+        if not system.speaks(*_COPY_AT_ONCE):
+            target.write(self.read())
+            return
+        with target._reaching("written") as (fs, path):
+            fs.cp_file(source, path)
+
+    def rename(self, target: "Location") -> None:
+        """Give a local file or folder another name, in one step."""
+        with target._reaching("written"):
+            os.replace(self.url, target.url)
+
+    def make_folder(self) -> None:
+        """Object stores have no folders to make."""
+        if self.is_local:
+            try:
+                os.makedirs(self.url, exist_ok=True)
+            except OSError as error:
+                raise storage_error(self, "written", error) from error
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError, NotADirectoryError), self._filesystem() as (fs, path):
+        with suppress(FileNotFoundError), self._reaching("removed") as (fs, path):
             fs.rm_file(path)
 
     def remove_folder(self) -> None:
@@ -133,25 +175,16 @@ class Location:
             for name in self.files():
                 (self / name).remove()
 
-    def _connect(self) -> tuple[Any, str]:
+    def _connect(self) -> tuple[FileSystem, str]:
         if self.is_local:
-            return fsspec.filesystem("file"), self.url
-        try:
-            fs, path = fsspec.url_to_fs(self.url)
-        except (ImportError, ValueError) as error:
-            raise InputError(f"{self} cannot be opened: {error}.") from error
-        fs.invalidate_cache()  # Workers and other runs write here too.
-        return fs, path
+            return FileSystem(fsspec.filesystem("file")), self.url
+        return FileSystem.of(self.url)
 
     @contextmanager
-    def _filesystem(self) -> Iterator[tuple[Any, str]]:
-        connection = self._connect()
-        try:
-            yield connection
-        except OSError:
-            raise
-        except Exception as error:  # Storage clients have exception trees of their own.
-            raise RunError(f"{self} cannot be reached: {error}.") from error
+    def _reaching(self, verb: str) -> Iterator[tuple[Any, str]]:
+        system, path = self._connect()
+        with system.reaching(path, verb):
+            yield system.fs, path
 
 
 def is_draft(name: str) -> bool:

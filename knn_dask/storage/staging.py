@@ -1,18 +1,24 @@
 """Where a folder is put together, and how it then takes the place of the earlier one."""
 
+import ctypes
 import os
 import re
+import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 from knn_dask.common.errors import InputError
+from knn_dask.storage.filesystem import StorageError
 from knn_dask.storage.locations import Location, is_draft
+from knn_dask.storage.lock import LOCK_NAME
 from knn_dask.storage.marker import MARKER, Marker, inside, read_marker
 
 # Not Parquet, sorted first and not hidden: while old and new parts lie side by side, Parquet
 # readers fail on this file instead of returning a mixture.
 _GUARD = "0-being-replaced"
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,11 @@ class Destination(ABC):
     folder: Location
     kind: str
     version: int
+
+    @property
+    @abstractmethod
+    def lock(self) -> Location:
+        """Where the run that writes this folder keeps its lock."""
 
     @abstractmethod
     def staging(self, token: str) -> Location:
@@ -50,11 +61,11 @@ class Destination(ABC):
     def refuse_foreign_files(self) -> None:
         if self.folder.is_file():
             raise InputError(f"{self.folder} is a file, not a folder; choose another path.")
-        marker = self.marker()
-        ours = {MARKER, *marker.files} if marker else set()
-        stagings = self.stagings()
-        for name in self.folder.files():
-            staged = any(staging.holds(self.folder / name) for staging in stagings)
+        names, marker = self.folder.files(), self.marker()
+        ours = {MARKER, _GUARD, *marker.files, *marker.obsolete} if marker else set()
+        working = [self.lock, *self.stagings()]
+        for name in names:
+            staged = any(place.holds(self.folder / name) for place in working)
             litter = os.path.basename(name) in _DESKTOP_LITTER or is_draft(name)
             if not (name in ours or staged or litter):
                 raise InputError(
@@ -66,27 +77,47 @@ class Destination(ABC):
 class RenamedDestination(Destination):
     """A local folder: staged beside it and renamed into place."""
 
-    def staging(self, token: str) -> Location:
-        return self.folder.parent / f".{self.folder.name}.staging-{token}"
-
     @property
-    def _earlier(self) -> Location:
-        return self.folder.parent / f".{self.folder.name}.earlier-result"
+    def lock(self) -> Location:
+        return self._beside("lock")
+
+    def staging(self, token: str) -> Location:
+        return self._beside(f"staging-{token}")
 
     def commit(self, staging: Location, marker: Marker) -> None:
         marker.write(staging)
+        if not self.folder.exists():
+            staging.rename(self.folder)
+            return
+        # Under the staging folder's name, the earlier result could be taken for work to resume.
+        swap = self._beside("swap")
         try:
-            if os.path.exists(self.folder.url):
-                os.rename(self.folder.url, self._earlier.url)
-            os.rename(staging.url, self.folder.url)
+            staging.rename(swap)
+            if not _exchange(swap, self.folder):
+                self.folder.rename(self._beside("earlier-result"))
+                swap.rename(self.folder)
         finally:
             self.recover()
 
     def recover(self) -> None:
-        if os.path.exists(self.folder.url):
-            self._earlier.remove_folder()
-        elif os.path.exists(self._earlier.url):
-            os.rename(self._earlier.url, self.folder.url)
+        earlier = self._beside("earlier-result")
+        if self.folder.exists():
+            earlier.remove_folder()
+        elif earlier.exists():
+            earlier.rename(self.folder)
+        self._beside("swap").remove_folder()
+
+    def _beside(self, suffix: str) -> Location:
+        return self.folder.parent / f".{self.folder.name}.{suffix}"
+
+
+def _exchange(one: Location, other: Location) -> bool:
+    """Swap two folders in one step, if the system can. Python has no call for it."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if rename is None:
+        return False
+    first, second = os.fsencode(one.url), os.fsencode(other.url)
+    return bool(rename(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE) == 0)
 
 
 class MarkedDestination(Destination):
@@ -95,6 +126,10 @@ class MarkedDestination(Destination):
     The marker points to a whole result at every moment: the earlier files, then the staged
     ones, then their copies under the plain names.
     """
+
+    @property
+    def lock(self) -> Location:
+        return self.folder / LOCK_NAME
 
     def staging(self, token: str) -> Location:
         return self.folder / f"_staging-{token}"
@@ -117,6 +152,10 @@ class MarkedDestination(Destination):
         (self.folder / _GUARD).write(b"This folder is being replaced. Run the command again.\n")
         for name in marker.files:
             inside(staging, name).copy_to(inside(self.folder, name))
+        sizes = self.folder.sizes()
+        for name in marker.files:
+            if sizes.get(name) != sizes.get(f"{marker.staging}/{name}"):
+                raise StorageError(f"{self.folder / name} was not copied whole; run again.")
         for name in [*marker.obsolete, _GUARD]:
             inside(self.folder, name).remove()
         replace(marker, staging=None, obsolete=[]).write(self.folder)

@@ -1,17 +1,17 @@
-"""Every cell of a study, computed as Dask tasks or taken from an interrupted run."""
+"""Every cell of a study, computed as Dask Bags of folds or taken from an interrupted run."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from knn_dask.common.errors import InputError
-from knn_dask.parallel.running import broadcast, stream
-from knn_dask.parallel.tasks import Task, task
+from knn_dask.parallel.bags import Bag, bag_of, map_items, stream_bags
 from knn_dask.storage.folders import FolderWriter
 from knn_dask.study.cells import Outcome, run_cells
 from knn_dask.study.data import SplitData
@@ -27,6 +27,15 @@ class Cell(NamedTuple):
     fold: int
 
 
+class _FoldWork(NamedTuple):
+    fold: int
+    estimators: list[Any]
+
+
+def _score_fold(work: _FoldWork, data: SplitData) -> list[Outcome]:
+    return run_cells(data, work.fold, work.estimators)
+
+
 class Grid:
     """Data sets by rules by folds. With a ``folder``, each finished cell is saved at once."""
 
@@ -36,7 +45,9 @@ class Grid:
         estimators: Mapping[str, Any],
         folder: FolderWriter | None = None,
     ) -> None:
-        self._data, self._estimators, self._folder = data, estimators, folder
+        self._data = data
+        self._estimators = estimators
+        self._folder = folder
         self._outcomes: dict[Cell, Outcome] = {}
         self._cells = [
             Cell(dataset, rule, fold)
@@ -51,17 +62,20 @@ class Grid:
 
     def run(self) -> dict[Cell, Outcome]:
         """Every cell's outcome, in an order that does not depend on the scheduler."""
-        self._compute(self._batches(), "Evaluating")
-        # Dask blames every task that a dying worker held, so each suspect is tried again alone.
-        for cell in [cell for cell in self._cells if self._outcomes[cell] is _KILLED]:
-            self._compute([[cell]], "Retrying alone")
+        batches = self._batches()
+        self._compute(batches, "Evaluating")
+        # One rule that kills its worker must not be charged to those that shared its search.
+        shared = (cell for batch in batches if len(batch) > 1 for cell in batch)
+        if suspects := [[cell] for cell in shared if self._outcomes[cell] is _KILLED]:
+            self._compute(suspects, "Retrying alone")
         return {cell: self._outcomes[cell] for cell in self._cells}
 
     def _compute(self, batches: list[list[Cell]], label: str) -> None:
-        finished = stream(self._tasks(batches), label, total=len(batches), on_killed=lambda _: None)
-        for place, outcomes in finished:
-            batch = batches[place]
-            for cell, outcome in zip(batch, outcomes or [_KILLED] * len(batch), strict=True):
+        def killed(place: int) -> list[Outcome]:
+            return [_KILLED] * len(batches[place])
+
+        for place, outcomes in stream_bags(self._bags(batches), label, len(batches), killed):
+            for cell, outcome in zip(batches[place], outcomes, strict=True):
                 self._outcomes[cell] = outcome
                 if self._folder and outcome.error is None:  # A rerun tries a failed cell again.
                     self._folder.write_json(self._file(cell), asdict(outcome))
@@ -77,14 +91,14 @@ class Grid:
         )
         return [batch for batch in batches if batch]
 
-    def _tasks(self, batches: list[list[Cell]]) -> Iterator[Task]:
-        """Made as they are drawn: the workers get a data set once, and hold only those in use."""
-        current, shared = None, None
-        for batch in batches:
-            dataset, _, fold = batch[0]
-            if dataset != current:
-                current, shared = dataset, broadcast(self._data[dataset])
-            yield task(run_cells, shared, fold, [self._estimators[cell.rule] for cell in batch])
+    def _bags(self, batches: list[list[Cell]]) -> Iterator[Bag]:
+        """A Bag of outcomes for each data set in turn, so that workers hold only those in use."""
+        for dataset, own in groupby(batches, lambda batch: batch[0].dataset):
+            folds = bag_of(
+                _FoldWork(batch[0].fold, [self._estimators[cell.rule] for cell in batch])
+                for batch in own
+            )
+            yield map_items(folds, _score_fold, self._data[dataset])
 
     def _load(self, folder: FolderWriter) -> None:
         saved = set(folder.names())

@@ -26,8 +26,10 @@ from knn_dask.study.sources import Source, SourceReader, list_sources
 from knn_dask.study.splits import Splitting
 from knn_dask.validation.measures import measure_named
 
-KIND, FORMAT_VERSION = "study", 1
-_FIVE_FOLDS, _AS_WRITTEN = Splitting(), ReadOptions()
+KIND = "study"
+FORMAT_VERSION = 1
+_FIVE_FOLDS = Splitting()
+_AS_WRITTEN = ReadOptions()
 
 
 def evaluate(
@@ -68,10 +70,10 @@ def evaluate(
         reader = SourceReader(target, drop, keep, groups, options)
         loaders = {source.name: partial(reader.read, source, splitting) for source in sources}
     inputs = [source.path for source in sources]
+    found = _load(loaders)
+    usable = {name: one for name, one in found.items() if isinstance(one, SplitData)}
     publishing = publish(out, KIND, FORMAT_VERSION, inputs, __version__) if out else nullcontext()
     with publishing as folder:
-        found = _load(loaders)
-        usable = {name: one for name, one in found.items() if isinstance(one, SplitData)}
         grid = Grid(usable, estimators, folder)
         outcomes = grid.run()
         study = Study(
@@ -87,6 +89,8 @@ def evaluate(
         )
         _require_a_score(study)
         if folder:
+            cells = len(estimators) * sum(len(one.folds) for one in usable.values())
+            folder.ledger.expect("scores.parquet", cells)
             _write(study, folder)
     return study
 
@@ -113,7 +117,7 @@ def _load(loaders: Mapping[str, Callable[[], SplitData]]) -> dict[str, SplitData
         for name, load in loaders.items():
             try:
                 found[name] = load()
-            except (InputError, OSError) as error:
+            except InputError as error:
                 found[name] = reason(error)
             advance()
     if not any(isinstance(one, SplitData) for one in found.values()):

@@ -31,7 +31,9 @@ def test_settings_reach_the_rules_that_have_them(cli, samples, tmp_path):
 def test_failures_are_named_and_the_rest_finish(cli, samples, tmp_path):
     (tmp_path / "empty.csv").write_text("x,class\n")
     data = samples / "iris.csv", tmp_path / "empty.csv"
-    result = cli("evaluate", *data, "--rules", "knn:k=3,knn:k=500", "--out", tmp_path / "out")
+    result = cli(
+        "evaluate", *data, "--rules", "knn:k=3,knn:k=500", "--out", tmp_path / "out", status=3
+    )
     assert "Failed: empty.csv" in result.err
     assert "5 of 10 cells failed" in result.out
     assert pd.read_csv(tmp_path / "out" / "failures.csv")["folds"].sum() == 5

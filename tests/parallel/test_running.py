@@ -17,8 +17,10 @@ from distributed import Client, LocalCluster, default_client
 
 from knn_dask import InputError, KNNClassifier
 from knn_dask.common.errors import RunError
-from knn_dask.parallel.running import gather, map_bag, stream
-from knn_dask.parallel.scheduler import thread_count, use_scheduler, workers_can_see
+from knn_dask.parallel.bags import bag_of, map_items, stream_bags
+from knn_dask.parallel.disks import workers_can_see
+from knn_dask.parallel.running import gather, stream
+from knn_dask.parallel.scheduler import thread_count, use_scheduler
 from knn_dask.parallel.tasks import Call, task
 from tests import made
 
@@ -62,13 +64,23 @@ def test_a_tasks_error_reaches_the_caller(anywhere):
         gather([task(divmod, 1, 0)])
 
 
-def test_a_bag_starts_with_its_dearest_item():
-    started = []
+def test_bags_are_drawn_in_turn_and_their_items_start_in_order():
+    started, drawn = [], []
+
+    def scale(item, factor):
+        started.append(item)
+        return item * factor
+
+    def bags():
+        for factor in (1, 10, 100):
+            drawn.append(factor)
+            yield map_items(bag_of([3, 1, 4, 2]), scale, factor)
+
     with use_scheduler("threads", workers=1):
-        results = dict(
-            map_bag(lambda n, m: started.append(n) or -m, [1, 3, 2], [1, 3, 2], None, abs, str)
-        )
-    assert (started, results) == ([3, 2, 1], {0: -1, 1: -3, 2: -2})
+        results = stream_bags(bags(), None, 12, str)
+        assert (next(results), drawn) == ((0, 3), [1])
+        assert dict(results)[9] == 100
+    assert started == [3, 1, 4, 2] * 3
 
 
 def test_work_inside_a_task_does_not_spread(anywhere):
@@ -134,6 +146,7 @@ def test_another_version_is_named_before_work_starts(client):
 def own_cluster(**options):
     loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(threads_per_worker=1, host="127.0.0.1", **loopback, **options) as cluster,
         Client(cluster) as client,
     ):

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import pickle
@@ -8,8 +9,11 @@ import pyarrow as pa
 import pytest
 
 from knn_dask.common.errors import InputError, RunError
+from knn_dask.storage import staging
 from knn_dask.storage.folders import open_folder, publish, publish_file, write_file
+from knn_dask.storage.ledger import IncompleteError
 from knn_dask.storage.locations import Location
+from knn_dask.storage.lock import BusyError
 from knn_dask.storage.marker import MARKER
 
 
@@ -86,19 +90,22 @@ def test_storage_lost_in_mid_switch_never_shows_a_mixture(s3, monkeypatch):
     assert through_pandas(f"{s3}/out") == [6]
 
 
-def test_a_failed_rename_puts_the_earlier_folder_back(tmp_path, monkeypatch):
+def test_without_a_swap_a_failed_rename_puts_the_earlier_folder_back(tmp_path, monkeypatch):
     write_parts(tmp_path / "out", [1])
-    rename = os.rename
+    rename = os.replace
 
-    def refuse_staging(source, target):
-        if "staging" in source:
+    def refuse_the_new(source, target):
+        if source.endswith("swap"):
             raise OSError("no room")
         rename(source, target)
 
-    monkeypatch.setattr(os, "rename", refuse_staging)
-    with pytest.raises(OSError, match="no room"):
+    monkeypatch.setattr(staging, "_exchange", lambda one, other: False)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="no room"):  # noqa: PT012
+        patch.setattr(os, "replace", refuse_the_new)
         write_parts(tmp_path / "out", [2])
     assert through_reader(tmp_path / "out") == [1]
+    write_parts(tmp_path / "out", [3])
+    assert through_reader(tmp_path / "out") == [3]
     assert os.listdir(tmp_path) == ["out"]
 
 
@@ -140,14 +147,55 @@ def test_other_kinds_and_newer_formats_are_refused_by_name(tmp_path):
         open_folder(tmp_path / "out", "model", 2)
 
 
-def test_an_overtaken_run_publishes_nothing(root):
-    slow = publish(f"{root}/out", "sample", 1)
-    folder = slow.__enter__()
-    write_parts(f"{root}/out", [1])
-    folder.write_json("late.json", 0)
-    with pytest.raises(RunError, match="Another run"):
-        slow.__exit__(None, None, None)
+def test_a_second_run_steps_aside_and_harms_nothing(root):
+    with publish(f"{root}/out", "sample", 1) as folder:
+        folder.write_table("part-0.parquet", pa.table({"x": [1]}))
+        with pytest.raises(BusyError, match="Another run"):
+            write_parts(f"{root}/out", [2])
+        folder.write_json("_about.json", [1])
     assert through_reader(f"{root}/out") == [1]
+
+
+@pytest.mark.parametrize("fault", ["lost", "cut short", "too few rows", "never written"])
+def test_an_incomplete_folder_is_not_published(root, fault):
+    def write_badly():
+        with publish(f"{root}/out", "sample", 1) as folder:
+            folder.ledger.expect("a.parquet", 3 if fault == "too few rows" else 2)
+            if fault != "never written":
+                folder.write_table("a.parquet", pa.table({"x": [1, 2]}))
+            if fault == "lost":
+                (folder.location / "a.parquet").remove()
+            if fault == "cut short":
+                (folder.location / "a.parquet").write(b"PAR1")
+
+    write_parts(f"{root}/out", [1])
+    with pytest.raises(IncompleteError, match=r"a\.parquet .* nothing was published"):
+        write_badly()
+    assert through_reader(f"{root}/out") == [1]
+
+
+def test_a_failed_run_with_other_options_keeps_what_could_be_resumed(root):
+    for key in ("key", "mistyped"):
+        with pytest.raises(KeyboardInterrupt):
+            fail_after_one_part(f"{root}/out", resume_key=key)
+    with publish(f"{root}/out", "sample", 1, resume_key="key") as folder:
+        assert folder.names() == ["part-0.parquet"]
+
+
+def test_an_empty_file_is_replaced(root):
+    Location.of(f"{root}/out.csv").write(b"")
+    write_file(f"{root}/out.csv", b"rows", is_ours=lambda head: False)
+    assert Location.of(f"{root}/out.csv").read() == b"rows"
+
+
+def test_a_full_disk_is_reported_with_the_file(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(RunError, match=f"{tmp_path}/out.csv cannot be written: No space left"):
+        write_file(tmp_path / "out.csv", b"rows")
+    assert not os.listdir(tmp_path)
 
 
 def test_a_reader_notices_that_the_folder_was_replaced(root):

@@ -69,7 +69,8 @@ def test_a_living_holder_blocks_and_a_dead_one_does_not(root):
 
 def test_a_holder_whose_lease_ran_out_cannot_publish(s3):
     with lock_store(s3, create=True) as stalled:
-        lease = Location.of(f"{s3}/{lock.LOCK_FOLDER}/1")
+        leases = Location.of(f"{s3}/{lock.LOCK_NAME}")
+        lease = leases / leases.children()[0]
         lease.write(json.dumps({"host": "elsewhere", "pid": 1, "expires": 0}).encode())
         with lock_store(s3) as successor:
             add_version(successor, "new")

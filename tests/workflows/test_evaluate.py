@@ -1,7 +1,5 @@
-import os
 import shutil
 
-import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +11,6 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from knn_dask import FuzzyKNNClassifier, InputError, KNNClassifier
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.neighbors.index import Index
-from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.rules.registry import RULES
 from knn_dask.storage.folders import FolderWriter
 from knn_dask.study.splits import Splitting
@@ -158,18 +155,6 @@ def test_workers_give_the_scores_of_threads(request):
     request.getfixturevalue("client")
     spread = evaluate(*arguments, splitting=THREE).scores.drop(columns=TIMES)
     pd.testing.assert_frame_equal(threaded, spread)
-
-
-def test_a_cell_that_kills_its_worker_is_a_failure_like_any_other():
-    class Fatal(DummyClassifier):
-        def fit(self, X, y):
-            os._exit(1)
-
-    rules = {"fatal": Fatal(), "fine": DummyClassifier()}
-    with dask.config.set({"distributed.scheduler.allowed-failures": 0}), use_scheduler("local", 1):
-        study = evaluate({"t": untidy()}, rules, splitting=Splitting(holdout=0.3))
-    assert study.failures["rule"].tolist() == ["fatal"]
-    assert list(study.summary.index) == ["fine"]
 
 
 def test_namesakes_both_count_and_an_unreadable_file_is_listed(tmp_path, samples):

@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import os
 import signal
 import socket
 import subprocess
@@ -14,19 +13,18 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
 
 from knn_dask import KNNClassifier, save_model
-from knn_dask.common.errors import InputError, RunError
+from knn_dask.common.errors import InputError
 from knn_dask.io.formats.parquet import ParquetFile
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.storage.locations import Location
 from knn_dask.workflows.predict import chunks as predict_chunks
-from knn_dask.workflows.predict import output as predict_output
+from knn_dask.workflows.predict import parts as predict_parts
+from knn_dask.workflows.predict.counts import ChunkCounts
 from knn_dask.workflows.predict.output import Extras
 from knn_dask.workflows.predict.run import predict
-from knn_dask.workflows.predict.tally import Tally
-from tests.s3 import s3, s3_environment, use_environment  # noqa: F401
+from tests.s3 import use_environment
 
 
 @pytest.fixture
@@ -58,7 +56,7 @@ def assert_complete(job, out=None):
 @contextmanager
 def after_three_parts(action):
     """Calls `action` on the client, in the middle of a run."""
-    add, calls = Tally.add, []
+    add, calls = ChunkCounts.add, []
 
     def counting(self, other):
         add(self, other)
@@ -67,7 +65,7 @@ def after_three_parts(action):
             action()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Tally, "add", counting)
+        patch.setattr(ChunkCounts, "add", counting)
         yield
 
 
@@ -110,7 +108,7 @@ def test_an_input_that_changes_during_the_run_is_not_published(job):
 
 
 def test_a_part_may_be_written_twice(job, monkeypatch):
-    write = predict_output.write_part
+    write = predict_parts.write_part
     monkeypatch.setattr(
         "knn_dask.workflows.predict.run.write_part", lambda *a: write(*a) and write(*a)
     )
@@ -146,7 +144,7 @@ def forbid_on_client(monkeypatch, owner, name):
 @pytest.mark.parametrize("chunk_rows", [30, 200])
 def test_workers_read_and_write_shared_parquet(job, client, monkeypatch, chunk_rows):
     forbid_on_client(monkeypatch, ParquetFile, "blocks")
-    forbid_on_client(monkeypatch, predict_output.FolderWriter, "write_table")
+    forbid_on_client(monkeypatch, predict_parts.FolderWriter, "write_table")
     job.run(chunk_rows=chunk_rows)
     assert_complete(job)
 
@@ -164,7 +162,7 @@ def test_a_workers_bad_cell_is_reported_by_place(job, client):
         job.run()
 
 
-def test_object_storage_holds_input_and_output(job, client, s3, s3_environment, monkeypatch):  # noqa: F811
+def test_object_storage_holds_input_and_output(job, client, s3, s3_environment, monkeypatch):
     client.run(use_environment, s3_environment)
     job.queries.to_parquet(f"{s3}/new/0.parquet", row_group_size=200)
     forbid_on_client(monkeypatch, ParquetFile, "blocks")
@@ -210,50 +208,3 @@ def test_a_stopped_command_cancels_its_work_and_resumes(job, client, tmp_path, s
     with use_scheduler("threads"):
         assert 0 < job.run(chunk_rows=10).resumed_rows < 600
     assert_complete(job)
-
-
-def hide_from_this_process(folder):
-    """Makes `folder` look absent, as it would on another machine."""
-
-    def refuse(path):
-        if str(path).startswith(folder):
-            raise FileNotFoundError(path)
-
-    stat = os.stat
-    os.stat = lambda path, **options: refuse(path) or stat(path, **options)
-    sys.addaudithook(lambda event, args: event in ("open", "os.mkdir") and refuse(args[0]))
-
-
-def test_workers_may_be_killed_and_may_lack_the_disk_but_not_stay_away(job, tmp_path):
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    loopback |= {
-        "worker_dashboard_address": "127.0.0.1:0",
-        "scheduler_kwargs": {"dashboard": False},
-    }
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
-        Client(cluster) as client,
-    ):
-
-        def kill(count):
-            for pid in list(client.run(os.getpid).values())[:count]:
-                os.kill(pid, signal.SIGKILL)
-
-        for count in (1, 2):
-            with after_three_parts(lambda count=count: kill(count)):
-                assert job.run().rows == 600
-            assert_complete(job)
-            client.wait_for_workers(2)
-
-        client.run(hide_from_this_process, str(tmp_path))
-        for data in (job.parquet, job.csv):
-            job.run(data, chunk_rows=200)
-            assert_complete(job)
-
-        with (
-            after_three_parts(lambda: cluster.scale(0)),
-            use_scheduler(patience=1),
-            pytest.raises(RunError, match="no workers"),
-        ):
-            job.run(chunk_rows=2)
-        assert_complete(job)

@@ -1,5 +1,4 @@
 import errno
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +16,6 @@ from knn_dask.metamodel.store import MetaStore, lock_store
 from knn_dask.storage.locations import Location
 from knn_dask.workflows.rebuild import measuring as rebuild_measuring
 from knn_dask.workflows.rebuild.run import rebuild
-from tests.s3 import s3, s3_environment  # noqa: F401
 
 KILLED_AFTER_ONE_RESULT = """
 import os, signal, sys
@@ -123,32 +121,12 @@ def test_the_curve_is_the_ten_fold_sweep_whole_or_split(
         assert one.accuracy == expected.tolist()
 
 
-def test_workers_that_cannot_see_the_files_are_sent_them(client, corpus, monkeypatch):
-    table(70).to_parquet(corpus / "parts.parquet", partition_cols=["label"])
-    (corpus / "bad.csv").write_text("a,b\n")
-    requests = {
-        name: TableRequest(str(corpus / name)) for name in ("c.csv", "parts.parquet", "bad.csv")
-    }
-    seen = dict(rebuild_measuring.measure(requests))
-    send = rebuild_measuring._files_to_send
-
-    def send_and_hide(piece):
-        files = send(piece)
-        shutil.move(piece.request.path, f"{piece.request.path}.hidden")
-        return files
-
-    monkeypatch.setattr(rebuild_measuring, "workers_can_see", lambda path: False)
-    monkeypatch.setattr(rebuild_measuring, "_files_to_send", send_and_hide)
-    assert dict(rebuild_measuring.measure(requests)) == seen
-    assert str(corpus / "bad.csv") in seen["bad.csv"].reason
-    assert sum(seen["parts.parquet"]["class_counts"]) == 70
-
-
 def test_a_table_that_changes_in_mid_run_is_not_stored(corpus, store, monkeypatch):
-    def change_first(piece):
+    def change_first(request):
         add(corpus, "c.csv", 95)
+        return 0
 
-    monkeypatch.setattr(rebuild_measuring, "_files_to_send", change_first)
+    monkeypatch.setattr(rebuild_measuring, "_stored_size", change_first)
     assert "changed while" in rebuild(corpus, store, shipped=False).failed["c.csv"]
     assert len(MetaStore.open(store).result_keys()) == 2
 
@@ -237,13 +215,13 @@ def test_the_shipped_meta_data_is_what_this_release_measures(shared):
         if entry.name in ("uci/iris.arff", "weka/zoo.arff", "weka/schizo.arff")
     }
     assert len(requests) == 3
-    for name, result in rebuild_measuring.measure(requests):
+    for name, result in rebuild_measuring.measure_corpus(requests):
         assert rebuild_measuring.content_key(requests[name]) == shipped[name].key
-        assert result["accuracy"] == pytest.approx(shipped[name].accuracy)
-        assert result["features"] == pytest.approx(shipped[name].features)
+        assert result.accuracy == pytest.approx(shipped[name].accuracy)
+        assert result.features == pytest.approx(shipped[name].features)
 
 
-def test_corpus_and_store_may_be_on_object_storage(s3):  # noqa: F811
+def test_corpus_and_store_may_be_on_object_storage(s3):
     add(f"{s3}/corpus", "a.csv", 40)
     add(f"{s3}/corpus", "b.csv", 60)
     results = [rebuild(f"{s3}/corpus", f"{s3}/store", shipped=False) for _ in range(2)]

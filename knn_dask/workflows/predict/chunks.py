@@ -4,8 +4,9 @@ A chunk's bounds depend only on the input and the chunk size, so a run can be re
 scheduler. Workers read Parquet that they can reach; the client streams everything else.
 """
 
-from collections.abc import Container, Iterator, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Sequence
+from operator import getitem
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,10 @@ from knn_dask.io.blocks import Block, TableFile, rechunk
 from knn_dask.io.formats.parquet import ParquetFile
 from knn_dask.io.sources import Source
 from knn_dask.io.table import Table, named_blocks
+from knn_dask.parallel.disks import ClientDisk, Witness, workers_can_see
 from knn_dask.parallel.running import persist
-from knn_dask.parallel.scheduler import current_client, workers_can_see
-from knn_dask.parallel.tasks import Call, task
+from knn_dask.parallel.scheduler import current_client
+from knn_dask.parallel.tasks import Call, task, value
 
 #: Parquet cannot be entered in the middle of a row group. A worker holds a group of up to this
 #: many cells while its chunks are classified; a larger one is streamed by the client.
@@ -30,36 +32,67 @@ def count_chunks(group_rows: Sequence[Sequence[int]] | None, rows: int) -> int |
     return sum(-(-size // rows) for groups in group_rows for _, size in _runs(groups, rows))
 
 
+class Chunk(NamedTuple):
+    """`block` is the rows, or a call that gives them; it is None if the chunk is finished."""
+
+    start: int
+    rows: int
+    block: Block | Call | None
+
+
 def chunks(
     table: Table, names: Sequence[str], rows: int, finished: Container[int]
-) -> Iterator[tuple[int, Any]]:
-    """The first row of each chunk that is not `finished`, and its block, or a call that gives it.
+) -> Iterator[Chunk]:
+    """Every chunk in order. Those whose first row is `finished` are read only to find the next.
 
     An input without rows gives one empty chunk, so that the output still has its columns.
     """
-    start, on_workers = 0, None
+    on_workers = current_client() is not None and workers_can_see(table.sources[0].url)
+    start = 0
     for source, file in table.files():
-        if not isinstance(file, ParquetFile):
-            for block in rechunk(named_blocks(source, file, names), rows, Block.joined):
-                if start not in finished:
-                    yield start, block
-                start += len(block)
-            continue
-        if on_workers is None:
-            on_workers = current_client() is not None and workers_can_see(source.url)
-        for groups, size in _runs(file.group_rows, rows):
-            starts = range(start, start + size, rows)
-            start += size
-            if all(first in finished for first in starts):
-                continue
-            read = _on_workers if on_workers and size * len(names) <= _HELD_CELLS else _on_client
-            blocks = read(source, file.row_groups(groups), names, starts)
-            yield from (
-                pair for pair in zip(starts, blocks, strict=True) if pair[0] not in finished
-            )
-    if start == 0 and 0 not in finished:
+        if isinstance(file, ParquetFile):
+            found = _parquet_chunks(source, file, names, start, rows, finished, on_workers)
+        else:
+            found = _streamed_chunks(source, file, names, start, rows)
+        for chunk in found:
+            start += chunk.rows
+            yield chunk._replace(block=None) if chunk.start in finished else chunk
+    if start == 0:
         nothing = dict.fromkeys(names, pa.array([], pa.string()))
-        yield 0, Block(nothing, table.name, np.empty(0, np.int64))
+        empty = Block(nothing, table.name, np.empty(0, np.int64))
+        yield Chunk(0, 0, None if 0 in finished else empty)
+
+
+def _streamed_chunks(
+    source: Source, file: TableFile, names: Sequence[str], start: int, rows: int
+) -> Iterator[Chunk]:
+    for block in _on_client(source, file, names, rows):
+        yield Chunk(start, len(block), block)
+        start += len(block)
+
+
+def _parquet_chunks(
+    source: Source,
+    file: ParquetFile,
+    names: Sequence[str],
+    start: int,
+    rows: int,
+    finished: Container[int],
+    on_workers: bool,
+) -> Iterator[Chunk]:
+    """Their sizes come from the file's footer, not from what reading gives."""
+    for groups, size in _runs(file.group_rows, rows):
+        starts = range(start, start + size, rows)
+        start += size
+        blocks: Iterable[Block | Call | None]
+        if all(first in finished for first in starts):
+            blocks = [None] * len(starts)
+        elif on_workers and size * len(names) <= _HELD_CELLS:
+            blocks = _on_workers(source, file.row_groups(groups), names, starts)
+        else:
+            blocks = _on_client(source, file.row_groups(groups), names, rows)
+        for first, block in zip(starts, blocks, strict=True):
+            yield Chunk(first, min(rows, start - first), block)
 
 
 def _runs(group_rows: Sequence[int], rows: int) -> Iterator[tuple[range, int]]:
@@ -74,28 +107,19 @@ def _runs(group_rows: Sequence[int], rows: int) -> Iterator[tuple[range, int]]:
         yield range(first, len(group_rows)), size
 
 
-def _on_client(
-    source: Source, file: TableFile, names: Sequence[str], starts: range
-) -> Iterator[Any]:
-    return rechunk(named_blocks(source, file, names), starts.step, Block.joined)
+def _on_client(source: Source, file: TableFile, names: Sequence[str], rows: int) -> Iterator[Block]:
+    return rechunk(named_blocks(source, file, names), rows, Block.joined)
 
 
 def _on_workers(
     source: Source, file: TableFile, names: Sequence[str], starts: range
-) -> Iterator[Any]:
-    if len(starts) == 1:
-        yield Call(_pick, Call(_read_chunks, source, file, names, starts), 0)
-        return
-    held = persist(task(_read_chunks, source, file, names, starts), wait=False)
+) -> Iterator[Call]:
+    disk = ClientDisk(Witness.of(source.url))
+    reading = Call(disk.read, _read_blocks, source, file, names, starts.step)
+    blocks = reading if len(starts) == 1 else persist(task(value, reading), wait=False)
     for place in range(len(starts)):
-        yield Call(_pick, held, place)
+        yield Call(getitem, blocks, place)
 
 
-def _read_chunks(
-    source: Source, file: TableFile, names: Sequence[str], starts: range
-) -> list[Block]:
-    return list(_on_client(source, file, names, starts))
-
-
-def _pick(blocks: Sequence[Block], place: int) -> Block:
-    return blocks[place]
+def _read_blocks(source: Source, file: TableFile, names: Sequence[str], rows: int) -> list[Block]:
+    return list(_on_client(source, file, names, rows))

@@ -1,31 +1,17 @@
-"""The columns of a prediction, and the parts in which they are stored."""
+"""The columns of a prediction."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import fsspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.engine.search_request import Answer
-from knn_dask.io.formats.spreadsheet import csv_bytes
 from knn_dask.io.queries import Queries
-from knn_dask.parallel.progress import progress
-from knn_dask.storage.folders import FolderWriter, publish, publish_file
-from knn_dask.storage.locations import Location
-from knn_dask.workflows.predict.tally import Tally
-
-KIND, FORMAT_VERSION = "predictions", 1
-_TALLY_KEY = b"knn-dask.tally"
-_PART = re.compile(r"part-([0-9]+)\.parquet")
-_OTHER_FORMAT = re.compile(r"(?i)\.(tsv|txt|xlsx?|jsonl?|arff|gz|bz2|xz|zst|zip)$")
+from knn_dask.workflows.predict.counts import ChunkCounts
 
 
 @dataclass(frozen=True)
@@ -61,7 +47,9 @@ class PartMaker:
     ids: Mapping[str, pa.DataType]
     extras: Extras
 
-    def __call__(self, start: int, queries: Queries, answer: Answer) -> tuple[pa.Table, Tally]:
+    def __call__(
+        self, start: int, queries: Queries, answer: Answer
+    ) -> tuple[pa.Table, ChunkCounts]:
         proba, labels, extras = answer["proba"], pa.array(self.classes), self.extras
         winner = proba.argmax(axis=1)
         answered = answer["margin"] >= (extras.abstain_below or 0)
@@ -81,7 +69,7 @@ class PartMaker:
             while name in columns or name in results:
                 name = f"input_{name}"
             columns[name] = cells.cast(dtype)
-        return pa.table(columns | results), Tally.of(queries, winner, answered)
+        return pa.table(columns | results), ChunkCounts.of(queries, winner, answered)
 
     def _per_class(self, prefix: str, values: NDArray[Any]) -> dict[str, Any]:
         return {f"{prefix}_{label}": values[:, j] for j, label in enumerate(self.classes.tolist())}
@@ -95,78 +83,3 @@ def _neighbor_columns(answer: Answer, place: int, labels: pa.Array) -> dict[str,
     )
     columns = {"row": row, "label": labels.take(label), "distance": distance, "weight": weight}
     return {f"neighbor_{place + 1}_{field}": cells for field, cells in columns.items()}
-
-
-def write_part(folder: FolderWriter, start: int, part: tuple[pa.Table, Tally]) -> Tally:
-    """Store a part under its first row, so that writing it twice does no harm.
-
-    Its tally goes into the same file: a resumed run finds both or neither.
-    """
-    table, tally = part
-    folder.write_table(
-        f"part-{start:013}.parquet",
-        table.replace_schema_metadata({_TALLY_KEY: tally.to_json()}),
-        use_dictionary=["prediction"],
-        column_encoding={"row": "DELTA_BINARY_PACKED"},
-        write_statistics=["row"],
-    )
-    return tally
-
-
-def finished_parts(folder: FolderWriter) -> dict[int, Tally]:
-    """The tallies of the parts that an interrupted run left, by their first row."""
-    finished = {}
-    for name in folder.names():
-        if part := _PART.fullmatch(name):
-            fs, path = fsspec.url_to_fs(folder.url(name))
-            with fs.open(path) as stream:
-                finished[int(part[1])] = Tally.from_json(
-                    pq.read_schema(stream).metadata[_TALLY_KEY]
-                )
-    return finished
-
-
-@contextmanager
-def publish_parts(out: PathLike, inputs: Sequence[str], resume_key: str) -> Iterator[FolderWriter]:
-    """A folder for parts that become `out`: the folder itself, or one CSV file made from them."""
-    place = Location.of(out)
-    if _OTHER_FORMAT.search(place.name):
-        raise InputError(
-            f"--out takes a folder for Parquet or a name that ends in .csv, not {out}."
-        )
-    if not place.name.lower().endswith(".csv"):
-        with _resumable(place, inputs, resume_key) as folder:
-            yield folder
-        return
-    scratch = place.parent / f".{place.name}.parts"
-    with (
-        publish_file(out, inputs, _is_our_csv) as file,
-        _resumable(scratch, inputs, resume_key) as folder,
-    ):
-        yield folder
-        names = folder.names()
-        with progress("Writing CSV", len(names)) as advance:
-            for name in names:
-                file.write(csv_bytes(folder.read_table(name), header=name == names[0]))
-                advance()
-        _remove_parts(folder)
-    scratch.remove_folder()
-
-
-@contextmanager
-def _resumable(place: Location, inputs: Sequence[str], resume_key: str) -> Iterator[FolderWriter]:
-    with publish(place, KIND, FORMAT_VERSION, inputs, resume_key) as folder:
-        try:
-            yield folder
-        except InputError:  # The input or the options must change, and then no part can be used.
-            _remove_parts(folder)
-            raise
-
-
-def _remove_parts(folder: FolderWriter) -> None:
-    for name in folder.names():
-        folder.remove(name)
-
-
-def _is_our_csv(head: bytes) -> bool:
-    return bool(re.match(rb'"row",.*"prediction","proba_', head))

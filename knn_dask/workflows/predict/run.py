@@ -13,21 +13,16 @@ from knn_dask.engine.predictor import Predictor
 from knn_dask.estimators.saving import folder as saving
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.queries import Queries, QueryReader
+from knn_dask.parallel.disks import finish_saving, workers_can_see
 from knn_dask.parallel.running import broadcast, stream
-from knn_dask.parallel.scheduler import workers_can_see
-from knn_dask.parallel.tasks import Call, Task, task, value
+from knn_dask.parallel.tasks import Call, Task, task
 from knn_dask.storage.folders import FolderWriter, open_folder
 from knn_dask.storage.locations import Location
 from knn_dask.workflows.predict.chunks import chunks, count_chunks
+from knn_dask.workflows.predict.counts import ChunkCounts, Score
 from knn_dask.workflows.predict.input import PredictionInput
-from knn_dask.workflows.predict.output import (
-    Extras,
-    PartMaker,
-    finished_parts,
-    publish_parts,
-    write_part,
-)
-from knn_dask.workflows.predict.tally import Score, Tally
+from knn_dask.workflows.predict.output import Extras, PartMaker
+from knn_dask.workflows.predict.parts import finished_parts, part_name, publish_parts, write_part
 
 #: By default a chunk has at most about this many cells of input and output together.
 _CHUNK_CELLS = 1 << 21
@@ -96,14 +91,14 @@ def predict(
     maker = PartMaker(fitted.classes, source.id_types, extras)
     with publish_parts(out, [saved.root.url, *stamps], key) as folder:
         finished = finished_parts(folder)
-        tally = Tally()
+        counts = ChunkCounts()
         for earlier in finished.values():
-            tally.add(earlier)
-        resumed_rows = tally.rows
-        _classify(source, rows, finished, predictor, maker, folder, tally)
+            counts.add(earlier)
+        resumed_rows = counts.rows
+        _classify(source, rows, finished, predictor, maker, folder, counts)
         if source.stamps() != stamps:
             raise InputError(f"{data} changed while it was read; run again when it is complete.")
-    return _summary(tally, resumed_rows, fitted, source)
+    return _summary(counts, resumed_rows, fitted, source)
 
 
 def _refuse_nested(out: PathLike, *folders: PathLike) -> None:
@@ -127,45 +122,49 @@ def _chunk_rows(
 def _classify(
     source: PredictionInput,
     rows: int,
-    finished: dict[int, Tally],
+    finished: dict[int, ChunkCounts],
     predictor: Predictor,
     maker: PartMaker,
     folder: FolderWriter,
-    tally: Tally,
+    counts: ChunkCounts,
 ) -> None:
-    """Write the parts that are not `finished`, and add their counts to `tally`."""
-    on_workers = workers_can_see(folder.location.url)
-    reader, starts = broadcast(source.reader), list[int]()
+    """Write the parts that are not `finished`, and add theirs to `counts`."""
+    shared = folder if workers_can_see(folder.location.url) else None
+    reader = broadcast(source.reader)
 
     def tasks() -> Iterator[Task]:
-        for start, block in chunks(source.table, source.reader.names, rows, finished):
-            queries = task(QueryReader.read, reader, block)
-            part = Call(maker, start, queries, predictor.task(Call(Queries.as_rows, queries)))
-            starts.append(start)
-            yield task(write_part, folder, start, part) if on_workers else task(value, part)
+        for start, size, block in chunks(source.table, source.reader.names, rows, finished):
+            folder.ledger.expect(part_name(start), size)
+            if block is not None:
+                queries = task(QueryReader.read, reader, block)
+                answer = predictor.task(Call(Queries.as_rows, queries))
+                yield task(write_part, shared, start, Call(maker, start, queries, answer))
 
     n_chunks = count_chunks(source.group_rows, rows)
     total = n_chunks - len(finished) if n_chunks else None
     # In order, so that of several faulty rows the first is always the one that is reported.
     results = stream(tasks(), "Predicting", total=total, window=predictor.window, in_order=True)
     with closing(results):
-        for place, result in results:
-            tally.add(result if on_workers else write_part(folder, starts[place], result))
+        for _, (tried, chunk_counts) in results:
+            finish_saving(folder, tried)
+            counts.add(chunk_counts)
 
 
-def _summary(tally: Tally, resumed_rows: int, model: Model, source: PredictionInput) -> Predicted:
-    def in_order(counts: dict[str, Any]) -> dict[str, Any]:
-        return {name: counts[name] for name in source.features if name in counts}
+def _summary(
+    counts: ChunkCounts, resumed_rows: int, model: Model, source: PredictionInput
+) -> Predicted:
+    def in_order(by_column: dict[str, Any]) -> dict[str, Any]:
+        return {name: by_column[name] for name in source.features if name in by_column}
 
     return Predicted(
-        rows=tally.rows,
+        rows=counts.rows,
         resumed_rows=resumed_rows,
-        abstained=tally.abstained,
-        predictions=[(c, tally.predictions_of(j)) for j, c in enumerate(model.classes.tolist())],
-        missing=in_order(tally.missing),
-        unseen=in_order(tally.unseen),
-        unseen_examples=in_order(tally.examples),
+        abstained=counts.abstained,
+        predictions=[(c, counts.predictions_of(j)) for j, c in enumerate(model.classes.tolist())],
+        missing=in_order(counts.missing),
+        unseen=in_order(counts.unseen),
+        unseen_examples=in_order(counts.examples),
         target=source.target,
-        score=tally.score(),
+        score=counts.score(),
         notes=source.notes,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from knn_dask.common.errors import InputError
@@ -13,7 +13,7 @@ from knn_dask.metamodel.data import PastSet, is_sound
 from knn_dask.metamodel.families import join_families
 from knn_dask.metamodel.model import load_meta_model
 from knn_dask.metamodel.store import LockedStore, lock_store
-from knn_dask.workflows.rebuild.measuring import Failure, content_key, measure
+from knn_dask.workflows.rebuild.measuring import Failure, content_key, measure_corpus
 from knn_dask.workflows.rebuild.versions import Decision, settle_version
 
 Scheduler = Callable[[], AbstractContextManager[Any]]
@@ -59,13 +59,13 @@ def rebuild(
     if not margin >= 0:
         raise InputError(f"--margin must be at least 0 points, not {margin}.")
     common = corpus if isinstance(corpus, TableRequest) else TableRequest(corpus)
-    entries = list_corpus(common.path)
+    entries = list_corpus(common.name)
     with lock_store(store, create=True) as locked:
         tables = _gather(entries, common, locked, scheduler)
         failed = dict(sorted(tables.failed.items()))
         if not tables.sets:
             name, reason = next(iter(failed.items()))
-            raise InputError(f"No table of {common.path} could be used. {name}: {reason}")
+            raise InputError(f"No table of {common.name} could be used. {name}: {reason}")
         names = sorted(tables.sets)
         given = [replace(one, shipped=True) for one in load_meta_model().sets] if shipped else []
         sets = join_families([tables.sets[name] for name in names], given)
@@ -81,7 +81,8 @@ def _gather(
     requests: dict[str, TableRequest] = {}
     waiting: dict[str, list[CorpusEntry]] = {}
     for entry in entries:
-        target, drop = entry.target or common.target, [*entry.drop, *common.drop]
+        target = entry.target or common.target
+        drop = [*entry.drop, *common.drop]
         request = replace(common, path=entry.path, target=target, drop=drop)
         key = _key_or_failure(request)
         if isinstance(key, Failure):
@@ -91,17 +92,17 @@ def _gather(
         else:
             requests.setdefault(key, request)
             waiting.setdefault(key, []).append(entry)
-    with scheduler() if requests else nullcontext(), closing(measure(requests)) as outcomes:
-        for key, outcome in outcomes:
+    with scheduler() if requests else nullcontext(), closing(measure_corpus(requests)) as measured:
+        for key, outcome in measured:
             # Otherwise the old content's key would be given the new content's result for good.
             if not isinstance(outcome, Failure) and _key_or_failure(requests[key]) != key:
                 outcome = Failure("It changed while it was measured; run again.")
             if isinstance(outcome, Failure):
                 tables.failed |= {entry.name: outcome.reason for entry in waiting[key]}
                 continue
-            store.put_result(key, outcome)
+            store.put_result(key, asdict(outcome))
             for entry in waiting[key]:
-                tables.sets[entry.name] = _named(outcome, key, entry)
+                tables.sets[entry.name] = _named(asdict(outcome), key, entry)
                 tables.computed.add(entry.name)
     return tables
 

@@ -27,7 +27,7 @@ class Score:
 
 
 @dataclass
-class Tally:
+class ChunkCounts:
     """Counts by column name (`missing`, `unseen`) and by class code (the others)."""
 
     rows: int = 0
@@ -40,21 +40,27 @@ class Tally:
     examples: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, queries: Queries, winner: NDArray[np.intp], answered: NDArray[np.bool_]) -> "Tally":
+    def of(
+        cls, queries: Queries, winner: NDArray[np.intp], answered: NDArray[np.bool_]
+    ) -> "ChunkCounts":
         codes = winner + FIRST_CATEGORY
-        tally = cls(len(codes), int(np.count_nonzero(~answered)), _counts(codes[answered]))
-        tally.missing, tally.unseen = Counter(queries.missing), Counter(queries.unseen)
-        tally.examples = queries.examples
+        counts = cls(len(codes), int(np.count_nonzero(~answered)), _by_code(codes[answered]))
+        counts.missing = Counter(queries.missing)
+        counts.unseen = Counter(queries.unseen)
+        counts.examples = queries.examples
         if queries.truth is not None:
-            tally.labelled = _counts(queries.truth[answered & (queries.truth != MISSING)])
-            tally.correct = _counts(codes[answered & (queries.truth == codes)])
-        return tally
+            counts.labelled = _by_code(queries.truth[answered & (queries.truth != MISSING)])
+            counts.correct = _by_code(codes[answered & (queries.truth == codes)])
+        return counts
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "ChunkCounts") -> None:
         self.rows += other.rows
         self.abstained += other.abstained
-        for name in ("predicted", "labelled", "correct", "missing", "unseen"):
-            getattr(self, name).update(getattr(other, name))
+        self.predicted.update(other.predicted)
+        self.labelled.update(other.labelled)
+        self.correct.update(other.correct)
+        self.missing.update(other.missing)
+        self.unseen.update(other.unseen)
         for column, more in other.examples.items():
             self.examples[column] = sorted({*self.examples.get(column, ()), *more})[:SHOWN_UNSEEN]
 
@@ -62,10 +68,10 @@ class Tally:
         return json.dumps(vars(self))
 
     @classmethod
-    def from_json(cls, text: bytes) -> "Tally":
-        tally = cls()
-        tally.add(cls(**json.loads(text)))
-        return tally
+    def from_json(cls, text: bytes) -> "ChunkCounts":
+        counts = cls()
+        counts.add(cls(**json.loads(text)))
+        return counts
 
     def predictions_of(self, class_position: int) -> int:
         return self.predicted[str(class_position + FIRST_CATEGORY)]
@@ -78,6 +84,6 @@ class Tally:
         return Score(rows, accuracy, float(np.mean(recalls)), self.labelled[str(UNSEEN)])
 
 
-def _counts(codes: NDArray[np.integer]) -> Counter[str]:
+def _by_code(codes: NDArray[np.integer]) -> Counter[str]:
     counts = np.bincount(codes)
     return Counter({str(code): int(counts[code]) for code in np.flatnonzero(counts)})

@@ -1,0 +1,163 @@
+"""An fsspec file system on which a failure is never taken for an absence.
+
+fsspec's `exists`, `isfile`, `find` and `glob` answer "nothing there" to any error, a 503 or a
+folder that may not be listed included. So only `info` and `ls` are asked, and only here.
+"""
+
+import os
+import posixpath
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import fsspec
+
+from knn_dask.common.errors import InputError, RunError
+
+_LISTINGS_AT_ONCE = 16
+_HTTP_ABSENT = (404, 410)
+
+
+class StorageError(RunError, OSError):
+    """Storage failed or refused. It says nothing of what is stored, so no caller carries on."""
+
+
+def storage_error(place: object, verb: str, error: BaseException) -> StorageError:
+    reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+    failure = StorageError(f"{place} cannot be {verb}: {(reason or repr(error)).rstrip('.')}.")
+    failure.errno = getattr(error, "errno", None)
+    return failure
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file or a folder. A device, a pipe, or a link that was not followed is neither."""
+
+    path: str
+    size: int
+    is_file: bool
+    is_folder: bool
+    is_link: bool
+
+    @classmethod
+    def of(cls, path: str, info: dict[str, Any]) -> "Entry":
+        return cls(
+            path,
+            size=info.get("size") or 0,
+            is_file=info["type"] == "file",
+            is_folder=info["type"] == "directory",
+            is_link=bool(info.get("islink")),
+        )
+
+
+@dataclass(frozen=True)
+class FileSystem:
+    """It can be pickled. `fs` is for calls made inside `reaching`."""
+
+    fs: Any
+
+    @classmethod
+    def of(cls, url: str) -> tuple["FileSystem", str]:
+        """The file system of a path or URL, and the path within it."""
+        try:
+            fs, path = fsspec.url_to_fs(url)
+        except ImportError as error:
+            extra = "knn-dask[s3]" if url.startswith("s3") else "the package for its protocol"
+            raise InputError(f"{url} cannot be opened until you install {extra}.") from error
+        except (ValueError, FileNotFoundError) as error:
+            raise InputError(f"{url} cannot be opened ({error}); check the path.") from error
+        except Exception as error:  # Some connect at once, and each has its own errors.
+            raise storage_error(url, "reached", error) from error
+        return cls(fs), path
+
+    def speaks(self, *protocols: str) -> bool:
+        own = self.fs.protocol
+        return not set(protocols).isdisjoint([own] if isinstance(own, str) else own)
+
+    def url(self, path: str) -> str:
+        return str(self.fs.unstrip_protocol(path))
+
+    @contextmanager
+    def reaching(self, path: str, verb: str) -> Iterator[None]:
+        """In the block, absence is FileNotFoundError, and any other failure a StorageError."""
+        place = self.url(path).removeprefix("file://")
+        try:
+            self.fs.invalidate_cache()  # Workers and other runs write here too.
+            yield
+        except StorageError:
+            raise
+        except (FileNotFoundError, NotADirectoryError) as error:
+            cause = error.__cause__
+            # Over HTTP, fsspec says "not found" whatever went wrong.
+            if self.speaks("http") and cause and getattr(cause, "status", 0) not in _HTTP_ABSENT:
+                raise storage_error(place, verb, cause) from error
+            raise FileNotFoundError(f"{place} was not found.") from error
+        except Exception as error:  # Storage clients have exception trees of their own.
+            raise storage_error(place, verb, error) from error
+
+    def entry(self, path: str) -> Entry | None:
+        """What is at a path, or at the end of its link."""
+        with suppress(FileNotFoundError), self.reaching(path, "read"):
+            return Entry.of(path, self.fs.info(path))
+        return None
+
+    def entries(self, folder: str) -> list[Entry]:
+        """What lies directly in a folder; nothing if there is no such folder."""
+        with suppress(FileNotFoundError), self.reaching(folder, "listed"):
+            listing = self.fs.ls(folder, detail=True)
+            found = [Entry.of(info["name"].rstrip("/"), info) for info in listing]
+            # A file lists itself, and so does the empty key by which consoles mark a folder.
+            return [entry for entry in found if entry.path != folder.rstrip("/")]
+        return []
+
+    def walk(self, root: str, wanted: Callable[[str], bool] = lambda _: True) -> list[Entry]:
+        """What lies at any depth in a folder. Only subfolders with a `wanted` path are entered."""
+        found, folders = list[Entry](), [root]
+        with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
+            while folders:
+                each = map if len(folders) == 1 or self.speaks("file") else pool.map
+                level = [entry for entries in each(self.entries, folders) for entry in entries]
+                folders = [one.path for one in level if one.is_folder and wanted(one.path)]
+                found += level
+        return found
+
+    def walk_through_links(self, root: str, wanted: Callable[[str], bool]) -> list[Entry]:
+        """As `walk`, following `wanted` links. A folder that has two names is entered once."""
+        found, starts, entered = list[Entry](), [root], set[str]()
+
+        def is_new(path: str) -> bool:
+            return wanted(path) and os.path.realpath(path) not in entered
+
+        if not self.speaks("file"):
+            return self.walk(root, wanted)
+        while starts:
+            start = starts.pop(0)
+            real = os.path.realpath(start)
+            leads_back = start != root and is_under(os.path.realpath(root), real)
+            if real in entered or leads_back:
+                continue
+            entered.add(real)
+            for entry in sorted(self.walk(start, is_new), key=lambda entry: entry.path):
+                if entry.is_link and wanted(entry.path):
+                    entry = self._followed(entry)
+                    if entry.is_folder:
+                        starts.append(entry.path)
+                elif entry.is_folder and wanted(entry.path):
+                    entered.add(os.path.realpath(entry.path))
+                found.append(entry)
+        return found
+
+    def _followed(self, link: Entry) -> Entry:
+        if (entry := self.entry(link.path)) is None:
+            raise StorageError(
+                f"{link.path} is a link to {os.path.realpath(link.path)}, which is not there; "
+                "restore that, or remove the link."
+            )
+        return entry
+
+
+def is_under(path: str, folder: str) -> bool:
+    """Whether a path is the folder or lies in it."""
+    return posixpath.join(path, "").startswith(posixpath.join(folder, ""))
