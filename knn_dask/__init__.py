@@ -1,4 +1,4 @@
-"""Exact k-nearest-neighbour classification of tables, from a laptop to a Dask cluster."""
+"""Exact k-nearest-neighbour prediction on tables, from a laptop to a Dask cluster."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from knn_dask.common.errors import InputError as InputError
     from knn_dask.estimators.auto import AutoKNNClassifier as AutoKNNClassifier
+    from knn_dask.estimators.auto import AutoKNNRegressor as AutoKNNRegressor
     from knn_dask.estimators.classifiers import FuzzyKNNClassifier as FuzzyKNNClassifier
     from knn_dask.estimators.classifiers import (
         GeometricFuzzyKNNClassifier as GeometricFuzzyKNNClassifier,
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from knn_dask.estimators.classifiers import (
         NeutrosophicKNNClassifier as NeutrosophicKNNClassifier,
     )
+    from knn_dask.estimators.regressor import KNNRegressor as KNNRegressor
+    from knn_dask.estimators.rule_classifier import RuleClassifier as RuleClassifier
     from knn_dask.estimators.saving.folder import load_model as load_model
     from knn_dask.estimators.saving.folder import save_model as save_model
     from knn_dask.io.reading import read_table as read_table
@@ -29,11 +32,14 @@ __version__ = "0.1.0"
 # Imported on first use: scikit-learn and Dask take seconds, which `--help` must not pay.
 _EXPORTS = {
     "AutoKNNClassifier": "estimators.auto",
+    "AutoKNNRegressor": "estimators.auto",
     "FuzzyKNNClassifier": "estimators.classifiers",
     "GeometricFuzzyKNNClassifier": "estimators.classifiers",
     "InputError": "common.errors",
     "KNNClassifier": "estimators.classifiers",
+    "KNNRegressor": "estimators.regressor",
     "NeutrosophicKNNClassifier": "estimators.classifiers",
+    "RuleClassifier": "estimators.rule_classifier",
     "Splitting": "study.splits",
     "evaluate": "workflows.evaluate",
     "load_model": "estimators.saving.folder",

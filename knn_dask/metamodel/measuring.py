@@ -20,7 +20,7 @@ from knn_dask.parallel.disks import ClientDisk, Witness
 from knn_dask.rules.weighted import Weighted
 from knn_dask.storage.locations import Location
 from knn_dask.validation.splits import fold_numbers
-from knn_dask.validation.sweep import Sweeper
+from knn_dask.validation.sweeper import Sweeper
 
 Record = dict[str, str | int | float]
 
