@@ -24,7 +24,6 @@ def option(*names: str, metavar: str, help: str) -> Any:
     return Option(*names, metavar=metavar, help=help, show_default=True)
 
 
-Data = Annotated[str, typer.Argument(help="A table: a file, a folder, a glob or a URL.")]
 Tables = Annotated[
     list[str],
     typer.Argument(metavar="DATA", help="A table: files, folders, globs or URLs."),
@@ -50,7 +49,10 @@ Settings = Annotated[
 ]
 Scoring = Annotated[
     str | None,
-    option(metavar="NAME", help="What to optimise: accuracy, balanced_accuracy or brier."),
+    option(
+        metavar="NAME",
+        help="What to optimise: accuracy, balanced_accuracy or brier; rmse, mae or r2.",
+    ),
 ]
 ClassWeight = Annotated[
     str | None, option(metavar="WEIGHTS", help="balanced, or a list such as yes=5,no=1.")
@@ -112,12 +114,17 @@ class Reading:
     encoding: Annotated[str, option(metavar="NAME", help="The text encoding.")] = "utf-8"
     missing: Annotated[list[str] | None, option(metavar="TEXT", help="Also marks a gap.")] = None
     nominal: Annotated[list[str] | None, option(metavar="COLUMN", help="Holds categories.")] = None
+    text: Annotated[list[str] | None, option(metavar="COLUMN", help="Holds free text.")] = None
     header: Annotated[bool | None, Option(help="Whether the first row names the columns.")] = None
     date_order: Annotated[str | None, option(metavar="ORDER", help="dmy or mdy.")] = None
     sheet: Annotated[str | None, option(metavar="NAME", help="The sheet of an xlsx file.")] = None
 
     def options(self) -> ReadOptions:
-        lists: dict[str, Any] = {"missing": names(self.missing), "nominal": names(self.nominal)}
+        lists: dict[str, Any] = {
+            "missing": names(self.missing),
+            "nominal": names(self.nominal),
+            "text": names(self.text),
+        }
         return ReadOptions(**asdict(self) | lists)
 
 
@@ -126,7 +133,8 @@ class Columns:
     """Which columns are learned from."""
 
     target: Annotated[
-        str | None, option(metavar="COLUMN", help="The class: by default the declared or last one.")
+        str | None,
+        option(metavar="COLUMN", help="What to predict: by default the declared or last one."),
     ] = None
     drop: Annotated[list[str] | None, option(metavar="COLUMN", help="Leave a column out.")] = None
     keep: Annotated[

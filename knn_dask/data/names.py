@@ -26,14 +26,36 @@ def check_width(n_columns: int, file: str) -> None:
 
 def tidy_names(names: Sequence[str], file: str) -> list[str]:
     """`names` without padding, with the blank ones filled in. They must be distinct."""
+    tidy, twins = distinct_names(names, file)
+    if twins:
+        repeated = listed(list(dict.fromkeys(twins.values())))
+        raise InputError(f"{file} has more than one column named {repeated}; rename them.")
+    return tidy
+
+
+def distinct_names(names: Sequence[str], file: str) -> tuple[list[str], dict[str, str]]:
+    """Tidy names in which a second `a` is `a.1`, as in pandas; and what each of those was."""
     check_width(len(names), file)
     tidy = [
-        unicodedata.normalize("NFC", name.strip()) or positional_name(position)
+        unicodedata.normalize("NFC", _unquoted(name)) or positional_name(position)
         for position, name in enumerate(names)
     ]
-    if repeated := [name for name, count in Counter(tidy).items() if count > 1]:
-        raise InputError(f"{file} has more than one column named {listed(repeated)}; rename them.")
-    return tidy
+    taken = set(tidy)
+    uses = Counter[str]()
+    twins = {}
+    for position, name in enumerate(tidy):
+        if uses[name]:
+            while f"{name}.{uses[name]}" in taken:
+                uses[name] += 1
+            tidy[position] = f"{name}.{uses[name]}"
+            twins[tidy[position]] = name
+        uses[name] += 1
+    return tidy, twins
+
+
+def _unquoted(name: str) -> str:
+    name = name.strip()
+    return name[1:-1] if len(name) > 2 and name[0] == name[-1] == "'" else name
 
 
 def match_names(wanted: Iterable[str], present: Sequence[str]) -> dict[str, str]:
@@ -68,4 +90,4 @@ def require_names(
 
 
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFC", _unquoted(name)).casefold().split())

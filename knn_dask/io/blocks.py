@@ -3,33 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.data.limits import MAX_CELL_BYTES
-from knn_dask.io.parsing.numbers import POINT, Styles
-
-Kind = Literal["number", "time", "flag", "text"]
-
-
-@dataclass(frozen=True)
-class Declared:
-    """The type that a file states for a column.
-
-    Attributes:
-        categories: The stated values of a text column, if they are listed.
-        literal: Whether gaps are already nulls, so that any text is a value, even '?'.
-    """
-
-    kind: Kind
-    categories: tuple[str, ...] = ()
-    literal: bool = False
+from knn_dask.data.parsing.cells import Cells
+from knn_dask.data.parsing.numbers import POINT, Styles
+from knn_dask.data.parsing.places import Place
+from knn_dask.data.parsing.spellings import Declared, Notation
 
 
 @dataclass(frozen=True)
@@ -66,15 +52,22 @@ class Block:
     def where(self, record: int, column: str) -> str:
         return f"{self.file}, {self.unit} {self.places[record]}, column {quoted(column)}"
 
+    def cells(self, name: str, missing: tuple[str, ...] = ()) -> Cells:
+        """One column, in which the user's `missing` markers are gaps too."""
+        place = Place(name, self.places, self.file, self.unit)
+        return Cells(
+            self.columns[name], place, Notation(self.styles, missing, self.declared.get(name))
+        )
+
     def check_cell_sizes(self) -> None:
         for name, cells in self.columns.items():
             if cells.type == pa.string() and cells.nbytes > MAX_CELL_BYTES:
-                record = pc.index(pc.greater(pc.binary_length(cells), MAX_CELL_BYTES), True).as_py()
-                if record >= 0:
-                    raise InputError(
-                        f"{self.where(record, name)}: the cell is larger than the limit of "
-                        f"{MAX_CELL_BYTES >> 20} MB; shorten it or leave the column out."
-                    )
+                sizes = pc.binary_length(cells).fill_null(0).to_numpy()
+                self.cells(name).refuse(
+                    sizes > MAX_CELL_BYTES,
+                    f"is larger than the limit of {MAX_CELL_BYTES >> 20} MB a cell",
+                    "shorten it or leave the column out",
+                )
 
 
 _Records = TypeVar("_Records", Block, pa.Table)
@@ -103,6 +96,7 @@ class TableFile(ABC):
         target: The class column, if the file names one.
         inputs: The feature columns, if the file lists them.
         ranges: The least and greatest value of each column for which the file states them.
+        twins: For each column that was renamed, the earlier one whose name it had.
         notes: Sentences about whatever the reader skipped or assumed.
     """
 
@@ -113,6 +107,7 @@ class TableFile(ABC):
         self.target: str | None = None
         self.inputs: list[str] | None = None
         self.ranges: dict[str, tuple[float, float]] = {}
+        self.twins: dict[str, str] = {}
         self.notes: list[str] = []
 
     def stored_type(self, name: str) -> pa.DataType:

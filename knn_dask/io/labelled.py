@@ -12,11 +12,15 @@ from numpy.typing import NDArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import counted, listed, quoted
-from knn_dask.data.identifiers import MIN_ROWS, DistinctValues, RowCounter
-from knn_dask.data.limits import MAX_CATEGORIES, MAX_CLASSES
+from knn_dask.data.columns import nominal
+from knn_dask.data.columns.text import MOST_TOPICS
+from knn_dask.data.columns.time import MOST_FEATURES
+from knn_dask.data.identifiers import CategoryWatch, NumberWatch
+from knn_dask.data.limits import MAX_CATEGORIES
+from knn_dask.data.parsing.decision import ColumnType
 from knn_dask.io.blocks import rechunk
+from knn_dask.io.labels import LabelSpellings
 from knn_dask.io.options import ReadOptions
-from knn_dask.io.parsing.cells import Cells
 from knn_dask.io.request import TableRequest
 from knn_dask.io.table import Table
 from knn_dask.io.typed import TypedTable
@@ -52,14 +56,13 @@ class LabelledStream:
     """
 
     def __init__(self, request: TableRequest, *, in_memory: bool) -> None:
-        self._table = table = Table(request.path, request.options)
-        self.notes: list[str] = []
-        target = request.target
+        wanted = [name for name in (request.target, *request.row_columns.values()) if name]
+        self._table = table = Table(request.path, request.options, wanted)
+        self.notes = table.merge_twins()
         dropped = set(table.require(request.drop, "--drop"))
-        kept = set(table.require(request.keep, "--keep"))
-        for option, name in request.row_columns.items():
-            kept.update(table.require([name], option))
-        self.target = self._choose_target(target, dropped)
+        about_rows = {o: table.require([name], o)[0] for o, name in request.row_columns.items()}
+        kept = {*table.require(request.keep, "--keep"), *about_rows.values()}
+        self.target = self._choose_target(request.target, dropped, set(about_rows.values()))
         self.features = [n for n in table.names if n != self.target and n not in dropped]
         if table.first.inputs is not None:
             inputs = {*table.first.inputs, *kept}
@@ -67,19 +70,33 @@ class LabelledStream:
         names = [*self.features, self.target]
         if in_memory:
             table.load(names)
-        self._typed = TypedTable(table, names, self.target)
+        row_names = about_rows.pop("--id", None)
+        self._typed = TypedTable(
+            table,
+            names,
+            labels=None if request.task == "regression" else self.target,
+            row_names=None if row_names in about_rows.values() else row_names,
+        )
         self.options = self._typed.options
-        self.n_rows = self._screen(kept)
+        self._labels = LabelSpellings(table.name, self.target, self._typed.types[self.target])
+        self._n_categories: dict[str, int] = {}
+        self.n_rows = self._look_through(kept, about_rows.get("--groups"))
         if not self.features:
             raise InputError(
                 f"{table.name} has no column to learn from besides {quoted(self.target)}; "
                 "check --separator and --drop, or bring back an identifier with --keep."
             )
-        self.notes += self._typed.notes(self.features)
+        self.notes += self._labels.notes() + self._typed.notes([*self.features, self.target])
 
     @property
     def n_columns(self) -> int:
         return len(self.features)
+
+    @property
+    def width(self) -> int:
+        """The most features that the columns can give."""
+        types = self._typed.types
+        return sum(_most_features(types[n], self._n_categories.get(n, 0)) for n in self.features)
 
     def whole(self) -> Labelled:
         """All the rows at once."""
@@ -90,7 +107,7 @@ class LabelledStream:
         """Features, labels and row positions, in order. Each call reads the table again."""
         for chunk in rechunk(self._labelled_batches(), chunk_rows, pa.concat_tables):
             *_, labels, rows = chunk.columns
-            y = labels.to_numpy()
+            y = self._labels.as_array(labels)
             X = self._typed.frame(chunk.select(range(self.n_columns)))
             yield X, pd.Series(y, dtype=y.dtype, name=self.target), rows.to_numpy()
 
@@ -102,14 +119,15 @@ class LabelledStream:
             start += batch.num_rows
             yield batch.filter(labels.is_valid()) if labels.null_count else batch
 
-    def _choose_target(self, named: str | None, dropped: set[str]) -> str:
+    def _choose_target(self, named: str | None, dropped: set[str], about_rows: set[str]) -> str:
         table = self._table
         if named is not None:
             target, reason = table.require([named], "--target")[0], ""
         elif table.first.target is not None:
             target, reason = table.first.target, ", as the file declares"
         else:
-            remaining = [name for name in table.names if name not in dropped] or table.names
+            taken = dropped | about_rows
+            remaining = [name for name in table.names if name not in taken] or table.names
             target, reason = remaining[-1], ", the last column (--target names another)"
         if target in dropped:
             raise InputError(
@@ -119,47 +137,49 @@ class LabelledStream:
         self.notes.append(f"The target is {quoted(target)}{reason}.")
         return target
 
-    def _screen(self, kept: set[str]) -> int:
+    def _look_through(self, kept: set[str], groups: str | None) -> int:
         """Leave out identifiers, hold the columns to the limits, and count the labelled rows."""
-        types = {name: self._typed.types[name] for name in self.features}
-        counters = {
-            n: RowCounter() for n, t in types.items() if t.kind == "number" and n not in kept
+        n_records = self._typed.n_rows
+        kinds = {name: self._typed.types[name] for name in self.features if name != groups}
+        numbers = {
+            name: NumberWatch(name, n_records)
+            for name, column in kinds.items()
+            if column.kind == "number" and not column.unit and name not in kept
         }
-        texts = {name: DistinctValues() for name, column in types.items() if column.kind == "text"}
-        labels, n_records = DistinctValues(), 0
-        for block in self._table.blocks([*self.features, self.target]):
-            n_records += len(block)
-            labels.add(self._typed.convert(block, self.target))
-            if self._typed.types[self.target].kind != "number":
-                self._check_classes(len(labels))
-            for name, counter in counters.items():
-                counter.add(Cells(block, name, self.options).numbers(), block.file)
-            counters = {name: counter for name, counter in counters.items() if counter.holds}
-            for name, values in texts.items():
-                values.add(self._typed.convert(block, name))
-                if name in kept or not values.all_differ:
-                    self._check_categories(name, len(values))
-        self._check_labelled(labels.n_values, n_records)
-        if n_records >= MIN_ROWS:
-            self._leave_out(list(counters), "it only counts the rows")
-        least = max(MIN_ROWS, min(n_records // 2, MAX_CATEGORIES))
-        unique = [n for n, v in texts.items() if v.all_differ and v.n_values >= least]
-        self._leave_out([n for n in unique if n not in kept], "its text differs in every row")
-        return labels.n_values
+        categories = {
+            name: CategoryWatch(name, n_records)
+            for name, column in kinds.items()
+            if column.kind == "nominal"
+        }
+        for block in self._table.blocks([*numbers, *categories, self.target]):
+            self._labels.add(self._typed.convert(block[self.target]))
+            for name, watch in numbers.items():
+                if watch.possible:
+                    watch.add(block[name].numbers(), block[name].place.file)
+            for name, category_watch in categories.items():
+                column = block[name].categories
+                category_watch.add(column.dictionary, len(column) - column.null_count)
+                if category_watch.distinct.overflowed and (
+                    name in kept or not category_watch.reason()
+                ):
+                    self._check_categories(name, len(category_watch.distinct))
+        self._check_labelled(self._labels.n_labelled, n_records)
+        watches: dict[str, NumberWatch | CategoryWatch] = {**numbers, **categories}
+        reasons = {name: watch.reason() for name, watch in watches.items() if name not in kept}
+        for reason in dict.fromkeys(filter(None, reasons.values())):
+            self._leave_out([name for name, why in reasons.items() if why == reason], reason)
+        self._n_categories = {
+            n: len(categories[n].distinct) for n in self.features if n in categories
+        }
+        for name, n_categories in self._n_categories.items():
+            self._check_categories(name, n_categories)
+        return self._labels.n_labelled
 
     def _leave_out(self, names: list[str], reason: str) -> None:
         if names:
             unwanted = set(names)
             self.features = [name for name in self.features if name not in unwanted]
             self.notes.append(f"Left out {listed(names)}: {reason} (--keep brings it back).")
-
-    def _check_classes(self, n_classes: int) -> None:
-        if n_classes > MAX_CLASSES:
-            raise InputError(
-                f"{self._table.name}, column {quoted(self.target)}: with more than the limit of "
-                f"{MAX_CLASSES:,} classes this looks like a regression target or an identifier; "
-                "name the class column with --target."
-            )
 
     def _check_categories(self, name: str, n_categories: int) -> None:
         if n_categories > MAX_CATEGORIES:
@@ -178,6 +198,16 @@ class LabelledStream:
             )
         if n_labelled < n_records:
             self.notes.append(f"Left out {counted(n_records - n_labelled, 'row')} with no label.")
+
+
+def _most_features(column: ColumnType, n_categories: int) -> int:
+    if column.kind == "text":
+        return 1 + MOST_TOPICS
+    if column.kind == "time":
+        return MOST_FEATURES
+    if n_categories >= nominal.LEAST_MESSY_CATEGORIES:
+        return 1 + nominal.MOST_TOPICS
+    return column.length or 1
 
 
 def stream_labelled(request: TableRequest | PathLike, *more: Any, **named: Any) -> LabelledStream:

@@ -20,9 +20,12 @@ class ReadOptions:
         encoding: The text encoding, which is never guessed.
         missing: Further spellings of a missing value, in any column.
         nominal: Columns to read as categories, whatever they look like.
+        text: Columns to read as free text, whatever they look like.
         header: Whether the first row names the columns.
         date_order: "dmy" or "mdy", for dates such as 01/02/2024.
         sheet: The name of the worksheet in an xlsx file.
+        verbatim: Read as models of format 1 expect: R's bare NA is a word, and a percentage in a
+            workbook is a fraction.
     """
 
     separator: str | None = None
@@ -34,9 +37,11 @@ class ReadOptions:
     header: bool | None = None
     date_order: str | None = None
     sheet: str | None = None
+    text: tuple[str, ...] = ()
+    verbatim: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("missing", "nominal"):
+        for name in ("missing", "nominal", "text"):
             given = getattr(self, name) or ()
             values = [given] if isinstance(given, str | int | float) else given
             object.__setattr__(self, name, tuple(str(value) for value in values))
@@ -44,6 +49,11 @@ class ReadOptions:
             object.__setattr__(self, "separator", _SEPARATOR_NAMES[self.separator])
         self._check_marks()
         self._check_encoding()
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """The decimal mark, if it is stated or follows from the thousands mark."""
+        return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
 
     def _check_marks(self) -> None:
         mark = self.separator

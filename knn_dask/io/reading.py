@@ -1,5 +1,6 @@
 """Reading a whole table into a DataFrame."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,17 +12,19 @@ from knn_dask.io.table import Table
 from knn_dask.io.typed import TypedTable
 
 
-def read_table(path: PathLike, **options: Any) -> pd.DataFrame:
+def read_table(path: PathLike | Sequence[PathLike], **options: Any) -> pd.DataFrame:
     """Read every record and column of a CSV, Parquet, xlsx, ARFF or KEEL table.
 
     Args:
-        path: A file, a folder, a glob or an fsspec URL. Files are matched by column name.
+        path: A file, a folder, a glob or an fsspec URL, or a list of them.
+            Files are matched by column name.
         **options: `separator`, `decimal`, `thousands`, `encoding`, `missing`, `nominal`,
-            `header`, `date_order` and `sheet`, as `ReadOptions` describes them.
+            `text`, `header`, `date_order` and `sheet`, as `ReadOptions` describes them.
 
     Returns:
-        A NumPy-backed frame with nominal columns as `category`, dates as `datetime64` and gaps
-        as NaN. `attrs["target"]` is the class that the file declares, or None;
+        A frame with nominal columns as `category`, dates as `datetime64`, free text as strings,
+        lists as arrays and gaps as NaN.
+        `attrs["target"]` is the class that the file declares, or None;
         `attrs["ranges"]` holds the bounds that a KEEL header states; `attrs["notes"]` says what
         was skipped or assumed.
 
@@ -29,9 +32,10 @@ def read_table(path: PathLike, **options: Any) -> pd.DataFrame:
         InputError: The file is damaged, or could be read in more than one way.
     """
     table = Table(path, ReadOptions(**options))
+    notes = table.merge_twins()
     table.load(table.names)
     typed = TypedTable(table, table.names)
     frame = typed.frame(pa.concat_tables(typed.batches(table.names)))
-    notes = typed.notes(table.names)
+    notes += typed.notes(table.names)
     frame.attrs.update(target=table.first.target, ranges=table.first.ranges, notes=notes)
     return frame

@@ -2,23 +2,24 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.common.wording import counted
+from knn_dask.common.wording import counted, quoted
 from knn_dask.data.names import match_names, require_names
+from knn_dask.data.parsing.cells import Cells
+from knn_dask.data.parsing.dates import LOCAL_DATE_PATTERN, proven_order
+from knn_dask.data.parsing.strings import is_filled, matches
 from knn_dask.io.blocks import Block, TableFile
 from knn_dask.io.formats.arff import ArffFile, is_arff
 from knn_dask.io.formats.delimited import DelimitedFile
 from knn_dask.io.formats.parquet import ParquetFile
 from knn_dask.io.formats.workbook import WorkbookFile
 from knn_dask.io.options import ReadOptions
-from knn_dask.io.parsing.cells import Cells
-from knn_dask.io.parsing.dates import LOCAL_DATE_PATTERN, proven_order
 from knn_dask.io.sources import (
     PARQUET_SUFFIXES,
     TEXT_SUFFIXES,
@@ -30,14 +31,14 @@ from knn_dask.io.sources import (
 _OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".feather", ".npy", ".pkl", ".sav")
 
 
-def open_file(source: Source, options: ReadOptions) -> TableFile:
-    """The reader for the format of `source`."""
+def open_file(source: Source, options: ReadOptions, wanted: Sequence[str] = ()) -> TableFile:
+    """The reader for the format of `source`. The `wanted` columns choose among its sheets."""
     if source.suffix in _OTHER_FORMATS:
         raise InputError(
             f"{source.name} is in a format that is not read; save it as CSV, Parquet or xlsx."
         )
     if source.suffix in WORKBOOK_SUFFIXES:
-        return WorkbookFile(source, options)
+        return WorkbookFile(source, options, wanted)
     if _is_parquet(source):
         return ParquetFile(source)
     return (ArffFile if is_arff(source, options) else DelimitedFile)(source, options)
@@ -78,6 +79,13 @@ def named_blocks(source: Source, file: TableFile, names: Sequence[str]) -> Itera
         yield block
 
 
+def _prepare(block: dict[str, Cells]) -> None:
+    """Work out what the cells will be asked first. An error comes again when they are asked."""
+    for cells in block.values():
+        if cells.plain_numbers is None and cells.plain_times is None:
+            _ = cells.distinct
+
+
 def _paths(path: PathLike | Sequence[PathLike]) -> list[str]:
     several = [path] if isinstance(path, str | os.PathLike) else path
     return [os.fspath(one) for one in several]
@@ -102,18 +110,23 @@ class Table:
         first: The first file, whose names, order and declared class stand for all.
     """
 
-    def __init__(self, path: PathLike | Sequence[PathLike], options: ReadOptions) -> None:
+    def __init__(
+        self, path: PathLike | Sequence[PathLike], options: ReadOptions, wanted: Sequence[str] = ()
+    ) -> None:
+        """In a workbook, the table is on the first sheet that has the `wanted` columns."""
         self.name = table_name(path)
         self.options = options
         self.sources = table_sources(path)
-        self.first = open_file(self.sources[0], options)
+        self.first = open_file(self.sources[0], options, wanted)
         self.names = column_names(self.sources[0], self.first)
-        self._loaded: list[Block] | None = None
+        self._wanted = wanted
+        self._all_names = self.names
+        self._loaded: list[dict[str, Cells]] | None = None
 
     def files(self) -> Iterator[tuple[Source, TableFile]]:
         yield self.sources[0], self.first
         for source in self.sources[1:]:
-            yield source, open_file(source, self.options)
+            yield source, open_file(source, self.options, self._wanted)
 
     def require(self, names: Sequence[str], needed_by: str) -> list[str]:
         """The table's own spelling of each of `names`."""
@@ -123,32 +136,56 @@ class Table:
         """Refuse files with columns that the first one lacks, which would be lost unseen."""
         for source, file in self.files():
             names = column_names(source, file)
-            if len(match_names(names, self.names)) < len(names):
+            if len(match_names(names, self._all_names)) < len(names):
                 self.require(names, source.name)
 
-    def load(self, names: Sequence[str]) -> None:
-        """Keep the blocks of these columns in memory, to spare later passes the files."""
-        self._loaded = list(self.blocks(names))
+    def merge_twins(self) -> list[str]:
+        """Forget the columns that repeat another's name and cells; and say what became of each."""
+        twins = {new: old for new, old in self.first.twins.items() if {new, old} <= {*self.names}}
+        same = set(twins)
+        for block in self.blocks(list({*twins, *twins.values()})) if twins else ():
+            same = {new for new in same if block[new].raw.equals(block[twins[new]].raw)}
+            if not same:
+                break
+        self.names = [name for name in self.names if name not in same]
+        return [
+            f"A second column named {quoted(old)} "
+            + ("is the same, so it is read once." if new in same else f"is read as {quoted(new)}.")
+            for new, old in twins.items()
+        ]
 
-    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        """All records, in order, with at least the named columns."""
+    def load(self, names: Sequence[str]) -> None:
+        """Keep these columns in memory, to spare later passes the files and the parsing."""
+        blocks: list[dict[str, Cells]] = []
+        # Arrow releases the interpreter, so one block is cast while the next is cut into cells.
+        with ThreadPoolExecutor(1) as helper:
+            for block in self.blocks(names):
+                if blocks and pa.cpu_count() > 1:
+                    helper.submit(_prepare, blocks[-1])
+                blocks.append(block)
+        self._loaded = blocks
+
+    def blocks(self, names: Sequence[str]) -> Iterator[dict[str, Cells]]:
+        """All records, in order, as the cells of at least the named columns."""
         if self._loaded is not None:
             yield from self._loaded
             return
         for source, file in self.files():
-            yield from named_blocks(source, file, names)
+            for block in named_blocks(source, file, names):
+                yield {name: block.cells(name, self.options.missing) for name in names}
 
     def date_order(self, names: Sequence[str]) -> str | None:
         """The order of day and month that is stated, or that a date in these columns proves."""
         if self.options.date_order or not names:
             return self.options.date_order
         for block in self.blocks(names):
-            columns = [Cells(block, name, self.options) for name in names]
-            texts = [cells.values for cells in columns if cells.stored_kind == "text"]
+            columns = [block[name] for name in names]
+            written = [c for c in columns if c.plain_times is None]
+            texts = [cells.distinct.spellings.values for cells in written]
             dates = pa.chunked_array(texts, pa.string()).combine_chunks()
             if order := proven_order(dates):
                 return order
-            local = pc.any(pc.match_substring_regex(dates, LOCAL_DATE_PATTERN)).as_py()
-            if not local and all(text.null_count < len(text) for text in texts):
+            all_filled = all(is_filled(t).any() for t in (*texts, *(c.raw for c in columns)))
+            if all_filled and not matches(dates, LOCAL_DATE_PATTERN).any():
                 break  # The dates are spelled in a way that needs no order.
         return None

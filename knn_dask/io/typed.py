@@ -4,20 +4,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_dask.io.blocks import Block
-from knn_dask.io.parsing.cells import Cells
-from knn_dask.io.parsing.survey import ColumnSurvey, ColumnType
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import listed
+from knn_dask.data.frames import FrameReading
+from knn_dask.data.parsing.cells import Cells
+from knn_dask.data.parsing.decision import ColumnType, feature_type, target_type
+from knn_dask.data.parsing.places import FOR_FILES
+from knn_dask.data.parsing.survey import ColumnSurvey
 from knn_dask.io.table import Table
 
 _ARROW_TYPES = {
     "number": pa.float64(),
     "time": pa.timestamp("us"),
     "flag": pa.bool_(),
+    "nominal": pa.dictionary(pa.int32(), pa.string()),
     "text": pa.string(),
+    "list": pa.list_(pa.float64()),
 }
 
 
@@ -28,21 +35,40 @@ class TypedTable:
         options: The table's options, with the order of day and month that its dates prove.
     """
 
-    def __init__(self, table: Table, names: Sequence[str], target: str | None = None) -> None:
+    def __init__(
+        self,
+        table: Table,
+        names: Sequence[str],
+        labels: str | None = None,
+        row_names: str | None = None,
+    ) -> None:
+        """The column of `labels` holds classes, and that of `row_names` is kept as written."""
         self._table = table
+        self._row_names = row_names
         table.check_same_columns()
-        nominal = set(table.require(table.options.nominal, "--nominal"))
-        surveys = {name: ColumnSurvey(name) for name in names if name not in nominal}
-        for block in table.blocks(names):
-            for name, survey in surveys.items():
-                survey.add(Cells(block, name, table.options))
-        self.types = dict.fromkeys(names, ColumnType("text"))
-        self.types |= {name: s.decide(is_target=name == target) for name, s in surveys.items()}
+        stated = self._stated_types()
+        surveys = {name: ColumnSurvey(name, FOR_FILES) for name in names if name not in stated}
         for name, declared in table.first.declared.items():
-            if name in surveys and not surveys[name].rows:
-                self.types[name] = ColumnType(declared.kind, categories=declared.categories)
+            if name in surveys:
+                surveys[name].declare(declared)
+        self.n_rows = 0
+        for block in table.blocks(names):
+            self.n_rows += len(block[names[0]].raw)
+            for name, survey in surveys.items():
+                survey.add(block[name])
+        decided = {n: (target_type if n == labels else feature_type)(s) for n, s in surveys.items()}
+        self.types = {name: stated.get(name) or decided[name] for name in names}
         times = [name for name, column in self.types.items() if column.kind == "time"]
         self.options = replace(table.options, date_order=table.date_order(times))
+
+    def _stated_types(self) -> dict[str, ColumnType]:
+        nominal = self._table.require(self._table.options.nominal, "--nominal")
+        text = self._table.require(self._table.options.text, "--text")
+        if both := [name for name in nominal if name in text]:
+            raise InputError(f"--nominal and --text both name {listed(both)}; choose one.")
+        strings = [*text, self._row_names] if self._row_names else text
+        stated = dict.fromkeys(nominal, ColumnType("nominal"))
+        return stated | dict.fromkeys(strings, ColumnType("text"))
 
     def notes(self, names: Sequence[str]) -> list[str]:
         """What the user should know about how the file and these columns were read."""
@@ -53,38 +79,80 @@ class TypedTable:
         schema = pa.schema([(name, _arrow_type(self.types[name])) for name in names])
         yield schema.empty_table()
         for block in self._table.blocks(names):
-            yield pa.table([self.convert(block, name) for name in names], schema=schema)
+            yield pa.table([self.convert(block[name]) for name in names], schema=schema)
 
-    def convert(self, block: Block, name: str) -> pa.Array:
-        column, cells = self.types[name], Cells(block, name, self.options)
-        values = cells.convert(column.kind)
-        if not column.whole:
-            return values
-        if pa.types.is_integer(cells.raw.type):  # These may be too large for floats.
-            values = pc.if_else(values.is_valid(), cells.raw, None)
-        return values.cast(pa.int64())
+    def convert(self, cells: Cells) -> pa.Array:
+        """The cells in their column's type, with nulls for gaps. Any other cell is an error."""
+        column = self.types[cells.place.column]
+        match column.kind:
+            case "number":
+                return _numbers(cells, column)
+            case "time":
+                return pa.array(cells.times(self.options.date_order), _ARROW_TYPES["time"])
+            case "flag":
+                return cells.flags()
+            case "nominal":
+                return cells.categories
+            case "text":
+                return cells.text()
+            case "list":
+                return cells.lists(column.length)
 
     def frame(self, batch: pa.Table) -> pd.DataFrame:
-        """A NumPy-backed frame whose dtypes do not depend on which rows `batch` holds."""
-        columns = zip(batch.column_names, batch.columns, strict=True)
-        return pd.DataFrame({name: _to_pandas(cells, self.types[name]) for name, cells in columns})
+        """A frame whose dtypes do not depend on which rows `batch` holds."""
+        types = {name: self.types[name] for name in batch.column_names}
+        columns = zip(types.items(), batch.columns, strict=True)
+        values = {name: _to_pandas(cells, column) for (name, column), cells in columns}
+        frame = pd.DataFrame(values, copy=False)
+        FrameReading(
+            text=[
+                n for n, column in types.items() if column.kind == "text" and n != self._row_names
+            ],
+            units={name: column.unit for name, column in types.items() if column.unit},
+            date_order=self.options.date_order,
+        ).attach_to(frame)
+        return frame
 
 
 def _arrow_type(column: ColumnType) -> pa.DataType:
     return pa.int64() if column.whole else _ARROW_TYPES[column.kind]
 
 
+def _numbers(cells: Cells, column: ColumnType) -> pa.Array:
+    numbers = cells.numbers(column.unit)
+    gaps = np.isnan(numbers)
+    mask = gaps if gaps.any() else None
+    if not column.whole:
+        return pa.array(numbers, mask=mask)
+    if cells.stored_kind == "number":  # These may be too large for floats.
+        return pc.if_else(gaps, None, cells.raw).cast(pa.int64())
+    return pa.array(numbers, mask=mask).cast(pa.int64(), safe=False)
+
+
 def _to_pandas(cells: pa.ChunkedArray, column: ColumnType) -> Any:
+    if column.kind == "nominal":
+        return _categorical(cells.combine_chunks(), column.categories)
     if column.kind == "text":
-        seen = sorted(cells.unique().drop_null().to_pylist())
-        return _categorical(cells, list(dict.fromkeys([*column.categories, *seen])))
+        return cells.to_pandas()
     if column.kind == "flag" and column.gaps:
-        return _categorical(cells, [False, True])
+        codes = cells.cast(pa.int8()).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, pd.Index([False, True], dtype=object))
     if column.whole and column.gaps:
-        return cells.cast(pa.float64(), safe=False).to_numpy()
-    return cells.to_numpy()
+        cells = cells.cast(pa.float64(), safe=False)
+    return np.require(cells.to_numpy(), requirements="W")
 
 
-def _categorical(cells: pa.ChunkedArray, categories: list[Any]) -> pd.Categorical:
-    codes = pc.index_in(cells, pa.array(categories, cells.type)).fill_null(-1).to_numpy()
-    return pd.Categorical.from_codes(codes, pd.Index(categories, dtype=object))
+def _categorical(cells: pa.DictionaryArray, declared: Sequence[str]) -> pd.Categorical:
+    """With the declared categories, and then the others that the cells hold, sorted."""
+    spellings = cells.dictionary
+    places = cells.indices.fill_null(len(spellings)).to_numpy()
+    used = np.flatnonzero(np.bincount(places, minlength=len(spellings) + 1)[:-1])
+    used = used[pc.sort_indices(spellings.take(used)).to_numpy()]
+    names = spellings.take(used)
+    codes = np.full(len(spellings) + 1, -1, np.int32)
+    codes[used] = np.arange(len(used))
+    if declared:
+        listed_first = pa.concat_arrays([pa.array(declared, pa.string()), names]).unique()
+        codes[used] = pc.index_in(names, listed_first).to_numpy()
+        names = listed_first
+    return pd.Categorical.from_codes(codes[places], pd.Index(names.to_numpy(False), dtype=object))

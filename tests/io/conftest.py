@@ -3,6 +3,7 @@ import pytest
 from knn_dask.io.formats import arff, delimited, parquet
 from knn_dask.io.labelled import read_labelled, stream_labelled
 from knn_dask.io.options import ReadOptions
+from knn_dask.io.request import TableRequest
 from tests.s3 import s3, s3_environment  # noqa: F401
 
 
@@ -30,15 +31,16 @@ def any_blocks(request, monkeypatch):
 def labelled(any_blocks):
     """`read_labelled`, checked against the same table read in chunks."""
 
-    def labelled(path, target=None, drop=(), keep=(), **options):
-        arguments = (path, target, drop, keep, ReadOptions(**options))
-        whole, stream = read_labelled(*arguments), stream_labelled(*arguments)
+    def labelled(path, target=None, drop=(), keep=(), id=None, **options):
+        request = TableRequest(path, target, drop, keep, ReadOptions(**options), id=id)
+        whole, stream = read_labelled(request), stream_labelled(request)
         assert (stream.notes, stream.options) == (whole.notes, whole.options)
         assert (stream.n_rows, stream.n_columns) == whole.X.shape
         start = 0
         for X, y, rows in stream.chunks(7):
             span = slice(start, start + 7)
             assert list(map(str, X.dtypes)) == list(map(str, whole.X.dtypes))
+            assert X.attrs == whole.X.attrs
             assert X.to_csv(index=False) == whole.X[span].to_csv(index=False)
             assert (y.dtype, list(y)) == (whole.y.dtype, list(whole.y[span]))
             assert list(rows) == list(whole.rows[span])

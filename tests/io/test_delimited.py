@@ -51,6 +51,7 @@ SAVED_FORMS = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": CLEAN.replace("\n", ",\n").replace("label,", "label"),
     "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "single quotes": ALL_QUOTED.replace('"', "'"),
     "typographic minus": CLEAN.replace("-", "\u2212"),
 }
 
@@ -124,13 +125,12 @@ def test_a_quote_inside_a_field_is_text(write):
         (ALL_QUOTED.replace('"31","red","a"', '"31","red","a'), "row 4: the quote"),
         (CLEAN + "Total,1255,,\n", "row 7, column 'x': 'Total' looks like"),
         (CLEAN.replace("label\n", "label\ncm,g,,\n"), "row 2, column 'x': 'cm'"),
-        (CLEAN.replace("colour", "x"), "more than one column named 'x'"),
         ("", "is empty"),
         (CLEAN.replace("red", "röd").encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_faulty_file_is_refused_by_place(write, text, message):
     with pytest.raises(InputError, match=f"table.csv.*{message}"):
@@ -210,3 +210,16 @@ def test_input_past_a_limit_is_refused(write, make):
 def test_unusable_options_are_named(write, options):
     with pytest.raises(InputError, match="--" + next(iter(options)).replace("_", "-")):
         read_table(write(CLEAN), **options)
+
+
+def test_a_bare_na_among_quoted_words_is_a_gap(write):
+    path = write('"x","area"\n1,"EU"\nNA,"NA"\n3,NA\n4,""\n')
+    assert read_table(path)["area"].isna().tolist() == [False, False, True, True]
+    assert read_table(path, verbatim=True)["area"].isna().tolist() == [False, False, False, True]
+    assert list(read_table(write('"x","area"\n1,EU\n2,NA\n'))["area"]) == ["EU", "NA"]
+
+
+def test_columns_of_one_name_are_one_if_equal_and_else_told_apart(write):
+    rows = "1,1,1,a,a\n" * 9 + "2,2,3,b,b\n"
+    frame = read_table(write("n,n,n,label,label\n" + rows))
+    assert frame.iloc[-1].to_dict() == {"n": 2, "n.2": 3, "label": "b"}

@@ -3,8 +3,11 @@ import pandas as pd
 import pytest
 
 from knn_dask.common.errors import InputError
+from knn_dask.data.identifiers import identifier_columns
+from knn_dask.data.limits import MAX_CLASSES
 from knn_dask.io import labelled as module
 from knn_dask.io.labelled import read_labelled
+from knn_dask.io.request import TableRequest
 
 
 def csv(**columns):
@@ -44,7 +47,22 @@ def test_unlabelled_rows_are_left_out_and_counted(write, labelled):
     assert "Left out 10 rows with no label." in table.notes
 
 
-@pytest.mark.parametrize("ids", [range(20), range(1, 21), [f"{i * 3:03d}" for i in range(20)]])
+SHUFFLED = np.random.default_rng(0).permutation(20)
+SCATTERED = SHUFFLED**2 * 17 + 30_011
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        range(20),
+        range(1001, 1021),
+        SHUFFLED,
+        SCATTERED,
+        [*range(19), 0],
+        [f"{i * 3:03d}" for i in range(20)],
+        [f"C{i}" for i in [*range(19), 0]],
+    ],
+)
 def test_identifiers_are_left_out_unless_kept(write, labelled, ids):
     path = write(sorted_by_class(id=ids))
     table = labelled(path)
@@ -54,11 +72,62 @@ def test_identifiers_are_left_out_unless_kept(write, labelled, ids):
 
 
 @pytest.mark.parametrize(
-    "ids",
-    [range(18), range(2, 22), range(0, 40, 2), [*range(19), 0], [*"abcdefghijklmnopqrs", "a"]],
+    ("name", "values", "is_identifier"),
+    [
+        ("ticket", SHUFFLED + 500, True),
+        ("ticket", SHUFFLED * 10 + 500, True),
+        ("CustomerID", SCATTERED, True),
+        ("Unnamed: 0", SCATTERED, True),
+        ("id", range(18), False),
+        ("shop_id", SHUFFLED // 2, False),
+        ("paid", SCATTERED, False),
+        ("salary", SHUFFLED * 500 + 30_000, False),
+        ("year", range(2000, 2020), False),
+        ("logged", 1_700_000_000 + 3600 * SHUFFLED, False),
+        ("logged", pd.date_range("2024-01-01", periods=20).astype(str), False),
+        ("town", [*"abcdefghijklmnopqrs", "a"], False),
+        ("remark", [f"seen on day {n}" for n in range(20)], False),
+    ],
 )
-def test_columns_that_only_resemble_identifiers_stay(write, labelled, ids):
-    assert list(labelled(write(sorted_by_class(len(ids), id=ids))).X) == ["id", "x"]
+def test_identifiers_are_known_by_name_steps_and_uniqueness(
+    write, labelled, name, values, is_identifier
+):
+    path = write(sorted_by_class(len(values), **{name: values}))
+    assert (name not in labelled(path).X) == is_identifier
+    assert (identifier_columns(pd.read_csv(path)) == [name]) == is_identifier
+
+
+def test_identifiers_are_found_in_a_matrix():
+    assert identifier_columns(np.column_stack([SHUFFLED / 3, SHUFFLED, SCATTERED])) == ["x1"]
+
+
+def test_the_column_of_row_names_keeps_its_spelling_and_has_no_limit(write, labelled, monkeypatch):
+    monkeypatch.setattr(module, "MAX_CATEGORIES", 5)
+    names = [f"{n:03}.10" for n in range(20)]
+    assert labelled(write(sorted_by_class(name=names)), id="name").X["name"].tolist() == names
+
+
+@pytest.mark.parametrize(
+    ("written", "classes"),
+    [
+        (["Yes", "yes", "yes", "No", "No", "NO"], ["No", "yes"]),
+        (["a", "A", "b"], ["A", "a", "b"]),
+        (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
+        (["AaBb", "AABB", "aabb"], ["AABB", "AaBb", "aabb"]),
+    ],
+)
+def test_labels_that_differ_in_case_are_one_only_if_they_are_words(
+    write, labelled, written, classes
+):
+    table = labelled(write(csv(x=np.arange(len(written)) / 2, y=written)), "y")
+    assert sorted(set(table.y)) == classes
+    assert any("case" in note for note in table.notes)
+
+
+def test_a_numeric_target_may_have_any_number_of_values_and_a_unit(write):
+    values = np.arange(MAX_CLASSES + 1) / 4
+    path = write(csv(x=values, price=[f"${value:,.2f}" for value in values]))
+    np.testing.assert_array_equal(read_labelled(TableRequest(path)).y, values)
 
 
 def test_an_index_that_restarts_in_each_file_is_left_out(write, labelled, tmp_path):
@@ -97,16 +166,16 @@ def test_the_proven_date_order_is_handed_on(write, labelled):
 )
 def test_a_table_that_cannot_be_learned_from_is_explained(write, text, arguments, message):
     with pytest.raises(InputError, match=message):
-        read_labelled(write(text), **arguments)
+        read_labelled(TableRequest(write(text), **arguments))
 
 
 def test_too_many_classes_are_refused(write):
-    values = np.arange(module.MAX_CLASSES + 1) / 4
+    values = np.arange(MAX_CLASSES + 1) / 4
     with pytest.raises(InputError, match=r"regression.*--target"):
-        read_labelled(write(csv(x=values, price=[f"p{v}" for v in values])))
+        read_labelled(TableRequest(write(csv(x=values, price=[f"p{v}" for v in values]))))
 
 
 def test_too_many_categories_are_refused(write, monkeypatch):
     monkeypatch.setattr(module, "MAX_CATEGORIES", 5)
     with pytest.raises(InputError, match=r"column 'town'.*limit of 5 categories"):
-        read_labelled(write(sorted_by_class(town=list("abcdefghij") * 2)))
+        read_labelled(TableRequest(write(sorted_by_class(town=list("abcdefghij") * 2))))

@@ -1,10 +1,13 @@
 """What a column is taken for, and which cells are refused."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from knn_dask.common.errors import InputError
+from knn_dask.data.parsing.places import CellError
 from knn_dask.io.reading import read_table
 
 
@@ -48,6 +51,8 @@ def test_stated_markers_match_by_spelling_and_by_value(column):
         ["2", "3", "4", "5more"] * 5,
         ["<=50K", ">50K"] * 3,
         ["36 months", "60 months"] * 3,
+        [f"{row}{seat}" for row in range(1, 20) for seat in "ABCD"],
+        [f"1.{minor}.{patch}" for minor in range(9) for patch in range(4)],
         ["10-19", "20-29", "30-39"],
         ["true", "false", "maybe"],
         [str(1000 + i) for i in range(60)] + [f"PC {i}" for i in range(30)],
@@ -67,9 +72,11 @@ def test_codes_and_words_stay_text(column, cells):
         ([str(i) for i in range(8)] + ["lost"] * 3, 10),
         (["0.5", "1.5", "2.5", "<0.1", "<0.1"], 5),
         (["0.5", "1.5", "2,5", "3.5"], 4),
-        (["1.5 kg", "2.5 kg", "7 kg"], 2),
-        (["$1,200.50", "$3.10", "$8"], 2),
-        ([f"{i}%" for i in range(30)] * 3, 2),
+        (["1.5 kg", "2.5 lb", "7 kg"], 3),
+        (["$1,200.50", "€3.10", "$8"], 3),
+        (["$1,200.50", "$3.10", "free", "$8"], 4),
+        ([f"{i}%" for i in range(30)] + ["0.25"], 32),
+        ([f"{i}k" for i in range(30)] + ["500"], 32),
     ],
 )
 def test_damaged_numbers_never_pass_for_categories(column, cells, row):
@@ -149,3 +156,50 @@ def test_doubt_about_day_and_month_needs_the_option(column):
 def test_a_cell_that_is_no_date_is_named(column, odd):
     with pytest.raises(InputError, match=r"row 4, column 'v'.*not a date"):
         column(["31/01/2024", "01/02/2024", odd])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (
+            ["$1,512.60", "-$3.10", "$-8", "($2.50)", "0", "N/A"],
+            [1512.6, -3.1, -8, -2.5, 0, np.nan],
+        ),
+        (["$1,512", "$900"], [1512, 900]),
+        (["1 512,60 €", "3,10\u00a0€", "1.000,00 €"], [1512.6, 3.1, 1000]),
+        (["USD 12.50", "USD 3"], [12.5, 3]),
+        (["R$ 1.512,60", "R$ 3,10"], [1512.6, 3.1]),
+        (["(12.50)", "3.25", "4.50-"], [-12.5, 3.25, -4.5]),
+        (["10.13%", "-2 %", ".5%"], [10.13, -2, 0.5]),
+        (["2.5 kg", "3kg", ""], [2.5, 3, np.nan]),
+        (["-3.5 °C", "21 °C"], [-3.5, 21]),
+        (["1 year", *(f"{n} years" for n in range(2, 9))], range(1, 9)),
+    ],
+)
+def test_amounts_with_one_unit_are_numbers(column, cells, expected):
+    np.testing.assert_array_equal(column(cells), expected)
+
+
+def test_an_amount_whose_mark_could_be_either_needs_the_option(column):
+    with pytest.raises(InputError, match=r"row 2, column 'v'.*--decimal"):
+        column(["1,512 €", "900 €"])
+    assert list(column(["1,512 €", "900 €"], decimal=".")) == [1512, 900]
+
+
+def test_a_number_past_the_limit_is_named_by_its_file_and_row(column):
+    with pytest.raises(CellError, match=r"table.csv, row 4, column 'v': '1e308'.*limit") as caught:
+        column(["1", "2", "1e308", "-1e308"])
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.cell.row, error.cell.column) == (4, "v")
+    assert error.reason.startswith("is beyond the limit")
+
+
+@pytest.mark.parametrize(
+    "phrase", ["the parcel came {} days late", "包裹晚了{}天才送到家里", "посылка опоздала на {}"]
+)
+def test_phrases_are_text_unless_a_few_of_them_recur(column, phrase):
+    cells = [phrase.format(n) for n in range(12)]
+    assert pd.api.types.is_string_dtype(column(cells).dtype)
+    assert column(cells * 3).dtype == "category"
+    assert column(cells, nominal="v").dtype == "category"
+    assert pd.api.types.is_string_dtype(column(["red", "blue"], text="v").dtype)

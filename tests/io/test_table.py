@@ -2,8 +2,10 @@
 
 import datetime
 import decimal
+import re
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -89,7 +91,7 @@ def test_parquet_types_become_numpy_columns(tmp_path, any_blocks):
 
 
 def test_nested_parquet_columns_must_be_dropped(tmp_path, labelled):
-    FRAME.assign(tags=[[1]] * 4).to_parquet(tmp_path / "t.parquet")
+    FRAME.assign(tags=[["a"]] * 4).to_parquet(tmp_path / "t.parquet")
     with pytest.raises(InputError, match=r"column 'tags'.*--drop"):
         labelled(tmp_path, "label")
     assert list(labelled(tmp_path, drop=["tags"]).X) == ["x", "year"]
@@ -146,3 +148,69 @@ def test_reading_imports_neither_scikit_learn_nor_dask(write):
     script = "import sys, knn_dask; knn_dask.read_table(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, write("x,y\n1,a\n")]).split()
     assert not {b"sklearn", b"dask"} & set(modules)
+
+
+def test_several_paths_are_one_table(write, labelled):
+    paths = [write("x,y\n2,b\n", "b.csv"), write("y,x\na,1\n", "a.csv")]
+    assert labelled([*paths, paths[0]]).X["x"].tolist() == [2, 1]
+
+
+def test_an_int96_time_keeps_its_century(tmp_path):
+    never = datetime.datetime(9999, 12, 31)
+    table = pa.table({"until": pa.array([never], pa.timestamp("us"))})
+    path = tmp_path / "t.parquet"
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert read_table(path)["until"][0] == never
+
+
+def test_a_category_of_integers_stays_nominal_and_as_a_label_keeps_its_type(tmp_path, labelled):
+    codes = pd.Categorical([10, 2, 10, 7])
+    pd.DataFrame({"shop": codes, "label": codes}).to_parquet(tmp_path / "t.parquet")
+    table = labelled(tmp_path)
+    assert (table.X["shop"].dtype, list(table.X["shop"])) == ("category", ["10", "2", "10", "7"])
+    assert table.y.tolist() == [10, 2, 10, 7]
+
+
+def test_decimals_are_the_floats_of_their_text_and_whole_labels_are_integers(tmp_path, labelled):
+    written = [f"{n}.{n * 37 % 100:02}" for n in range(100)]
+    prices = pa.array(map(decimal.Decimal, written), pa.decimal128(10, 2))
+    labels = pa.array([decimal.Decimal(1), decimal.Decimal(0)] * 50, pa.decimal128(38, 0))
+    pq.write_table(pa.table({"price": prices, "label": labels}), tmp_path / "t.parquet")
+    table = labelled(tmp_path)
+    assert table.X["price"].tolist() == list(map(float, written))
+    assert (table.y.dtype, table.y[0]) == (np.int64, 1)
+
+
+def test_lists_of_one_length_are_read_and_others_named(tmp_path, labelled):
+    FRAME.assign(v=[[1, 2], [3, 4], None, [5, 6]]).to_parquet(tmp_path / "t.parquet")
+    assert labelled(tmp_path, "label").X["v"][3].tolist() == [5, 6]
+    FRAME.assign(v=[[1, 2], [3, 4], None, [5]]).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=r"row 4, column 'v'.*not a list of 2 numbers"):
+        labelled(tmp_path, "label")
+
+
+def saved_workbook(path, rows, number_format="General"):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cell in book.active["A"]:
+        cell.number_format = number_format
+    book.save(path)
+    return path
+
+
+def test_a_formula_needs_its_saved_value(tmp_path):
+    rows = [["x", "twice", "label"], [1, 2, "a"], [2, "=A3*2", "b"], [3, 6, "a"]]
+    path = saved_workbook(tmp_path / "t.xlsx", rows)
+    with pytest.raises(InputError, match=r"cell B3: the formula has no saved value"):
+        read_table(path)
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "saved.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"</f><v ?(/>|></v>)", b"</f><v>4</v>", old.read(name)))
+    assert read_table(tmp_path / "saved.xlsx")["twice"].tolist() == [2, 4, 6]
+
+
+def test_a_percentage_in_a_workbook_reads_as_it_is_shown(tmp_path):
+    path = saved_workbook(tmp_path / "t.xlsx", [["rate", "y"], [0.1013, "a"], [1, "b"]], "0.00%")
+    assert read_table(path)["rate"].tolist() == [10.13, 100]
+    assert read_table(path, verbatim=True)["rate"].tolist() == [0.1013, 1]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.data.names import check_width
-from knn_dask.io.blocks import Declared
+from knn_dask.data.parsing.spellings import Declared
 
 _QUOTED = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
 # An apostrophe inside a bare word, as in O'Neil, opens nothing.
@@ -119,7 +119,9 @@ def _attribute(text: str) -> Attribute:
         pattern = " ".join(map(unquoted, items))
         return Attribute(name, Declared("time"), date_format=_strptime_format(pattern) or None)
     if not kind and items[:1] == ["{"] and items[-1] == "}":
-        return Attribute(name, Declared("text", tuple(_listed_values(items[1:-1])), literal=True))
+        return Attribute(
+            name, Declared("nominal", tuple(_listed_values(items[1:-1])), literal=True)
+        )
     raise ArffSyntaxError(
         f"column {quoted(name)} has the type {quoted(kind or rest)}; "
         "declare it as numeric, string, date or a list in braces"

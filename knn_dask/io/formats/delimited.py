@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -19,23 +19,30 @@ from knn_dask.io.formats.separators import (
     fill_empty_lines,
     find_separator,
     mark_quoted_gaps,
+    quotes_all_words,
     remove_padding,
     sample_rows,
     split_rows,
     unclosed_quote,
 )
+from knn_dask.io.formats.styles import possible_styles
 from knn_dask.io.options import ReadOptions
-from knn_dask.io.parsing.numbers import possible_styles
 from knn_dask.io.sources import Source
 
 _SAMPLE_CHARACTERS = 2**17
 _SAMPLE_LINES = 12
-_BLOCK_CHARACTERS = 2**21
+_BLOCK_CHARACTERS = 2**22
+
+
+class _Parsed(NamedTuple):
+    fields: list[pa.Array]
+    rows: NDArray[np.int64]
+    next_row: int
 
 
 def _block_characters(width: int) -> int:
     """Each column of a block has a fixed cost, so wide tables take larger blocks."""
-    return min(max(_BLOCK_CHARACTERS, 2048 * width), 16 * _BLOCK_CHARACTERS)
+    return min(max(_BLOCK_CHARACTERS, 2048 * width), 8 * _BLOCK_CHARACTERS)
 
 
 class DelimitedFile(TableFile):
@@ -47,7 +54,8 @@ class DelimitedFile(TableFile):
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         super().__init__()
-        self._source, self._encoding = source, options.encoding
+        self._source = source
+        self._encoding = options.encoding
         head = self._head()
         hint = re.match(r'"?sep=([\t -~])"?\n', head)  # Written for Excel's sake.
         text = head[hint.end() :] if hint else head
@@ -67,10 +75,13 @@ class DelimitedFile(TableFile):
         self._padded = (
             mark == " " or f'{mark} "' in text or mark not in text.replace(f"{mark} ", "")
         )
-        cells = (cell for row in records for cell in row)
+        self._bare_na_is_gap = not options.verbatim and quotes_all_words(text, mark)
+        cells = [cell for row in records for cell in row]
         self._styles = possible_styles(cells, self._separator, options)
         self.names = list(self._layout.fields.values())
-        self.has_header, self.notes = self._layout.has_header, self._layout.notes
+        self.has_header = self._layout.has_header
+        self.notes = self._layout.notes
+        self.twins = self._layout.twins
 
     def _head(self) -> str:
         source = self._source
@@ -90,11 +101,15 @@ class DelimitedFile(TableFile):
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
         size = _block_characters(self._width)
-        row, last = self._layout.start + 1, None
+        row = self._layout.start + 1
+        last = None
+        one_line_each = True
         with self._source.open_text(self._encoding) as stream:
             stream.read(self._offset)
-            while text := self._whole_records(stream, size, row):
-                fields, places, row = self._parse(text, row)
+            while text := stream.read(size) + self._source.read_line(stream):
+                parsed = self._parse_lines(text, row) if one_line_each else None
+                one_line_each = parsed is not None
+                fields, places, row = parsed or self._parse(self._completed(text, stream, row), row)
                 block = self._layout.block(fields, places, self._source.name, self._styles)
                 if len(block):
                     if last is not None:
@@ -104,9 +119,21 @@ class DelimitedFile(TableFile):
             refuse_totals_row(last)
             yield last
 
-    def _whole_records(self, stream: TextIO, size: int, row: int) -> str:
-        """About `size` characters that end with a record, even one with quoted line breaks."""
-        text = stream.read(size) + self._source.read_line(stream)
+    def _parse_lines(self, text: str, row: int) -> _Parsed | None:
+        """The rows, if each line is a sound record. That spares a slow search for open quotes."""
+        if '"' not in text:
+            return self._parse(text, row)
+        last_line = text[text.rfind("\n", 0, -1) + 1 :]
+        if unclosed_quote(last_line, self._separator) is not None:
+            return None
+        try:
+            parsed = self._parse(text, row)
+        except (InputError, pa.ArrowInvalid):
+            return None
+        return parsed if parsed.next_row - row == text.count("\n", 0, -1) + 1 else None
+
+    def _completed(self, text: str, stream: TextIO, row: int) -> str:
+        """`text` up to the end of a record, even one with quoted line breaks."""
         opening = unclosed_quote(text, self._separator)
         if opening is None:
             return text
@@ -126,15 +153,15 @@ class DelimitedFile(TableFile):
             )
         return text
 
-    def _parse(self, text: str, row: int) -> tuple[list[pa.Array], NDArray[np.int64], int]:
-        """The fields of the rows from number `row` on, their numbers, and the next number."""
+    def _parse(self, text: str, row: int) -> _Parsed:
+        """The rows of `text`, of which the first has the number `row`."""
         if self._padded:
             text = remove_padding(text, self._separator)
         if text.count("\n") * self._width > len(text):  # pyarrow gives empty lines every field.
             text = fill_empty_lines(text, self._separator)
         if self._width == 1:
             text = mark_quoted_gaps(text, self._separator)
-        data = (text.removesuffix("\n") + "\n").encode()
+        data = (text if text.endswith("\n") else text + "\n").encode()
         blank: list[int] = []
         uneven: list[pyarrow.csv.InvalidRow] = []
 
@@ -160,7 +187,8 @@ class DelimitedFile(TableFile):
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
+                    null_values=["", "NA"] if self._bare_na_is_gap else [""],
+                    quoted_strings_can_be_null=not self._bare_na_is_gap,
                     strings_can_be_null=True,
                     check_utf8=False,
                 ),
@@ -170,8 +198,8 @@ class DelimitedFile(TableFile):
                 raise
             raise self._uneven_row(row + uneven[0].number - 1, uneven[0].actual_columns) from None
         end = row + table.num_rows + len(blank)
-        fields = [column.combine_chunks() for column in table.columns]
-        return fields, np.delete(np.arange(row, end), blank), end
+        fields = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+        return _Parsed(fields, np.delete(np.arange(row, end), blank), end)
 
     def _uneven_row(self, row: int, width: int) -> InputError:
         absent = [name for position, name in self._layout.fields.items() if position >= width]

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knn_dask.data.names import tidy_names
-from knn_dask.io.blocks import Block, Declared, TableFile
-from knn_dask.io.parsing.numbers import UNSETTLED
+from knn_dask.data.parsing.numbers import UNSETTLED
+from knn_dask.data.parsing.spellings import Declared
+from knn_dask.io.blocks import Block, TableFile
 from knn_dask.io.sources import Source
 
 _BLOCK_ROWS = 2**16
@@ -32,7 +33,8 @@ class ParquetFile(TableFile):
         self._source = source
         with source.open() as stream:
             file = _open(stream)
-            schema, footer = file.schema_arrow, file.metadata
+            schema = file.schema_arrow
+            footer = file.metadata
         self.group_rows = [footer.row_group(g).num_rows for g in range(footer.num_row_groups)]
         self._groups = range(footer.num_row_groups)
         indexes, self.written_order = _pandas_layout(schema)
@@ -43,7 +45,12 @@ class ParquetFile(TableFile):
         )
         self.names = tidy_names([field.name for field in fields], source.name)
         self._fields = dict(zip(self.names, fields, strict=True))
-        self.declared = {n: kind for n, f in self._fields.items() if (kind := _declared(f.type))}
+        categorical = _pandas_categoricals(schema)
+        for name, field in self._fields.items():
+            if pa.types.is_dictionary(field.type) or field.name in categorical:
+                self.declared[name] = Declared("nominal", literal=True)
+            elif _is_text(field.type):
+                self.declared[name] = Declared("text")
 
     def row_groups(self, groups: range) -> "ParquetFile":
         """The part of the file that these row groups make up."""
@@ -76,7 +83,10 @@ class ParquetFile(TableFile):
 
 def _open(stream: IO[bytes]) -> pq.ParquetFile:
     # Without a buffer size, a whole column of a row group is fetched at once.
-    return pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+    # In nanoseconds, an INT96 time beyond 2262 would wrap round.
+    return pq.ParquetFile(
+        stream, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    )
 
 
 def _pandas_layout(schema: pa.Schema) -> tuple[list[object], list[str]]:
@@ -89,14 +99,17 @@ def _pandas_layout(schema: pa.Schema) -> tuple[list[object], list[str]]:
         return [], []
 
 
+def _pandas_categoricals(schema: pa.Schema) -> set[str]:
+    """The columns that pandas held as categories. Arrow restores only those of text."""
+    try:
+        columns = schema.pandas_metadata["columns"]
+        return {c["field_name"] for c in columns if c["pandas_type"] == "categorical"}
+    except (TypeError, KeyError, ValueError):
+        return set()
+
+
 def _is_text(dtype: pa.DataType) -> bool:
     return dtype in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _declared(dtype: pa.DataType) -> Declared | None:
-    if pa.types.is_dictionary(dtype):
-        return Declared("text", literal=True)
-    return Declared("text") if _is_text(dtype) else None
 
 
 def _plain(cells: pa.Array) -> pa.Array:

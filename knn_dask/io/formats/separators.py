@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from knn_dask.data.limits import MAX_COLUMNS
+from knn_dask.data.parsing.numbers import is_number
+from knn_dask.io.formats.first_row import is_value
 from knn_dask.io.formats.header import SAMPLE_ROWS, usual_width
-from knn_dask.io.parsing.numbers import is_number
 
 # Among equals the first wins: commas and spaces also turn up inside values.
 _CANDIDATES = ("\t", ";", "|", ",", " ")
@@ -94,6 +95,15 @@ def fill_empty_lines(text: str, separator: str) -> str:
 def mark_quoted_gaps(text: str, separator: str) -> str:
     """`text` with ? for each "". That is how a lone column tells a gap from a blank row."""
     return re.sub(_quoted_field(separator), lambda m: "?" if m[0] == '""' else m[0], text)
+
+
+def quotes_all_words(text: str, separator: str) -> bool:
+    """Whether the names and every word are in quotes, as R writes them. A bare NA is then a gap."""
+    if not text.startswith('"'):
+        return False
+    rows = [row for row, _ in sample_rows(re.sub(_quoted_field(separator), "", text), separator)]
+    bare = {cell for row in rows for cell in row} - {"", "NA", "NaN", "TRUE", "FALSE"}
+    return all(map(is_value, bare))
 
 
 def _quoted_field(separator: str) -> str:

@@ -7,8 +7,12 @@ import pyarrow as pa
 
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import listed
+from knn_dask.data.columns.base import Column
+from knn_dask.data.columns.nominal import NominalColumn
+from knn_dask.data.columns.number import NumberColumn
 from knn_dask.data.names import match_names, require_names
-from knn_dask.data.schema import Column, category_text
+from knn_dask.data.parsing.cells import ANY_UNIT
+from knn_dask.data.parsing.series import category_text
 from knn_dask.engine.model import Model
 from knn_dask.estimators.saving.folder import Origin
 from knn_dask.io.formats.parquet import ParquetFile
@@ -34,8 +38,10 @@ class PredictionInput:
     def __init__(
         self, data: PathLike, options: ReadOptions, model: Model, origin: Origin, ids: Sequence[str]
     ) -> None:
-        options = replace(options, missing=(*origin.missing, *options.missing))
-        self.table = table = Table(data, options)
+        missing = (*origin.missing, *options.missing)
+        options = replace(options, missing=missing, verbatim=model.schema.verbatim)
+        wanted = [column.name for column in model.schema.columns]
+        self.table = table = Table(data, options, wanted)
         self.ids = list(dict.fromkeys(table.require(ids, "--id")))
         self.features, by_position = feature_names(table, model.schema, self.ids)
         self.notes = list(table.first.notes)
@@ -46,8 +52,7 @@ class PredictionInput:
         pairs = zip(self.features, model.schema.columns, strict=True)
         times = [name for name, column in pairs if column.kind == "time"]
         self.options = replace(options, date_order=table.date_order(times) or origin.date_order)
-        classes = tuple(map(category_text, model.classes.tolist()))
-        truth = Column(self.target, "nominal", classes) if self.target else None
+        truth = _target_column(self.target, model) if self.target else None
         self.reader = QueryReader(model.schema, self.features, self.ids, truth, self.options)
 
     def _check_files(self) -> None:
@@ -72,6 +77,12 @@ class PredictionInput:
     def stamps(self) -> dict[str, str]:
         """For each file's URL, a value that changes whenever the file does."""
         return {source.url: source.stamp() for source in self.table.sources}
+
+
+def _target_column(name: str, model: Model) -> Column:
+    if not model.target.n_classes:
+        return NumberColumn(name, ANY_UNIT)
+    return NominalColumn(name, tuple(map(category_text, model.classes.tolist())))
 
 
 def _find(name: str | None, names: Sequence[str]) -> str | None:

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from knn_dask.data.parsing.strings import matches
+
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july"),
     *("august", "september", "october", "november", "december"),
@@ -36,6 +38,7 @@ _DAYS = (
 )
 _SPELLINGS = (
     *(rf"(?i)^{day}(?:(?:t|,? +){_CLOCK})?$" for day in _DAYS),
+    r"(?i)^(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)[t ](?P<hour>\d\d)(?P<half>)z?$",
     r"(?i)^(?P<year>(?:19|20)\d\d)-(?P<month>0[1-9]|1[0-2])$",
     rf"(?i)^{_MONTH}[- ](?P<year>\d{{4}})$",
     rf"(?i)^{_CLOCK}$",
@@ -53,23 +56,37 @@ _NOT_A_TIME = np.datetime64("NaT", "us")
 Times = NDArray[np.datetime64]
 
 
+def parse_iso(text: pa.Array) -> Times | None:
+    """The times, if every cell is written as programs write them: the usual, quick case."""
+    for dtype in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        try:
+            text[:32].cast(dtype)  # A cast is slow to fail on a whole column of words.
+            times: Times = text.cast(dtype).to_numpy(False)
+        except pa.ArrowInvalid:
+            continue
+        # Arrow reads years below 100 in another way than `_days` does.
+        return None if (times < np.datetime64("0100")).any() else times
+    return None
+
+
 def parse_times(text: pa.Array, order: str) -> Times:
     """Each cell's time, in UTC if it names a zone, or NaT. `order` is "dmy" or "mdy"."""
-    encoded = text.dictionary_encode()
-    distinct = encoded.dictionary
-    times = np.full(len(distinct) + 1, _NOT_A_TIME)
-    pending = np.flatnonzero(pc.match_substring_regex(distinct, DATE_PATTERN).to_numpy(False))
+    if (quick := parse_iso(text)) is not None:
+        return quick
+    times = np.full(len(text), _NOT_A_TIME)
+    pending = np.arange(len(text))
     for spelling in _SPELLINGS:
         if not len(pending):
             break
-        parts = pc.extract_regex(distinct.take(pending), spelling)
+        parts = pc.extract_regex(text.take(pending), spelling)
         matched = parts.is_valid().to_numpy(False)
+        if not matched.any():
+            continue
         names = [field.name for field in parts.type]
         fields = dict(zip(names, parts.drop_null().flatten(), strict=True))
         times[pending[matched]] = _days(fields, order, matched.sum()) + _time_of_day(fields)
         pending = pending[~matched]
-    found: Times = times[encoded.indices.fill_null(len(distinct)).to_numpy()]
-    return found
+    return times
 
 
 def _field(fields: Mapping[str, pa.Array], name: str, default: int = 0) -> NDArray[np.float64]:
@@ -97,7 +114,7 @@ def _time_of_day(fields: Mapping[str, pa.Array]) -> NDArray[np.timedelta64]:
         return np.array(0, "timedelta64[us]")
     hour = _field(fields, "hour")
     half = np.asarray(pc.ascii_lower(fields["half"]))
-    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
+    hour = np.select([half == "am", half == "pm"], [hour % 12, hour % 12 + 12], hour)
     zone_hour = _field(fields, "zone_hour")
     zone = zone_hour * 60 + np.copysign(_field(fields, "zone_minute"), zone_hour)
     seconds = (hour * 60 + _field(fields, "minute") - zone) * 60 + _field(fields, "second")
@@ -106,7 +123,9 @@ def _time_of_day(fields: Mapping[str, pa.Array]) -> NDArray[np.timedelta64]:
 
 def proven_order(text: pa.Array) -> str | None:
     """The order of day and month, if some cell is a date in only one of the two."""
-    local = text.filter(pc.match_substring_regex(text, LOCAL_DATE_PATTERN))
+    local = text.filter(matches(text, LOCAL_DATE_PATTERN))
+    if not len(local):
+        return None
     day_first, month_first = (np.isnat(parse_times(local, order)) for order in ("dmy", "mdy"))
     proofs = np.flatnonzero(day_first != month_first)
     if not len(proofs):

@@ -1,0 +1,1 @@
+"""The kinds of column, one to a file. `registry` lists them."""

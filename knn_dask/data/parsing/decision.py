@@ -1,0 +1,181 @@
+"""From the survey of a column to its type: the one logic for files and for DataFrames."""
+
+import re
+from dataclasses import dataclass
+
+from knn_dask.common.wording import counted, quoted
+from knn_dask.data.parsing.amounts import is_currency
+from knn_dask.data.parsing.places import CellError
+from knn_dask.data.parsing.spellings import Kind
+from knn_dask.data.parsing.survey import MANY_PHRASES, CellCount, ColumnSurvey
+
+_CODES_PER_WORD = 5
+#: This many recurring amounts, such as 36 months and 60 months, serve well as categories.
+_FEW_AMOUNTS = 5
+_LEAST_PHRASES = 10
+#: Seats (12A, 12B) and ordinals (1st, 2nd) are no measurements, once several of these turn up.
+_CODE_SUFFIX = re.compile(r"[A-Z]|[a-f]|st|nd|rd|th")
+_LEAST_CODE_SUFFIXES = 3
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """How a column is read.
+
+    Attributes:
+        whole: Whether the numbers are integers.
+        gaps: Whether any value is missing.
+        unit: What the numbers are written with, such as $ or kg.
+        length: That of each list.
+        categories: The values that the file declares, in its order.
+        note: A sentence for the user, if the decision may surprise.
+    """
+
+    kind: Kind
+    whole: bool = False
+    gaps: bool = False
+    unit: str = ""
+    length: int = 0
+    categories: tuple[str, ...] = ()
+    note: str | None = None
+
+
+def feature_type(survey: ColumnSurvey, *, stored_as_text: bool = False) -> ColumnType:
+    """The type of a column to learn from. Raises where numbers would pass for categories.
+
+    Clean integers are codes if they are `stored_as_text` where they could have been numbers.
+    """
+    declared = survey.declared
+    if declared and declared.kind == "nominal":
+        return ColumnType("nominal", categories=tuple(survey.categories))
+    if declared and declared.kind != "text":
+        return ColumnType(declared.kind)
+    if survey.length:
+        return ColumnType("list", length=survey.length)
+    if _is_text(survey):
+        return ColumnType("text")
+    if declared and declared.literal:
+        return ColumnType("nominal")
+    others = survey.others
+    if not others.count:
+        return _number_type(survey, stored_as_text or declared is not None)
+    if survey.flags.count == others.count + survey.numbers.count:
+        return ColumnType("flag", gaps=survey.flags.count < survey.rows)
+    if (survey.words + survey.amounts + survey.flags + survey.numbers).strays_among(survey.dates):
+        return ColumnType("time")  # Converting it will name the strays, if there are any.
+    if measured := _amount_type(survey):
+        return measured
+    if survey.fractions or not (survey.leading_zeros or declared):
+        _refuse_damaged_numbers(survey, others)
+    if survey.numbers.count:
+        return _nominal(survey, "mixes numbers and words")
+    if survey.dates.count:
+        return _nominal(survey, "mixes dates and words")
+    if survey.amounts_with_fractions:
+        return _nominal(survey, "has several units or signs beside its numbers")
+    return ColumnType("nominal")
+
+
+def target_type(survey: ColumnSurvey) -> ColumnType:
+    """The type of a column of labels, which keep their spelling unless they are plainly numbers."""
+    declared = survey.declared
+    if declared and declared.literal and not survey.numbers.count + survey.flags.count:
+        return ColumnType("nominal", categories=tuple(survey.categories))
+    if declared and declared.kind == "time":
+        return ColumnType("time")
+    if declared and declared.kind == "number":
+        return _numbers(survey)
+    others = survey.others
+    if survey.amounts.varied and (measured := _amount_type(survey)):
+        return measured
+    if survey.fractions and survey.numbers.varied:
+        if others.count:
+            _refuse_damaged_numbers(survey, others)
+    elif declared and declared.kind == "text":
+        return ColumnType("nominal")
+    if survey.flags.count and survey.flags.count == others.count + survey.numbers.count:
+        return ColumnType("flag", gaps=survey.flags.count < survey.rows)
+    spelled = survey.leading_zeros or survey.plus_signs or survey.huge
+    if others.count or (spelled and not survey.fractions):
+        return ColumnType("nominal")
+    return _numbers(survey)
+
+
+def _is_text(survey: ColumnSurvey) -> bool:
+    filled = survey.others + survey.numbers
+    return len(survey.phrases) >= min(max(filled.count / 2, _LEAST_PHRASES), MANY_PHRASES)
+
+
+def _number_type(survey: ColumnSurvey, stored_as_text: bool) -> ColumnType:
+    if not survey.fractions:
+        if survey.leading_zeros:
+            return _nominal(survey, "has codes with leading zeros")
+        if stored_as_text and survey.numbers.count and not survey.formatted:
+            return _nominal(survey, "is stored as text")
+    return _numbers(survey)
+
+
+def _numbers(survey: ColumnSurvey) -> ColumnType:
+    inexact = survey.fractions or survey.inexact or survey.huge
+    whole = survey.numbers.count > 0 and not inexact
+    return ColumnType("number", whole, gaps=survey.numbers.count < survey.rows)
+
+
+def _amount_type(survey: ColumnSurvey) -> ColumnType | None:
+    """Numbers with one unit; or None for codes and a few recurring amounts. Mixed units raise."""
+    amounts, units = survey.amounts, survey.units
+    measures = amounts + survey.numbers
+    rest = survey.words + survey.flags + survey.dates
+    fractions = survey.amounts_with_fractions or survey.fractions
+    if not amounts.count or (rest.count and not rest.strays_among(measures)):
+        return None
+    suffixes = [unit for unit in units if _CODE_SUFFIX.fullmatch(unit)]
+    if not fractions and (survey.leading_zeros or len(suffixes) >= _LEAST_CODE_SUFFIXES):
+        return None
+    sure = fractions or any(unit == "%" or is_currency(unit) for unit in units)
+    spread = measures.varied or (sure and 2 * len(measures.distinct) > measures.count)
+    unit = next(iter(units), "")
+    # A sum of money may lose its sign, but 500 beside 5k or 0.1 beside 10% is another unit.
+    bare = survey.first_bare if unit and not is_currency(unit) else None
+    if len(units) <= 1 and bare is None and not rest.count:
+        if not (sure or len(measures.distinct) > _FEW_AMOUNTS):
+            return None
+        note = f"Column {quoted(survey.name)} is read as numbers in {quoted(unit)}."
+        return ColumnType("number", unit=unit, note=note if unit else None)
+    if spread and rest.count:
+        raise _stray(survey, rest, measures)
+    if spread and (len(units) > 1 or amounts.count >= survey.numbers.count):
+        first, other, *_ = filter(None, [*units.values(), bare])
+        raise CellError(
+            other,
+            f"is not in the unit of {quoted(first.text)}, so the column mixes units",
+            f"convert them to one, or {survey.remedies.nominal}",
+        )
+    return None
+
+
+def _refuse_damaged_numbers(survey: ColumnSurvey, others: CellCount) -> None:
+    numbers, remedies = survey.numbers, survey.remedies
+    lead = 1 if survey.fractions else _CODES_PER_WORD
+    if len(numbers.distinct) > lead * len(others.distinct) or others.strays_among(numbers):
+        raise _stray(survey, others, numbers)
+    if survey.other_marks.first and 2 * survey.other_marks.count > others.count:
+        raise CellError(
+            survey.other_marks.first,
+            "looks like a number with another decimal mark than the others have",
+            f"write the column as plain numbers, {remedies.decimal}, or {remedies.nominal}",
+        )
+
+
+def _stray(survey: ColumnSurvey, strays: CellCount, numbers: CellCount) -> CellError:
+    assert strays.first is not None
+    return CellError(
+        strays.first,
+        f"is not a number, unlike {counted(numbers.count, 'other cell')} of the column",
+        f"correct it, {survey.remedies.gap}, or {survey.remedies.nominal}",
+    )
+
+
+def _nominal(survey: ColumnSurvey, reason: str) -> ColumnType:
+    note = f"Column {quoted(survey.name)} {reason}, so it is read as categories."
+    return ColumnType("nominal", note=note)
