@@ -12,7 +12,7 @@ from sklearn.utils import murmurhash3_32
 from knn_dask.data.parsing.words import IDEOGRAPHS
 
 #: Words and pairs are numbered below this, and n-grams from it up to twice as far.
-BUCKETS = 2**22
+BUCKETS = 2**20
 _NGRAMS = (3, 4)
 _ACCENTS = r"[\x{0300}-\x{036F}]"
 #: A mark or an ideograph is a word by itself.

@@ -22,7 +22,6 @@ from knn_dask.io.blocks import rechunk
 from knn_dask.io.labels import LabelSpellings
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.request import TableRequest
-from knn_dask.io.table import Table
 from knn_dask.io.typed import TypedTable
 
 Chunk = tuple[pd.DataFrame, pd.Series, NDArray[np.int64]]
@@ -56,8 +55,7 @@ class LabelledStream:
     """
 
     def __init__(self, request: TableRequest, *, in_memory: bool) -> None:
-        wanted = [name for name in (request.target, *request.row_columns.values()) if name]
-        self._table = table = Table(request.path, request.options, wanted)
+        self._table = table = request.open()
         self.notes = table.merge_twins()
         dropped = set(table.require(request.drop, "--drop"))
         about_rows = {o: table.require([name], o)[0] for o, name in request.row_columns.items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from knn_dask.common.paths import PathLike
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.sources import Source
-from knn_dask.io.table import table_name, table_sources
+from knn_dask.io.table import Table, table_name, table_sources
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class TableRequest:
     def name(self) -> str:
         """What messages call the table."""
         return table_name(self.path)
+
+    def open(self) -> Table:
+        """The table with its header read. In a workbook, the named columns choose the sheet."""
+        wanted = [name for name in (self.target, *self.row_columns.values()) if name]
+        return Table(self.path, self.options, wanted)
 
     def sources(self) -> list[Source]:
         return table_sources(self.path)

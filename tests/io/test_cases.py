@@ -24,7 +24,7 @@ def run(request, cli, tmp_path):
         if request.param == "in pieces":
             rows = max(train.read_bytes().count(b"\n") // 2, 4)
             shards, chunks = ("--shard-rows", rows), ("--chunk-rows", rows - 1)
-        fitted = cli("fit", train, "--out", model, "--json", *shards, *options)
+        fitted = cli("fit", train, "--model", model, "--json", *shards, *options)
         cli("predict", model, new, "--out", out, *chunks)
         return json.loads(fitted.out), pd.read_csv(out)["prediction"], fitted.out + fitted.err
 
@@ -127,7 +127,7 @@ def test_pandas_frames_are_read_as_the_commands_read_them(run, tmp_path, name):
 
 
 def test_a_query_in_another_unit_is_refused(cli, tmp_path):
-    cli("fit", CASES / "money.csv", "--out", tmp_path / "m", *PLAIN)
+    cli("fit", CASES / "money.csv", "--model", tmp_path / "m", *PLAIN)
     failed = cli(
         "predict", tmp_path / "m", CASES / "percent.csv", "--out", tmp_path / "p.csv", status=2
     )
@@ -139,7 +139,7 @@ def test_an_embedding_gives_the_distances_of_its_numbers(cli, tmp_path):
     y = vectors[:, 0] > 0
     path = tmp_path / "t.parquet"
     pd.DataFrame({"vector": list(vectors), "y": y}).to_parquet(path)
-    cli("fit", path, "--out", tmp_path / "m", "--shard-rows", 15, *PLAIN)
+    cli("fit", path, "--model", tmp_path / "m", "--shard-rows", 15, *PLAIN)
     cli("predict", tmp_path / "m", path, "--out", tmp_path / "p.csv", "--chunk-rows", 7)
     assert list(pd.read_csv(tmp_path / "p.csv")["prediction"]) == list(y)
     found = load_model(tmp_path / "m").kneighbors(pd.read_parquet(path))[0]
@@ -148,7 +148,7 @@ def test_an_embedding_gives_the_distances_of_its_numbers(cli, tmp_path):
 
 def test_several_files_are_one_table(cli, tmp_path):
     paths = [CASES / "postcode-train.csv", CASES / "postcode-new.csv"]
-    report = json.loads(cli("fit", *paths, "--out", tmp_path / "m", "--json", *PLAIN).out)
+    report = json.loads(cli("fit", *paths, "--model", tmp_path / "m", "--json", *PLAIN).out)
     assert report["rows"] == 40
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_dask.common.arrays import Arrays, Floats
+from knn_dask.common.arrays import Arrays, Floats, Ints
 from knn_dask.data.columns.base import Column, Convention, Role
 from knn_dask.data.parsing.cells import Cells
 from knn_dask.data.parsing.series import factorized
@@ -47,7 +47,7 @@ class TextColumn(Column):
         features = np.empty((len(texts), len(self.roles)))
         features[:, 0] = np.log2(pc.utf8_length(texts).to_numpy(False)).round(3)
         features[:, 1:] = self.topics.weigh(texts)
-        return features.take(found, axis=0)
+        return features[found]
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         return {"name": self.name}, self.topics.stored()
@@ -57,7 +57,7 @@ class TextColumn(Column):
         return cls(str(settings["name"]), Topics.restored(arrays))
 
 
-def _distinct(cells: pd.Series) -> tuple[Any, pa.Array]:
+def _distinct(cells: pd.Series) -> tuple[Ints, pa.Array]:
     """Each cell's place among the tidied texts. The last of those is null, for the gaps."""
     found, distinct = factorized(cells)
     used = np.bincount(found[found >= 0], minlength=len(distinct)) > 0
