@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,13 @@ from knn_dask.data.parsing.places import Place
 from knn_dask.data.parsing.spellings import Declared, Notation
 
 
+class Ragged(NamedTuple):
+    """A row with too few or too many fields."""
+
+    message: str
+    text: str
+
+
 @dataclass(frozen=True)
 class Block:
     """Consecutive records of one file, as text or, where the format has types, typed.
@@ -26,6 +33,7 @@ class Block:
         places: Each record's number as its user sees it in a spreadsheet or an editor.
         unit: What `places` count, "row" or "line".
         styles: The ways in which the file may be writing its numbers.
+        ragged: By place, the rows that were kept as all gaps: see `ReadOptions.keep_ragged`.
     """
 
     columns: Mapping[str, pa.Array]
@@ -34,6 +42,7 @@ class Block:
     unit: str = "row"
     styles: Styles = (POINT,)
     declared: Mapping[str, Declared] = field(default_factory=dict)
+    ragged: Mapping[int, Ragged] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -42,12 +51,35 @@ class Block:
         columns = {name: cells[span] for name, cells in self.columns.items()}
         return replace(self, columns=columns, places=self.places[span])
 
+    def take(self, records: Sequence[int] | NDArray[np.int64]) -> "Block":
+        chosen = np.asarray(records, np.int64)
+        columns = {name: cells.take(chosen) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, places=self.places[chosen])
+
     @staticmethod
     def joined(blocks: Sequence["Block"]) -> "Block":
         """Blocks of one file as one copy. A mere slice would pickle all that it was cut from."""
         first = blocks[0]
         columns = {n: pa.concat_arrays([b.columns[n] for b in blocks]) for n in first.columns}
-        return replace(first, columns=columns, places=np.concatenate([b.places for b in blocks]))
+        places = np.concatenate([block.places for block in blocks])
+        ragged = {int(b.places[r]): row for b in blocks for r, row in b.faults.items()}
+        return replace(first, columns=columns, places=places, ragged=ragged)
+
+    def with_ragged(self, ragged: Mapping[int, Ragged]) -> "Block":
+        """With a record of gaps at each of these places."""
+        if not ragged:
+            return self
+        places = np.concatenate([self.places, list(ragged)])
+        order = np.argsort(places)
+        records = pa.array(order, mask=order >= len(self))
+        columns = {name: cells.take(records) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, places=places[order], ragged=ragged)
+
+    @property
+    def faults(self) -> dict[int, Ragged]:
+        """The ragged rows, by their position in the block."""
+        records = np.flatnonzero(np.isin(self.places, list(self.ragged))).tolist()
+        return {record: self.ragged[int(self.places[record])] for record in records}
 
     def where(self, record: int, column: str) -> str:
         return f"{self.file}, {self.unit} {self.places[record]}, column {quoted(column)}"

@@ -26,6 +26,8 @@ class ReadOptions:
         sheet: The name of the worksheet in an xlsx file.
         verbatim: Read as models of format 1 expect: R's bare NA is a word, and a percentage in a
             workbook is a fraction.
+        keep_ragged: Read a row of text with the wrong number of fields as gaps, and list it in
+            `Block.faults`, instead of refusing the file.
     """
 
     separator: str | None = None
@@ -39,6 +41,7 @@ class ReadOptions:
     sheet: str | None = None
     text: tuple[str, ...] = ()
     verbatim: bool = False
+    keep_ragged: bool = False
 
     def __post_init__(self) -> None:
         for name in ("missing", "nominal", "text"):

@@ -10,7 +10,11 @@ import pytest
 
 from knn_dask.common.errors import InputError
 from knn_dask.data.limits import MAX_CELL_BYTES, MAX_COLUMNS, MAX_LINE_BYTES
+from knn_dask.data.parsing.places import CellError
+from knn_dask.io.blocks import Block
+from knn_dask.io.options import ReadOptions
 from knn_dask.io.reading import read_table
+from knn_dask.io.table import Table
 
 pytestmark = pytest.mark.usefixtures("any_blocks")
 
@@ -223,3 +227,19 @@ def test_columns_of_one_name_are_one_if_equal_and_else_told_apart(write):
     rows = "1,1,1,a,a\n" * 9 + "2,2,3,b,b\n"
     frame = read_table(write("n,n,n,label,label\n" + rows))
     assert frame.iloc[-1].to_dict() == {"n": 2, "n.2": 3, "label": "b"}
+
+
+def test_ragged_rows_and_bad_cells_can_be_listed_and_set_aside(write):
+    path = write(CLEAN + "1,2\n\noops,3,red,a\n1,2,red,a,b\nbad,3,red,a\n")
+    table = Table(path, ReadOptions(keep_ragged=True))
+    block = Block.joined(list(table.first.blocks(table.names)))[4:]
+    assert {record: row.text for record, row in block.faults.items()} == {
+        1: "1,2",
+        3: "1,2,red,a,b",
+    }
+    assert "row 10, column 'label': the row has 5 fields" in block.faults[3].message
+    with pytest.raises(CellError) as caught:
+        block.cells("x").numbers()
+    assert list(caught.value.reasons()) == [2, 4]
+    assert caught.value.reasons()[4].endswith("row 11, column 'x': 'bad' is not a number.")
+    assert block.take([0]).cells("x").numbers().tolist() == [3.5]

@@ -198,8 +198,8 @@ class Cells:
 
     def refuse(self, faulty: Flags, reason: str, remedy: str) -> None:
         if faulty.any():
-            records = np.flatnonzero(faulty)
-            raise CellError(self.cite(int(records[0])), reason, remedy, records)
+            records = np.flatnonzero(faulty).tolist()
+            raise CellError(self.cite(records[0]), reason, remedy, records, self.cite)
 
     def _refuse_spellings(self, faulty: Flags, reason: str, remedy: str) -> None:
         if faulty.any():

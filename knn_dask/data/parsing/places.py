@@ -1,5 +1,6 @@
 """Where cells come from, and errors that point at one."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,13 +79,26 @@ class CellError(InputError):
     """
 
     def __init__(
-        self, cell: CitedCell, reason: str, remedy: str, records: Ints | None = None
+        self,
+        cell: CitedCell,
+        reason: str,
+        remedy: str,
+        records: Sequence[int] = (),
+        cite: Callable[[int], CitedCell] | None = None,
     ) -> None:
-        super().__init__(cell, reason, remedy, records)
+        super().__init__(f"{cell} {reason}; {remedy}.")
         self.cell = cell
         self.reason = reason
         self.remedy = remedy
         self.records = records
+        self._cite = cite
 
-    def __str__(self) -> str:
-        return f"{self.cell} {self.reason}; {self.remedy}."
+    def reasons(self) -> dict[int, str]:
+        """What is wrong with each of the `records`, in the process that read them."""
+        if self._cite is None:
+            return {}
+        return {record: f"{self._cite(record)} {self.reason}." for record in self.records}
+
+    def __reduce__(self) -> tuple[type["CellError"], tuple[CitedCell, str, str]]:
+        """The block stays behind."""
+        return CellError, (self.cell, self.reason, self.remedy)

@@ -13,7 +13,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, quoted
 from knn_dask.data.limits import MAX_CELL_BYTES
 from knn_dask.data.names import check_width
-from knn_dask.io.blocks import Block, TableFile
+from knn_dask.io.blocks import Block, Ragged, TableFile
 from knn_dask.io.formats.header import find_layout, refuse_totals_row, usual_width
 from knn_dask.io.formats.separators import (
     fill_empty_lines,
@@ -38,6 +38,7 @@ class _Parsed(NamedTuple):
     fields: list[pa.Array]
     rows: NDArray[np.int64]
     next_row: int
+    ragged: dict[int, Ragged]
 
 
 def _block_characters(width: int) -> int:
@@ -56,6 +57,7 @@ class DelimitedFile(TableFile):
         super().__init__()
         self._source = source
         self._encoding = options.encoding
+        self._keep_ragged = options.keep_ragged
         head = self._head()
         hint = re.match(r'"?sep=([\t -~])"?\n', head)  # Written for Excel's sake.
         text = head[hint.end() :] if hint else head
@@ -109,8 +111,11 @@ class DelimitedFile(TableFile):
             while text := stream.read(size) + self._source.read_line(stream):
                 parsed = self._parse_lines(text, row) if one_line_each else None
                 one_line_each = parsed is not None
-                fields, places, row = parsed or self._parse(self._completed(text, stream, row), row)
-                block = self._layout.block(fields, places, self._source.name, self._styles)
+                parsed = parsed or self._parse(self._completed(text, stream, row), row)
+                row = parsed.next_row
+                block = self._layout.block(
+                    parsed.fields, parsed.rows, self._source.name, self._styles
+                ).with_ragged(parsed.ragged)
                 if len(block):
                     if last is not None:
                         yield last
@@ -162,14 +167,16 @@ class DelimitedFile(TableFile):
         if self._width == 1:
             text = mark_quoted_gaps(text, self._separator)
         data = (text if text.endswith("\n") else text + "\n").encode()
-        blank: list[int] = []
-        uneven: list[pyarrow.csv.InvalidRow] = []
+        skipped: list[int] = []
+        ragged: dict[int, Ragged] = {}
 
-        def skip_if_blank(odd: pyarrow.csv.InvalidRow) -> str:
+        def skip_or_refuse(odd: pyarrow.csv.InvalidRow) -> str:
             if odd.text.strip(f'{self._separator} \t\n"\x1a'):
-                uneven.append(odd)
-                return "error"
-            blank.append(odd.number - 1)
+                place = row + odd.number - 1
+                ragged[place] = Ragged(self._ragged_message(place, odd.actual_columns), odd.text)
+                if not self._keep_ragged:
+                    return "error"
+            skipped.append(odd.number - 1)
             return "skip"
 
         names = [str(position) for position in range(self._width)]
@@ -183,7 +190,7 @@ class DelimitedFile(TableFile):
                     delimiter=self._separator,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
-                    invalid_row_handler=skip_if_blank,
+                    invalid_row_handler=skip_or_refuse,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
@@ -194,21 +201,21 @@ class DelimitedFile(TableFile):
                 ),
             )
         except pa.ArrowInvalid:
-            if not uneven:
+            if not ragged:
                 raise
-            raise self._uneven_row(row + uneven[0].number - 1, uneven[0].actual_columns) from None
-        end = row + table.num_rows + len(blank)
+            raise InputError(ragged[min(ragged)].message) from None
+        end = row + table.num_rows + len(skipped)
         fields = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
-        return _Parsed(fields, np.delete(np.arange(row, end), blank), end)
+        return _Parsed(fields, np.delete(np.arange(row, end), skipped), end, ragged)
 
-    def _uneven_row(self, row: int, width: int) -> InputError:
+    def _ragged_message(self, row: int, width: int) -> str:
         absent = [name for position, name in self._layout.fields.items() if position >= width]
         if absent:
             column, remedy = absent[0], "complete the row or delete it"
         else:
             column = self.names[-1]
             remedy = f"put quotes around any value that holds {self._separator!r}"
-        return InputError(
+        return (
             f"{self._source.name}, row {row}, column {quoted(column)}: the row has "
             f"{counted(width, 'field')} instead of {self._width}; {remedy}, or state --separator."
         )
