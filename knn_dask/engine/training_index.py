@@ -28,6 +28,7 @@ _T = TypeVar("_T")
 
 #: Sharded queries up to this size are collected, so that few blocks serve all their shards.
 _COLLECTED_BYTES = 1 << 25
+_LEARNING = "Learning from neighbours"
 
 
 @dataclass(frozen=True)
@@ -120,13 +121,33 @@ class TrainingIndex:
     ) -> Shards[Floats]:
         request = SearchRequest(k, partial(_lines_from, function), leave_out=LeaveOut.ROW)
         if not self.sharded:
-            return Shards.whole(self.ask(request, self.rows, "Learning from neighbours")["lines"])
+            return Shards.whole(self.ask(request, self.rows, _LEARNING)["lines"])
         predictor = Predictor([self.plan(request)])
         shards = [
             persist(task(_joined_lines, *(persist(predictor.task(block)) for block in blocks)))
             for blocks in self.rows.blocks(predictor.block_rows(len(self.rows)))
         ]
         return Shards(shards, lazy=True)
+
+    def each_table(
+        self,
+        k: int,
+        function: Callable[[NeighborTable, Rows], _T],
+        asking: Flags | None = None,
+        among: Flags | None = None,
+    ) -> list[_T]:
+        searched = self if among is None else self.where(among)
+        queries = self.rows if asking is None else self.rows.where(asking)
+        answer = partial(_listed_result, function)
+        request = SearchRequest(k, answer, leave_out=LeaveOut.ROW, summed=True)
+        return list(searched.ask(request, queries, _LEARNING)["results"][0])
+
+    def derived(self, data: RowData, function: Callable[[Floats], Floats]) -> Shards[Floats]:
+        lines = self.rows.alongside(data).map(function)
+        if not lines.lazy:
+            return lines
+        # As recipes, they would keep `data` on the workers for as long as the model lives.
+        return Shards([persist(work) for work in lines.tasks()], lazy=True)
 
     def collect(self, data: RowData) -> Floats:
         return data if isinstance(data, np.ndarray) else np.concatenate(data.gather())
@@ -170,7 +191,29 @@ def _mass(rows: Rows) -> Floats:
 
 
 def _lines_from(function: Callable[[NeighborTable, Rows], Floats], found: Found) -> Answer:
-    return {"lines": function(found.table, found.queries)}
+    return {"lines": function(_with_twins_alike(found.table, found.queries), found.queries)}
+
+
+def _listed_result(function: Callable[[NeighborTable, Rows], object], found: Found) -> Answer:
+    """An array that holds one list, so that summing the blocks' answers joins their lists."""
+    results = np.empty(1, object)
+    results[0] = [function(_with_twins_alike(found.table, found.queries), found.queries)]
+    return {"results": results}
+
+
+def _with_twins_alike(table: NeighborTable, rows: Rows) -> NeighborTable:
+    """The table of some training rows, in which each one's twins have their mean weight.
+
+    Twins are identical rows of one class. They share one line of row data, which must not depend
+    on which of them was left out.
+    """
+    if rows.weight is None or not rows.has_classes:
+        return table
+    query = table.query
+    twin = (table.distance == 0) & (table.label == rows.label[query])
+    total = rows.weight + np.bincount(query, table.mass * twin, len(rows))
+    mean = total / (1 + np.bincount(query, table.count * twin, len(rows)))
+    return replace(table, sums=np.where(twin, table.count * mean[query], table.mass)[None])
 
 
 def _joined_lines(*answers: Answer) -> Floats:

@@ -52,6 +52,21 @@ class Training(Protocol):
     def from_neighbors(self, k: int, function: Callable[[NeighborTable, Rows], Floats]) -> RowData:
         """A line for each row, from its k nearest other rows."""
 
+    def each_table(
+        self,
+        k: int,
+        function: Callable[[NeighborTable, Rows], _T],
+        asking: Flags | None = None,
+        among: Flags | None = None,
+    ) -> list[_T]:
+        """The function's result on blocks of the `asking` rows, in no set order.
+
+        Their neighbours are the k nearest other rows `among` some. Both default to all rows.
+        """
+
+    def derived(self, data: RowData, function: Callable[[Floats], Floats]) -> RowData:
+        """A line for each row, from its line of `data`."""
+
     def collect(self, data: RowData) -> Floats:
         """The lines of all rows, in this process."""
 
@@ -110,6 +125,10 @@ class Neighborhood:
     def row_data(self, name: str) -> Floats:
         """A line an entry."""
         return self.table.row_data(self.prefix + name)
+
+    def point_data(self, name: str) -> Floats:
+        """A line for each of the table's points, for data too wide to repeat for every entry."""
+        return self.table.points.data[self.prefix + name]
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def influence(table: NeighborTable, ballot: Ballot, k: int, class_weight: Floats
 
 
 @step
-def _settle_tie(votes: Floats, top: float, distance: Floats, label: Ints) -> None:
+def settle_tie(votes: Floats, top: float, distance: Floats, label: Ints) -> None:
     """A tie goes to the class with the nearest row, then to the first."""
     lowest = top * (1 - VOTE_TOLERANCE)
     winner = len(votes)
@@ -76,6 +76,6 @@ def _decide(
                 tied += votes[c] >= top * (1 - VOTE_TOLERANCE)
             if tied > 1:
                 span = slice(offsets[query], offsets[query] + voters[query, i])
-                _settle_tie(votes, top, distance[span], label[span])
+                settle_tie(votes, top, distance[span], label[span])
             for c in range(len(votes)):
                 votes[c] /= total

@@ -9,7 +9,7 @@ from knn_dask.common.arrays import Floats, Ints
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.neighbors.table import TIE_TOLERANCE, NeighborTable, end_of_tie
 from knn_dask.rules import weights
-from knn_dask.rules.weights import GIVEN, HASSANAT
+from knn_dask.rules.weights import GIVEN, HASSANAT, UNIFORM
 
 #: Values of k, ascending.
 Ks: TypeAlias = Sequence[int] | Ints
@@ -60,9 +60,14 @@ def sum_votes(table: NeighborTable, ballot: Ballot, ks: Ks, columns: int) -> Vot
 
 
 def entry_weights(table: NeighborTable, ballot: Ballot, k: int) -> Floats:
-    """What each entry weighs. Under UNIFORM, that is its share of the k places times its mass."""
+    """What each entry weighs."""
     ungraded = ballot._replace(grades=np.empty((len(table.distance), 0)))
     return sum_votes(table, ungraded, [k], 0).weight
+
+
+def entry_shares(table: NeighborTable, k: int) -> Floats:
+    """Each entry's share of the k places, times its mass."""
+    return entry_weights(table, Ballot(UNIFORM), k)
 
 
 def as_parts(table: NeighborTable, weight: Floats) -> Floats:

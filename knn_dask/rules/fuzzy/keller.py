@@ -14,21 +14,29 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.rules.base import Learned, Neighborhood, RowData, Rule, Shapes, Training, one_hot
 from knn_dask.rules.class_vote import probabilities
-from knn_dask.rules.vote import Ballot
+from knn_dask.rules.vote import Ballot, Ks
 from knn_dask.rules.weights import INVERSE_POWER, UNIFORM
 
 MEMBERSHIPS = "memberships"
 
 
-def keller_memberships(k_init: int, classes: int, table: NeighborTable, rows: Rows) -> Floats:
-    """0.51 for a row's own class, plus 0.49 times each class's share of its k_init neighbours."""
-    shares = probabilities(table, Ballot(UNIFORM), [k_init], np.ones(classes))[:, 0]
-    return 0.51 * one_hot(rows.label, classes) + 0.49 * shares
+def keller_memberships(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -> Floats:
+    """0.51 for a row's own class, plus 0.49 times each class's share of its k neighbours.
+
+    The shape is (rows, len(ks), classes).
+    """
+    shares = probabilities(table, Ballot(UNIFORM), ks, np.ones(classes))
+    return 0.51 * one_hot(rows.label, classes)[:, None] + 0.49 * shares
+
+
+def membership_lines(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -> Floats:
+    """The memberships at each k, side by side."""
+    return keller_memberships(ks, classes, table, rows).reshape(len(rows), len(ks) * classes)
 
 
 def learn_memberships(training: Training, k_init: int) -> RowData:
     """Every training row's Keller memberships."""
-    memberships = partial(keller_memberships, k_init, training.n_classes)
+    memberships = partial(membership_lines, [k_init], training.n_classes)
     return training.once(f"keller-{k_init}", lambda: training.from_neighbors(k_init, memberships))
 
 
