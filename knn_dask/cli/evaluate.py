@@ -7,13 +7,14 @@ import typer
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
 from knn_dask.cli.output import SOME_FAILED, note, say, say_json, say_table
+from knn_dask.cli.row_options import AboutRows
 from knn_dask.common.errors import InputError
 
 if TYPE_CHECKING:
     from knn_dask.study.result import Study
 
 _MOST_LINES = 8
-_ON_THE_PAGE_ONLY = ("auc", "grade_advantage", "kappa")
+_ON_THE_PAGE_ONLY = ("auc", "grade_advantage", "kappa", "log_loss")
 
 
 def evaluate(
@@ -27,7 +28,8 @@ def evaluate(
         option(
             metavar="A,B",
             help="Rules as in fit, or all; and sklearn-knn, forest, boosting, svm, bayes, or "
-            "baselines. fuzzy:k=5:p=3 gives one its own settings. Default: auto,knn,forest.",
+            "baselines; and lightgbm, catboost. fuzzy:k=5:p=3 gives one its own settings. "
+            "Default: auto,knn,forest.",
         ),
     ] = None,
     k: Annotated[
@@ -41,28 +43,29 @@ def evaluate(
         list[str] | None,
         option("--set", metavar="NAME=VALUE", help="For the rules that have it; p=1,2 tries both."),
     ] = None,
-    folds: Annotated[int | None, option(metavar="N", help="Stratified folds (5).")] = None,
+    folds: Annotated[int | None, option(metavar="N", help="The number of folds (5).")] = None,
     holdout: Annotated[
         float | None, option(metavar="SHARE", help="Test on this share, such as 0.3, instead.")
     ] = None,
     repeats: Annotated[int, option(metavar="N", help="Split this many times.")] = 1,
-    groups: options.Groups = None,
     max_rows: Annotated[
         int | None, option(metavar="N", help="Use a stratified sample of a larger data set.")
     ] = None,
     seed: Annotated[int, option(metavar="N", help="For the splits and the baselines.")] = 0,
     measure: Annotated[
-        str,
+        str | None,
         option(
             metavar="NAME",
-            help="Rank by accuracy, balanced_accuracy, kappa, auc, grade_advantage or brier.",
+            help="Rank by accuracy, balanced_accuracy, kappa, auc, grade_advantage, brier or "
+            "log_loss; in regression by rmse, mae or r2.",
         ),
-    ] = "accuracy",
+    ] = None,
     control: Annotated[
         str | None, option(metavar="RULE", help="Test, one-sided, that this rule is the best.")
     ] = None,
     as_json: options.AsJson = False,
     columns: Columns,
+    about_rows: AboutRows,
     reading: Reading,
     compute: Compute,
 ) -> None:
@@ -70,7 +73,7 @@ def evaluate(
 
     Exit status: 0 done, 3 done but some tables or cells failed.
     """
-    from knn_dask.study.methods import named_methods
+    from knn_dask.study.methods import NamedMethods
     from knn_dask.study.report.page import PAGE
     from knn_dask.study.splits import Splitting
     from knn_dask.workflows import evaluate as workflow
@@ -85,7 +88,7 @@ def evaluate(
     if class_weight is not None:
         common["class_weight"] = options.class_weight_named(class_weight)
     requests = (text.split(":") for text in options.names(rules or ["auto,knn,forest"]))
-    methods = named_methods([(n.strip(), _settings(own)) for n, *own in requests], common, seed)
+    methods = NamedMethods([(name.strip(), _settings(own)) for name, *own in requests], common)
     with compute.active():
         study = workflow.evaluate(
             data,
@@ -97,8 +100,8 @@ def evaluate(
             target=columns.target,
             drop=options.names(columns.drop),
             keep=options.names(columns.keep),
-            groups=groups,
             options=reading.options(),
+            **vars(about_rows),
         )
     _note_run(study)
     page = f"{out.rstrip('/')}/{PAGE}"
@@ -137,13 +140,23 @@ def _note_run(study: "Study") -> None:
 
 def _say_study(study: "Study", page: str) -> None:
     from knn_dask.study.report.page import verdict
-    from knn_dask.study.report.tables import Table, summary_table
+    from knn_dask.study.report.tables import ShownTable, summary_table
 
     hidden = set(_ON_THE_PAGE_ONLY) - {study.measure}
-    table = Table([c for c in summary_table(study).columns if c.values.name not in hidden])
+    table = ShownTable([c for c in summary_table(study).columns if c.values.name not in hidden])
     say(f"{study.extent}; {study.protocol}.\n")
     say_table([c.title for c in table.columns], [[c.text for c in row] for row in table.rows()])
-    say("\n".join(["", verdict(study), *study.cautions, f"Report: {page}"]))
+    say(
+        "\n".join(
+            [
+                "",
+                verdict(study),
+                *filter(None, [study.baseline]),
+                *study.cautions,
+                f"Report: {page}",
+            ]
+        )
+    )
 
 
 def _say_json(study: "Study", page: str) -> None:
@@ -151,6 +164,7 @@ def _say_json(study: "Study", page: str) -> None:
     say_json(
         {
             "report": page,
+            "task": study.task,
             "measure": study.measure,
             "datasets": study.scores["dataset"].nunique(),
             "cells": len(study.scores),

@@ -92,6 +92,7 @@ def sweep_summary(result: "Sweep") -> dict[str, Any]:
         **result.scores.loc[result.best_k],
         "scoring": result.scoring,
         "method": result.method,
+        **{f"baseline_{name}": score for name, score in result.baseline.items()},
         "settings": dict(result.settings),
         "scores": result.scores.reset_index().to_dict("records"),
         "searched": [] if result.searched is None else result.searched.to_dict("records"),
@@ -122,6 +123,8 @@ def say_sweep(result: "Sweep") -> None:
     scores, best = result.scores, result.best_k
     shown = [k for k in scores.index if k in (*_SHOWN, best, scores.index[-1])]
     rows = ([k, *_scores(scores.loc[k]), "best" if k == best else ""] for k in shown)
-    say_table(["k", *_headings(result), ""], rows, left=0)
+    constant = "always the mean" if "rmse" in scores else "always the commonest class"
+    baseline = [["-", *_scores(result.baseline), constant]] if result.baseline else []
+    say_table(["k", *_headings(result), ""], [*rows, *baseline], left=0)
     settings = "".join(f", {name} = {value}" for name, value in result.settings.items())
     say(f"\nBest k = {best}{settings}, by {result.scoring.replace('_', ' ')} ({result.method}).")

@@ -19,7 +19,7 @@ from knn_dask.rules.fuzzy.keller import Fuzzy
 from knn_dask.rules.geometric.rule import Geometric
 from knn_dask.rules.kriging import Kriging
 from knn_dask.rules.neutrosophic.rule import Neutrosophic
-from knn_dask.rules.registry import RULES, make_rule, parameters
+from knn_dask.rules.registry import RULES, listed_rules, make_rule, parameters
 from knn_dask.rules.weighted import Weighted
 
 AUTO = "auto"
@@ -57,7 +57,7 @@ def make_estimator(name: str, task: str = Classifier.task, /, **settings: Any) -
             )
         return _AUTO[task](**settings)
     if name not in RULES:
-        raise InputError(f"Unknown rule {name!r}: choose from {AUTO}, {', '.join(RULES)}.")
+        raise InputError(f"Unknown rule {name!r}: choose from {AUTO}, {', '.join(listed_rules())}.")
     common = {key: settings.pop(key) for key in COMMON_SETTINGS if key in settings}
     rule = make_rule(name, **settings)
     rule.check(common.get("metric", "euclidean"), sharded=False)
@@ -76,7 +76,7 @@ def predicts_numbers(name: str) -> bool:
 
 def _regressor(name: str, rule: Rule, common: dict[str, Any]) -> KNNRegressor:
     if not predicts_numbers(name):
-        able = ", ".join(filter(predicts_numbers, [AUTO, *RULES]))
+        able = ", ".join(filter(predicts_numbers, [AUTO, *listed_rules()]))
         raise InputError(
             f"The rule {name!r} needs classes, but the target is a number to predict: "
             f"choose from {able}."

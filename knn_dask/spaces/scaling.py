@@ -1,6 +1,6 @@
 """Filling gaps and scaling numeric columns, learned exactly from rows that may be in shards."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,13 +15,6 @@ from knn_dask.parallel.shards import ShardedRows
 from knn_dask.spaces.base import Space, Step, require_shape
 from knn_dask.spaces.ranks import Ranks
 from knn_dask.spaces.summary import Summary, bracket_medians, medians_within, values_between
-
-SCALES = ("minmax", "standard", "rank", None)
-
-
-def check_scale(scale: object) -> None:
-    if scale not in SCALES:
-        raise InputError(f"Unknown scale {scale!r}: choose minmax, standard, rank or none.")
 
 
 @dataclass(frozen=True)
@@ -46,9 +39,20 @@ class Scaler(Step):
 def scaled_space(
     rows: ShardedRows, levels: tuple[int, ...], scale: str | None, metric: str
 ) -> Space:
-    """The space of the plain rules. A column that is constant in `rows` has no effect in it."""
+    """The space of the plain rules under one of the `SCALES`."""
     check_scale(scale)
     Metric(metric, (1.0,) * len(levels))
+    return SCALES[scale](rows, levels, metric)
+
+
+def check_scale(scale: object) -> None:
+    if scale not in list(SCALES):
+        choices = ", ".join(str(name).lower() for name in SCALES)
+        raise InputError(f"Unknown scale {scale!r}: choose from {choices}.")
+
+
+def _by_column(scale: str | None, rows: ShardedRows, levels: tuple[int, ...], metric: str) -> Space:
+    """A column that is constant in `rows` has no effect."""
     summaries = rows.shards.map(partial(Summary.of, len(levels))).gather()
     scaler = _scaler(summaries, _medians(rows, summaries), scale, shifts=metric != "cosine")
     least = np.min([summary.least_code for summary in summaries], axis=0)
@@ -56,6 +60,12 @@ def scaled_space(
     steps = (scaler, Ranks(scaler.spread)) if scale == "rank" else (scaler,)
     measured = Metric(metric, tuple(map(float, varies)), levels)
     return Space(str(scale).lower(), steps, measured).attached(rows)
+
+
+#: How each `scale` is learned, from the rows, their nominal columns' levels and a metric's name.
+SCALES: dict[str | None, Callable[[ShardedRows, tuple[int, ...], str], Space]] = {
+    scale: partial(_by_column, scale) for scale in ("minmax", "standard", "rank", None)
+}
 
 
 def _medians(rows: ShardedRows, summaries: Sequence[Summary]) -> Floats:

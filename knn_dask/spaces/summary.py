@@ -10,6 +10,7 @@ from knn_dask.common.arrays import Floats, Ints
 from knn_dask.neighbors.rows import Rows
 
 _LANDMARKS = 256
+_TRANSPOSED_ROWS = 512  # at a time, which keeps the copy in the cache
 _SORTED_CELLS = 1 << 19
 
 
@@ -17,7 +18,10 @@ def sorted_columns(values: Floats) -> Iterator[Floats]:
     """The columns as sorted rows, gaps last, a few at a time to bound the copy."""
     group = max(_SORTED_CELLS // max(len(values), 1), 8)
     for first in range(0, max(values.shape[1], 1), group):
-        columns = values[:, first : first + group].T.copy()
+        some = values[:, first : first + group]
+        columns = np.empty(some.shape[::-1])
+        for row in range(0, len(some), _TRANSPOSED_ROWS):
+            columns[:, row : row + _TRANSPOSED_ROWS] = some[row : row + _TRANSPOSED_ROWS].T
         columns.sort(axis=1)
         yield columns
 

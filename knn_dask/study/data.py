@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -10,79 +10,135 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from knn_dask.common.arrays import Ints
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.data.schema import as_table
-from knn_dask.data.targets.labels import encode_labels
-from knn_dask.engine.row_facts import group_codes
-from knn_dask.study.splits import Fold, Rows, Splitting
+from knn_dask.data.targets.base import Target
+from knn_dask.data.targets.classes import Classes
+from knn_dask.data.targets.registry import target_kind
+from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.row_facts import RowFacts
+from knn_dask.study.splits import FoldRows, Splitting
+from knn_dask.validation.copies import count_copies, with_copies_marked
 
 
-class Part(NamedTuple):
+class Side(NamedTuple):
     """One side of a fold, as an estimator takes it."""
 
     X: Any
     y: NDArray[Any]
-    groups: Rows | None
+    facts: RowFacts
 
 
 @dataclass(frozen=True)
 class SplitData:
-    """``labels`` are places in ``classes``; ``notes`` say how the table was read and split."""
+    """``labels`` are as the ``target`` encodes them; ``notes`` say how it was read and split."""
 
     X: Any
-    classes: NDArray[Any]
-    labels: Rows
-    folds: Sequence[Fold]
-    groups: Rows | None = None
-    target: str | None = None
+    target: Target
+    labels: NDArray[Any]
+    folds: Sequence[FoldRows]
+    facts: RowFacts = field(default_factory=RowFacts)
+    target_name: str | None = None
     notes: Sequence[str] = ()
+    #: Whether cells keep some of their answers, for figures.
+    keeps_answers: bool = False
 
     @classmethod
-    def of(cls, splitting: Splitting, X: Any, y: Any, groups: Any = None) -> Self:
+    def of(
+        cls,
+        splitting: Splitting,
+        task: str,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        weights: Any = None,
+        time: Any = None,
+    ) -> Self:
         """Sample and split a DataFrame or an array."""
-        X, (classes, labels) = as_table(X), encode_labels(y)
+        X = as_table(X)
+        target, labels = target_kind(task).encode(y)
         if len(X) != len(labels):
             raise InputError(f"X has {len(X):,} rows but y has {len(labels):,} labels.")
-        if len(classes) < 2:
+        if len(np.unique(labels)) < 2:
             raise InputError(
-                f"The only class is {listed(classes.tolist())}, so there is nothing to compare; "
-                "name the class column with --target."
+                f"The only class is {listed(target.decode(labels[:1]).tolist())}, so there is "
+                "nothing to compare; name another target."
             )
-        rows, notes = splitting.sample(labels), []
-        if len(rows) < len(labels):
-            notes.append(f"A stratified sample of its {len(labels):,} rows.")
-        if groups is not None:
-            groups = group_codes(groups, len(labels))[rows]
-            notes.append(f"Each of its {len(np.unique(groups)):,} groups stays on one side.")
-        X, labels = _take(X, rows), labels[rows]
-        if not splitting.holdout and (
-            rare := classes[np.bincount(labels, minlength=len(classes)) < splitting.folds].tolist()
-        ):
-            notes.append(f"Too rare to be tested in every fold: class {listed(rare)}.")
-        return cls(X, classes, labels, splitting.split(labels, groups), groups, notes=notes)
+        facts = RowFacts.of(len(labels), weights, groups, time)
+        used = np.arange(len(labels)) if facts.weights is None else np.flatnonzero(facts.weights)
+        rows = used[splitting.sample(target.strata(labels[used]))]
+        notes = [f"A stratified sample of its {len(used):,} rows."] if len(rows) < len(used) else []
+        X, labels, facts = _take(X, rows), labels[rows], facts[rows]
+        dataset = _encoded(X, labels, target, facts)
+        if facts.groups is not None:
+            notes.append(f"Each of its {len(np.unique(facts.groups)):,} groups stays on one side.")
+        if dataset is not None and (copies := count_copies(dataset)):
+            notes.append(f"Copies of other rows, {copies:,} in all, never score their originals.")
+        if dataset is not None and facts.time is not None:
+            folds = splitting.split_forward(dataset)
+        else:
+            units = None if dataset is None else dataset.units
+            folds = splitting.split(labels, facts.groups, units)
+            notes += _rare_class_notes(splitting, target, labels)
+        return cls(X, target, labels, folds, facts, notes=notes)
 
-    def part(self, rows: Rows) -> Part:
+    def side(self, rows: Ints) -> Side:
         """Some rows, with their labels in their own type."""
-        groups = None if self.groups is None else self.groups[rows]
-        return Part(_take(self.X, rows), self.classes[self.labels[rows]], groups)
+        return Side(_take(self.X, rows), self.target.decode(self.labels[rows]), self.facts[rows])
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The rows of one fold, on both sides, and the columns."""
-        return sum(map(len, self.folds[0])), self.X.shape[1]
+        """The rows of the last fold, on both sides, and the columns."""
+        return sum(map(len, self.folds[-1])), self.X.shape[1]
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with anything that could change a score, so that no stale one is resumed."""
         frame = pd.DataFrame(self.X)
-        digest = hashlib.sha256(repr([*frame.dtypes.items(), *self.classes.tolist()]).encode())
-        values = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+        classes = self.target.classes.tolist() if isinstance(self.target, Classes) else []
+        about = [*frame.dtypes.items(), frame.attrs, classes, self.keeps_answers]
+        digest = hashlib.sha256(repr(about).encode())
         sides = [side for fold in self.folds for side in fold]
-        for array in (values, self.labels, *sides, *([] if self.groups is None else [self.groups])):
+        facts = [np.empty(0) if fact is None else fact for fact in vars(self.facts).values()]
+        for array in (_row_hashes(frame), self.labels, *sides, *facts):
             digest.update(len(array).to_bytes(8) + array.tobytes())
         return digest.hexdigest()
 
 
-def _take(X: Any, rows: Rows) -> Any:
+def _row_hashes(frame: pd.DataFrame) -> NDArray[Any]:
+    """Cells may hold lists or arrays, which are hashed by their bytes."""
+    hashable = frame.apply(lambda cells: cells.map(_hashable) if cells.dtype == object else cells)
+    return np.asarray(pd.util.hash_pandas_object(hashable, index=False))
+
+
+def _hashable(cell: Any) -> Any:
+    return np.asarray(cell).tobytes().hex() if isinstance(cell, list | np.ndarray) else cell
+
+
+def _encoded(X: Any, labels: NDArray[Any], target: Target, facts: RowFacts) -> Dataset | None:
+    """With its copies marked. None for a table that only a user's own estimator can read."""
+    try:
+        y = target.decode(labels)
+        dataset = Dataset.of(X, y, task=target.task, groups=facts.groups, time=facts.time)
+    except (InputError, TypeError):
+        if facts.time is not None:
+            raise
+        return None
+    return with_copies_marked(dataset)
+
+
+def _rare_class_notes(splitting: Splitting, target: Target, labels: NDArray[Any]) -> list[str]:
+    if splitting.holdout or not isinstance(target, Classes):
+        return []
+    rare = target.classes[np.bincount(labels, minlength=target.n_classes) < splitting.folds]
+    return (
+        [f"Too rare to be tested in every fold: class {listed(rare.tolist())}."]
+        if len(rare)
+        else []
+    )
+
+
+def _take(X: Any, rows: Ints) -> Any:
     return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]

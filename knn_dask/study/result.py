@@ -12,11 +12,13 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed
 from knn_dask.study.comparison import Comparison, compare, mean_by_dataset
 from knn_dask.study.report import figures
-from knn_dask.study.scores import MEASURES
+from knn_dask.study.scores import score_columns
+from knn_dask.validation.measures import MEASURES, Scored, measure_named, measures_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_BRIEF = ("accuracy", "kappa", "brier", "rmse", "mae", "r2")
 TIMES = ("fit_seconds", "predict_seconds")
 
 
@@ -35,6 +37,7 @@ class Study:
         settings: The parameters of each rule.
         measure, control: What the report ranks by, and the rule claimed beforehand to be best.
         resumed: How many cells were taken from an earlier run.
+        answers: In a study of one data set, each rule's answers for a sample of the test rows.
     """
 
     scores: pd.DataFrame
@@ -46,9 +49,14 @@ class Study:
     measure: str = "accuracy"
     control: str | None = None
     resumed: int = 0
+    answers: dict[str, Scored] = field(default_factory=dict)
+
+    @property
+    def task(self) -> str:
+        return MEASURES[self.measure].task
 
     def __repr__(self) -> str:
-        summary = self.summary[["mean_rank", "accuracy", "kappa", "brier", *TIMES]]
+        summary = self.summary.filter(["mean_rank", *_BRIEF, *TIMES])
         head = f"Study of {self.extent} ({self.protocol})"
         return "\n".join([head, summary.to_string(float_format="{:.4f}".format), *self.cautions])
 
@@ -66,6 +74,7 @@ class Study:
     def compare(self, measure: str | None = None, control: str | None = None) -> Comparison:
         """Rank and test the rules; two-sided unless ``control`` names the one claimed best."""
         check_control(control, list(self.scores["rule"].unique()))
+        check_measure(measure or self.measure, self.task)
         return compare(self.scores, measure or self.measure, control)
 
     @cached_property
@@ -81,12 +90,28 @@ class Study:
         """
         compared = self.comparison
         kept = self.scores["fold" if compared.over_folds else "dataset"].isin(compared.scores.index)
-        cells, scores = self.scores[kept], [*MEASURES, "expected_accuracy"]
+        cells, scores = self.scores[kept], score_columns(self.task)
         means = cells.groupby(["rule", "dataset"])[scores].mean().groupby("rule").mean()
         # Medians, since the first cell in each process also pays for loading compiled code.
         summary = means.join(cells.groupby("rule")[list(TIMES)].median())
         summary.insert(0, "mean_rank", compared.ranks)
         return summary.reindex(compared.ranks.index).rename_axis("rule")
+
+    @property
+    def baseline(self) -> str | None:
+        """In regression on one data set: what always answering the mean scores, as a sentence."""
+        if (
+            "baseline_rmse" not in self.summary
+            or not self.comparison.over_folds
+            or self.summary.empty
+        ):
+            return None
+        scores = self.summary.iloc[0]
+        shown = (
+            f"{one.noun} {one.show(scores[f'baseline_{name}'])}"
+            for name, one in measures_of(self.task).items()
+        )
+        return f"Always answering the mean gives {', '.join(shown)}."
 
     @property
     def failures(self) -> pd.DataFrame:
@@ -134,8 +159,8 @@ class Study:
         return figures.spread(self.comparison)
 
     def plot_k(self) -> Figure:
-        """Accuracy against k inside the training folds, for the rules that chose their k."""
-        return figures.accuracy_against_k(self.curves)
+        """The score against k inside the training folds, for the rules that chose their k."""
+        return figures.score_against_k(self.curves)
 
     def plot_confusion(self, rule: str | None = None, dataset: str | None = None) -> Figure:
         """The confusion matrix over all test folds; by default the best rule's on the first set."""
@@ -145,6 +170,12 @@ class Study:
         if counts.empty:
             raise InputError(f"The study has no predictions of {rule!r} on {dataset!r}.")
         return figures.confusion_matrix(counts)
+
+
+def check_measure(measure: str, task: str) -> None:
+    if measure_named(measure).task != task:
+        choices = ", ".join(measures_of(task))
+        raise InputError(f"This study is of {task}, so its measure must be one of {choices}.")
 
 
 def check_control(control: str | None, rules: list[str]) -> None:

@@ -1,21 +1,29 @@
 """The measures of one method on one fold."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import Floats
 from knn_dask.data.targets.classes import Classes
 from knn_dask.validation.measures import Scored, measures_of
 
-MEASURES = measures_of(Classes.task)
+#: What a rule with an estimate of its own is held to.
+EXPECTED = {"classification": "accuracy", "regression": "rmse"}
 
 
-def score_fold(truth: Ints, predicted: Ints, proba: Floats | None) -> dict[str, float]:
-    """Return every measure; those that a fold or a method leaves undefined are NaN."""
-    n = max(truth.max(), predicted.max()) + 1 if proba is None else proba.shape[1]
-    target, weights = Classes(np.arange(n), np.ones(n)), np.ones(len(truth))
-    decided = Scored(target, truth, target.ideal(predicted), weights)
-    graded = None if proba is None else Scored(target, truth, proba, weights)
-    scored = {
-        name: graded if one.needs_probabilities else decided for name, one in MEASURES.items()
-    }
-    return {name: MEASURES[name].score(rows) if rows else np.nan for name, rows in scored.items()}
+def score_fold(decided: Scored, proba: Floats | None) -> dict[str, float]:
+    """Every measure of the predictions and their probabilities; NaN where it is undefined."""
+    graded = None if proba is None else replace(decided, answers=proba)
+    scores = {}
+    for name, measure in measures_of(decided.target.task).items():
+        scored = graded if measure.needs_probabilities else decided
+        scores[name] = np.nan if scored is None else measure.score(scored)
+    return scores
+
+
+def score_columns(task: str) -> list[str]:
+    """The columns of a study's scores that are averaged in its summary."""
+    measures = list(measures_of(task))
+    baselines = [] if task == Classes.task else [f"baseline_{name}" for name in measures]
+    return [*measures, f"expected_{EXPECTED[task]}", *baselines]

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from knn_dask.common.arrays import Answer, Floats
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.search import Search
@@ -12,7 +14,7 @@ from knn_dask.estimators.single import SingleRule
 from knn_dask.estimators.tasks import Classifier
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
-from knn_dask.study.data import Part
+from knn_dask.study.data import Side
 from knn_dask.validation.rule_estimate import guarded
 
 
@@ -26,10 +28,10 @@ def form_teams(estimators: Mapping[str, Any]) -> list[list[str]]:
 
 def _can_share(estimator: Any) -> bool:
     """Sharing bypasses these methods, so a subclass that changes one is left to work alone."""
-    if not (isinstance(estimator, SingleRule) and isinstance(estimator, Classifier)):
+    if not isinstance(estimator, SingleRule):
         return False
     return all(
-        getattr(type(estimator), method) is getattr(Classifier, method)
+        getattr(type(estimator), method, None) in (getattr(Classifier, method), None)
         for method in ("fit", "predict", "predict_proba")
     )
 
@@ -50,9 +52,9 @@ def _needs(estimator: SingleRule) -> tuple[object, ...]:
     )
 
 
-def fit_together(team: Sequence[SingleRule], train: Part) -> None:
+def fit_together(team: Sequence[SingleRule], train: Side) -> None:
     """Leave each member as its own ``fit`` would."""
-    dataset = Dataset.of(train.X, train.y, groups=train.groups)
+    dataset = Dataset.of(train.X, train.y, task=team[0].task, **vars(train.facts))
     if team[0].n_neighbors != "auto":
         for estimator in team:
             estimator.fit_dataset(dataset)
@@ -64,18 +66,24 @@ def fit_together(team: Sequence[SingleRule], train: Part) -> None:
 
 
 def predict_together(team: Sequence[SingleRule], X: Any) -> list[Floats]:
-    """Each fitted member's ``predict_proba``, from one search at the largest k."""
+    """Each fitted member's answers, from one search at the largest k."""
     searches = [estimator.model_.searches[0] for estimator in team]
     members = [search.members[0] for search in searches]
     learned = [search.learned[0] for search in searches]
     # Surveying neighbours that a member will not use costs more than a search of its own.
     wasteful = members[0].rule.surveys and len({member.k for member in members}) > 1
     if wasteful or any(own.kept is not None for own in learned):
-        return [estimator.predict_proba(X) for estimator in team]
+        return [_answers(estimator, X) for estimator in team]
     shared = Search.of(searches[0].index, members, learned)
     request = SearchRequest(shared.depth, _answer_each, shared.members)
     queries = ShardedRows.whole(Rows.unlabelled(team[0].model_.schema.encode(X)))
     return list(shared.index.ask(request, queries).values())
+
+
+def _answers(estimator: SingleRule, X: Any) -> Floats:
+    if isinstance(estimator, Classifier):
+        return np.asarray(estimator.predict_proba(X))
+    return np.asarray(estimator.predict(X))[:, None]
 
 
 def _answer_each(found: Found) -> Answer:

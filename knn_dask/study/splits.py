@@ -3,23 +3,31 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import GroupShuffleSplit, StratifiedGroupKFold, StratifiedKFold
+from sklearn.model_selection import (
+    GroupKFold,
+    GroupShuffleSplit,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+)
 
+from knn_dask.common.arrays import Ints
 from knn_dask.common.errors import InputError
+from knn_dask.engine.dataset import Dataset
+from knn_dask.validation.splits import forward_split
 
-Rows = NDArray[np.intp]
 MAX_FOLDS = 10_000
 
 
-class Fold(NamedTuple):
+class FoldRows(NamedTuple):
     """Positions of the rows to learn from and of the rows to score."""
 
-    train: Rows
-    test: Rows
+    train: Ints
+    test: Ints
 
 
 @dataclass(frozen=True)
@@ -54,44 +62,67 @@ class Splitting:
             raise InputError("--max-rows must be at least 2.")
 
     def __str__(self) -> str:
-        once = f"a {self.holdout:.0%} holdout" if self.holdout else f"{self.folds} stratified folds"
+        return self.in_words("stratified folds")
+
+    def in_words(self, folds: str) -> str:
+        once = f"a {self.holdout:.0%} holdout" if self.holdout else f"{self.folds} {folds}"
         repeated = f", repeated {self.repeats} times" if self.repeats > 1 else ""
         capped = f", at most {self.max_rows:,} rows a data set" if self.max_rows else ""
         return f"{once}{repeated}{capped}, seed {self.seed}"
 
-    def sample(self, labels: Rows) -> Rows:
+    def sample(self, labels: Ints) -> Ints:
         """Return the positions of the rows that the study uses, in their original order."""
         return stratified_sample(labels, self.max_rows or len(labels), self.seed)
 
-    def split(self, labels: Rows, groups: Rows | None = None) -> list[Fold]:
-        """Return the folds of every repeat. Rows of one group never score each other."""
+    def split(
+        self, labels: NDArray[Any], groups: Ints | None = None, units: Ints | None = None
+    ) -> list[FoldRows]:
+        """Return the folds of every repeat. Rows of one group, or unit, never score each other."""
         divide = self._hold_out if self.holdout else self._cross_validate
         seeds = range(self.seed, self.seed + self.repeats)
-        return [Fold(*fold) for seed in seeds for fold in divide(labels, groups, seed)]
+        folds = [FoldRows(*fold) for seed in seeds for fold in divide(labels, groups, seed)]
+        if units is not None:
+            folds = [_without_leaks(fold, units, may_move=groups is None) for fold in folds]
+        return [fold for fold in folds if len(fold.train) and len(fold.test)]
+
+    def split_forward(self, dataset: Dataset) -> list[FoldRows]:
+        """Return folds that each test on rows later than those that they train on."""
+        if self.repeats > 1:
+            raise InputError(
+                "Splits that follow time are always the same, so they have no repeats."
+            )
+        steps = 1 if self.holdout else self.folds
+        split = forward_split(dataset, steps, self.holdout or steps / (steps + 1))
+        return [
+            FoldRows(np.flatnonzero(one.train), np.flatnonzero(one.test)) for one in split.folds
+        ]
 
     def _cross_validate(
-        self, labels: Rows, groups: Rows | None, seed: int
-    ) -> Iterable[tuple[Rows, Rows]]:
-        if (largest := np.bincount(labels).max()) < self.folds:
+        self, labels: NDArray[Any], groups: Ints | None, seed: int
+    ) -> Iterable[tuple[Ints, Ints]]:
+        strata = _strata(labels)
+        if (largest := np.bincount(strata).max()) < self.folds:
+            holder = "it" if labels.dtype.kind == "f" else "its largest class"
             raise InputError(
-                f"its largest class has {largest} rows, too few for {self.folds} folds; "
-                "lower --folds."
+                f"{holder} has {largest} rows, too few for {self.folds} folds; lower --folds."
             )
         if groups is not None and (count := len(np.unique(groups))) < self.folds:
             raise InputError(
                 f"it has {count} groups, too few for {self.folds} folds; lower --folds."
             )
         kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+        if labels.dtype.kind == "f":
+            kind = KFold if groups is None else GroupKFold
         splitter = kind(self.folds, shuffle=True, random_state=seed)
         with warnings.catch_warnings():
             # The study names rare classes itself, once and by their labels.
             warnings.simplefilter("ignore", UserWarning)
-            folds = list(splitter.split(labels, labels, groups))
+            folds = list(splitter.split(strata, strata, groups))
         return [(train, test) for train, test in folds if len(test)]
 
     def _hold_out(
-        self, labels: Rows, groups: Rows | None, seed: int
-    ) -> Iterable[tuple[Rows, Rows]]:
+        self, labels: NDArray[Any], groups: Ints | None, seed: int
+    ) -> Iterable[tuple[Ints, Ints]]:
         units = len(labels) if groups is None else len(np.unique(groups))
         tested = round(units * (self.holdout or 0))
         if not 0 < tested < units:
@@ -102,11 +133,25 @@ class Splitting:
         if groups is not None:
             splitter = GroupShuffleSplit(1, test_size=tested, random_state=seed)
             return list(splitter.split(labels, groups=groups))
-        test = stratified_sample(labels, tested, seed)
+        test = stratified_sample(_strata(labels), tested, seed)
         return [(np.setdiff1d(np.arange(len(labels)), test), test)]
 
 
-def stratified_sample(labels: Rows, size: int, seed: int) -> Rows:
+def _strata(labels: NDArray[Any]) -> Ints:
+    """Numbers to predict are not stratified."""
+    return np.zeros(len(labels), np.int64) if labels.dtype.kind == "f" else labels
+
+
+def _without_leaks(fold: FoldRows, units: Ints, may_move: bool) -> FoldRows:
+    """Copies follow the first of their unit; or else those of a test row are not trained on."""
+    _, firsts, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    if not may_move:
+        return FoldRows(fold.train[~np.isin(units[fold.train], units[fold.test])], fold.test)
+    tested = np.isin(firsts, fold.test)[unit_of_row]
+    return FoldRows(np.flatnonzero(~tested), np.flatnonzero(tested))
+
+
+def stratified_sample(labels: Ints, size: int, seed: int) -> Ints:
     """Return ``size`` sorted positions in which each class has its share, to within one row.
 
     Taking evenly spaced rows of a class-by-class shuffle works for classes of one row too,

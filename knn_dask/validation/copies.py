@@ -10,8 +10,7 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.duplicates import scrambled
 
 _SAMPLE = 20_000
-#: Repeats are copies if independent columns would give under this share of them.
-_EXPLAINED_BY_CHANCE = 0.5
+_DEVIATIONS = 5
 #: With fewer distinct rows, the pattern of their counts proves nothing.
 _FEWEST_DISTINCT = 10
 _PILES = range(2, 7)
@@ -57,10 +56,16 @@ def _units(dataset: Dataset) -> Hashes:
     once = turn % times == 0
     repeats = _repeat_share(features[once])
     chance = _chance_share(dataset.where(once)) if repeats else 0.0
-    copied = chance < _EXPLAINED_BY_CHANCE * repeats or _piles_up(counts // times)
+    half = once.sum() / 2
+    copied = _beyond_chance(repeats * half, chance * half) or _piles_up(counts // times)
     if copied and len(np.unique(features)) > 2:
         return features
     return scrambled(records, turn // times) if times > 1 else dataset.keys
+
+
+def _beyond_chance(pairs: float, expected: float) -> bool:
+    """Columns are seldom independent, so chance is allowed twice its due, and much noise."""
+    return bool(pairs > 2 * expected + _DEVIATIONS * np.sqrt(expected))
 
 
 def _repeat_share(hashes: Hashes) -> float:

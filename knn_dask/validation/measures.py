@@ -48,6 +48,7 @@ class Measure:
         of_totals: From sums that add up over blocks of rows. Only such a measure can choose k.
         of_rows: For a measure that needs all the rows at once.
         factor: Turns stored values into displayed ones.
+        decimals: None for a measure in the target's unit, which is shown to about four digits.
     """
 
     noun: str
@@ -58,7 +59,7 @@ class Measure:
     needs_probabilities: bool = False
     unit: str = ""
     factor: float = 1
-    decimals: int = 3
+    decimals: int | None = 3
 
     @property
     def title(self) -> str:
@@ -70,7 +71,9 @@ class Measure:
         return -1 if self.lower_is_better else 1
 
     def show(self, value: float, sign: str = "") -> str:
-        return f"{value * self.factor:{sign}z.{self.decimals}f}"
+        if self.decimals is not None:
+            return f"{value * self.factor:{sign}z.{self.decimals}f}"
+        return f"{value:{sign},.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:{sign}z.4g}"
 
     def score(self, scored: Scored) -> float:
         if self.of_rows is not None:
@@ -156,6 +159,7 @@ def r_squared(totals: NumberTotals) -> Floats:
 
 _PERCENT: dict[str, Any] = {"unit": "%", "factor": 100, "decimals": 2}
 _LOSS: dict[str, Any] = {"lower_is_better": True, "needs_probabilities": True}
+_IN_UNITS: dict[str, Any] = {"lower_is_better": True, "decimals": None}
 MEASURES = {
     "accuracy": Measure("accuracy", Classes.task, accuracy, **_PERCENT),
     "balanced_accuracy": Measure("balanced accuracy", Classes.task, balanced_accuracy, **_PERCENT),
@@ -171,8 +175,8 @@ MEASURES = {
     ),
     "brier": Measure("Brier score", Classes.task, brier_score, **_LOSS),
     "log_loss": Measure("log loss", Classes.task, of_rows=log_loss, **_LOSS),
-    "rmse": Measure("RMSE", Numbers.task, root_mean_squared_error, lower_is_better=True),
-    "mae": Measure("MAE", Numbers.task, mean_absolute_error, lower_is_better=True),
+    "rmse": Measure("RMSE", Numbers.task, root_mean_squared_error, **_IN_UNITS),
+    "mae": Measure("MAE", Numbers.task, mean_absolute_error, **_IN_UNITS),
     "r2": Measure("R²", Numbers.task, r_squared),
 }
 

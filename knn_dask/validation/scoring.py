@@ -112,6 +112,3 @@ def _sum_losses(found: Found, answers: Floats) -> Floats:
             answers, rows.label, rows.mass, np.zeros_like(rows.number), 1
         )
     return found.target.sum_losses(answers, rows.label, rows.mass, part_of(rows.unit), PARTS)
-
-
-from knn_dask.validation.measures import check_scoring as check_scoring  # noqa: E402

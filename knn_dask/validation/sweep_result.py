@@ -34,6 +34,7 @@ class Sweep:
         method: How the rows were held out.
         settings: The rule's parameters, where several were searched: the best of them.
         searched: Every combination that was searched, with its best k and scores there.
+        baseline: The scores of always answering the commonest class, or the mean.
     """
 
     scores: pd.DataFrame
@@ -42,6 +43,7 @@ class Sweep:
     notes: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     searched: pd.DataFrame | None = None
+    baseline: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def merit(self) -> pd.Series:

@@ -20,7 +20,7 @@ from knn_dask.rules.base import Rule
 from knn_dask.rules.registry import make_rule, name_of
 from knn_dask.validation import splits
 from knn_dask.validation.copies import flattery_notes
-from knn_dask.validation.measures import MEASURES, check_scoring, scorings
+from knn_dask.validation.measures import MEASURES, Scored, check_scoring, scorings
 from knn_dask.validation.scoring import RuleAtKs, Scorer
 from knn_dask.validation.splits import Fold, Split
 from knn_dask.validation.sweep_result import Sweep, first_best
@@ -75,7 +75,7 @@ class Sweeper:
         """A sweep for its own sake, which says if copies flatter it."""
         sweep = self.search(dataset, rule, settings).sweep
         flattered = flattery_notes(dataset) if dataset.facts.groups is None else []
-        return replace(sweep, notes=[*sweep.notes, *flattered])
+        return replace(sweep, notes=[*sweep.notes, *flattered], baseline=_baseline(dataset))
 
     def tune(self, dataset: Dataset, rules: Sequence[Rule]) -> list[Tuning]:
         """If the data set's copies are marked, they are kept apart, and order plays no part."""
@@ -169,6 +169,17 @@ def rare_class_notes(dataset: Dataset, least: int) -> list[str]:
     if not rare:
         return []
     return [f"Too rare to be scored well, with fewer than {least} rows: class {listed(rare)}."]
+
+
+def _baseline(dataset: Dataset) -> dict[str, float]:
+    """Rows with one label have one loss, so each label is scored once."""
+    labels, place = np.unique(dataset.labels, return_inverse=True)
+    answer = dataset.target.constant_answer(dataset.labels, dataset.facts.weights)
+    answers = np.tile(answer, (len(labels), 1))
+    totals = Scored(
+        dataset.target, labels, answers, np.bincount(place, dataset.mass).astype(float)
+    ).totals
+    return {name: float(score(totals)) for name, score in scorings(dataset.target.task).items()}
 
 
 def _best_of(tunings: Sequence[Tuning], grid: Sequence[Mapping[str, Any]]) -> Tuning:

@@ -1,9 +1,9 @@
 """A study from start to finish: read, split, score, compare and publish."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -11,18 +11,21 @@ import pyarrow as pa
 from knn_dask import __version__
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
+from knn_dask.data.targets.classes import Classes
+from knn_dask.data.targets.numbers import Numbers
+from knn_dask.data.targets.registry import target_kind
 from knn_dask.io.options import ReadOptions
-from knn_dask.parallel.progress import progress
+from knn_dask.io.request import TableRequest
 from knn_dask.storage.folders import FolderWriter, publish
 from knn_dask.study import collect
 from knn_dask.study.baselines import describe
-from knn_dask.study.cells import reason
 from knn_dask.study.data import SplitData
-from knn_dask.study.methods import named_methods
+from knn_dask.study.loading import FromFiles, InMemory, Loader, load_all
+from knn_dask.study.methods import Methods, methods_of
 from knn_dask.study.report.page import report_files
-from knn_dask.study.result import Study, check_control
+from knn_dask.study.result import Study, check_control, check_measure
 from knn_dask.study.running import Grid
-from knn_dask.study.sources import Source, SourceReader, list_sources
+from knn_dask.study.sources import StudySource, list_sources
 from knn_dask.study.splits import Splitting
 from knn_dask.validation.measures import measure_named
 
@@ -34,58 +37,76 @@ _AS_WRITTEN = ReadOptions()
 
 def evaluate(
     data: PathLike | Sequence[PathLike] | Mapping[str, Sequence[Any]],
-    rules: Sequence[str] | Mapping[str, Any],
+    rules: Sequence[str] | Mapping[str, Any] | Methods,
     out: PathLike | None = None,
     *,
     splitting: Splitting = _FIVE_FOLDS,
-    measure: str = "accuracy",
+    measure: str | None = None,
     control: str | None = None,
     target: str | None = None,
     drop: Sequence[str] = (),
     keep: Sequence[str] = (),
     groups: str | None = None,
+    time: str | None = None,
+    weights: str | None = None,
+    task: str | None = None,
     options: ReadOptions = _AS_WRITTEN,
 ) -> Study:
     """Score every rule on every fold of every data set, and compare the rules.
 
     Args:
         data: Paths of tables, folders of tables, KEEL folders or manifests; or a dict from names
-            to ``(X, y)`` or ``(X, y, groups)``.
+            to ``(X, y)``, which may be followed by groups, weights and times, each or None.
         rules: Names of rules and baselines, or a dict from labels to names or to any
-            scikit-learn classifiers, which are cloned for each fold.
+            scikit-learn estimators, which are cloned for each fold.
         out: The folder for scores and report. With one, an interrupted study resumes.
         splitting: The folds, which all rules share.
-        measure: What the report ranks by.
+        measure: What the report ranks by: by default accuracy; in regression RMSE, or R² if there
+            are several data sets.
         control: The rule that is claimed, before the study, to be best: tests become one-sided.
-        target, drop, keep, options: How files are read, as in `read_labelled`.
+        target, drop, keep, options: How files are read.
         groups: A column of the files whose rows never score each other if they share its value.
+        time, weights: Columns of the files with each row's time and weight.
+        task: "classification" or "regression". By default the rules and the targets decide.
     """
-    estimators = _estimators(rules, splitting.seed)
-    measure_named(measure)
-    check_control(control, list(estimators))
+    methods = methods_of(rules)
+    task, needs_classes = _demands(methods, measure, task)
+    if task != Numbers.task:  # so that a mistake in a rule costs no reading
+        methods.estimators(Classes.task, splitting.seed)
+    request = TableRequest("", target, drop, keep, options, groups, time=time, weights=weights)
+    loaders: dict[str, Loader]
     if isinstance(data, Mapping):
-        sources, loaders = [], {n: partial(SplitData.of, splitting, *xy) for n, xy in data.items()}
+        sources = []
+        loaders = {name: InMemory(given, splitting) for name, given in data.items()}
     else:
         sources = list_sources([data] if isinstance(data, str | os.PathLike) else data)
-        reader = SourceReader(target, drop, keep, groups, options)
-        loaders = {source.name: partial(reader.read, source, splitting) for source in sources}
-    inputs = [source.path for source in sources]
-    found = _load(loaders)
+        loaders = {source.name: FromFiles(source, request, splitting) for source in sources}
+    found = load_all(loaders, task, needs_classes)
     usable = {name: one for name, one in found.items() if isinstance(one, SplitData)}
+    usable = {name: replace(one, keeps_answers=len(usable) == 1) for name, one in usable.items()}
+    task = collect.task_of(usable)
+    measure = measure or (
+        "r2" if task == Numbers.task and len(usable) > 1 else target_kind(task).scoring
+    )
+    check_measure(measure, task)
+    estimators = methods.estimators(task, splitting.seed)
+    check_control(control, list(estimators))
+    inputs = [source.path for source in sources]
     publishing = publish(out, KIND, FORMAT_VERSION, inputs, __version__) if out else nullcontext()
     with publishing as folder:
         grid = Grid(usable, estimators, folder)
         outcomes = grid.run()
         study = Study(
             scores=collect.score_table(outcomes, usable),
-            curves=collect.curve_table(outcomes),
+            curves=collect.curve_table(outcomes, task),
             confusion=collect.confusion_table(outcomes, usable),
             datasets=collect.dataset_table(found, {s.name: s.family for s in sources}),
-            protocol=_protocol(splitting, sources, groups),
+            protocol=_protocol(splitting, sources, request, task),
             settings={rule: describe(estimator) for rule, estimator in estimators.items()},
             measure=measure,
             control=control,
             resumed=grid.resumed,
+            answers=collect.kept_answers(outcomes, usable),
         )
         _require_a_score(study)
         if folder:
@@ -95,40 +116,32 @@ def evaluate(
     return study
 
 
-def _estimators(rules: Sequence[str] | Mapping[str, Any], seed: int) -> dict[str, Any]:
-    if not rules:
-        raise InputError("A study needs at least one rule; name some with --rules.")
-    if not isinstance(rules, Mapping):
-        names = rules.split(",") if isinstance(rules, str) else rules
-        if not all(isinstance(name, str) for name in names):
-            raise InputError("Give estimators labels, as in rules={'mine': estimator}.")
-        return named_methods([(name, {}) for name in names], {}, seed)
-    estimators: dict[str, Any] = {}
-    for label, rule in rules.items():
-        entered = _estimators([rule], seed) if isinstance(rule, str) else {label: rule}
-        estimators |= entered if len(entered) > 1 else {str(label): entered.popitem()[1]}
-    return estimators
+def _demands(
+    methods: Methods, measure: str | None, task: str | None
+) -> tuple[str | None, str | None]:
+    """The task, if it is settled before any table is read; and what needs classes, if anything."""
+    measured = None if measure is None else measure_named(measure).task
+    if task is not None:
+        target_kind(task)
+    elif measured == Numbers.task or methods.needs_numbers():
+        task = Numbers.task
+    by_measure = f"The measure {measure!r}" if measured == Classes.task else None
+    return task, methods.needs_classes() or by_measure
 
 
-def _load(loaders: Mapping[str, Callable[[], SplitData]]) -> dict[str, SplitData | str]:
-    """Each data set, or the reason why it cannot be used. One at least must be usable."""
-    found: dict[str, SplitData | str] = {}
-    with progress("Reading" if len(loaders) > 1 else None, len(loaders)) as advance:
-        for name, load in loaders.items():
-            try:
-                found[name] = load()
-            except InputError as error:
-                found[name] = reason(error)
-            advance()
-    if not any(isinstance(one, SplitData) for one in found.values()):
-        raise InputError(next(iter(found.values()), "A study needs at least one data set."))
-    return found
-
-
-def _protocol(splitting: Splitting, sources: Sequence[Source], groups: str | None) -> str:
+def _protocol(
+    splitting: Splitting, sources: Sequence[StudySource], request: TableRequest, task: str
+) -> str:
     ready = [bool(source.partitions) for source in sources]
     if not any(ready):
-        return str(splitting) + (f", grouped by {groups}" if groups else "")
+        folds = "stratified folds" if task == Classes.task and not request.time else "folds"
+        manners = {
+            "grouped": request.groups,
+            "looking forward": request.time,
+            "weighted": request.weights,
+        }
+        named = (f"{manner} by {column}" for manner, column in manners.items() if column)
+        return ", ".join([splitting.in_words(folds), *named])
     return "KEEL's own partitions" + ("" if all(ready) else f" where given, else {splitting}")
 
 

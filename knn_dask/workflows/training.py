@@ -18,7 +18,7 @@ from knn_dask.io.request import TableRequest
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.scheduler import worker_memories
 from knn_dask.parallel.shard_files import FrameShards
-from knn_dask.storage.folders import FolderWriter
+from knn_dask.storage.folders import SCRATCH, FolderWriter
 from knn_dask.storage.locations import Location
 from knn_dask.study.row_columns import split_row_columns
 from knn_dask.validation.task import Task, as_regression, order_matters, task_of_file
@@ -90,7 +90,7 @@ def _read(request: TableRequest, scratch: FolderWriter | None, stack: ExitStack)
             if scratch is None:
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
                 scratch = FolderWriter(Location.of(folder))
-            stack.callback((scratch.location / "_input").remove_folder)
+            stack.callback((scratch.location / SCRATCH).remove_folder)
             return _cut(request, stream, shard_rows, scratch)
         table = stream.whole()
     X, row_columns = split_row_columns(table.X, request)

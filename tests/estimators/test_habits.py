@@ -18,12 +18,19 @@ from knn_dask import InputError, KNNClassifier
 from tests import made
 
 EXPORTED = [getattr(knn_dask, name) for name in knn_dask.__all__ if name.endswith("Classifier")]
+REGRESSORS = [getattr(knn_dask, name) for name in knn_dask.__all__ if name.endswith("Regressor")]
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": (
+        "A weight multiplies a row's vote, but unlike a repeated row takes no further place among "
+        "the k neighbours."
+    )
+}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("kind", EXPORTED)
+@pytest.mark.parametrize("kind", EXPORTED + REGRESSORS)
 def test_scikit_learns_checks(kind):
-    results = check_estimator(kind(), on_fail=None)
+    results = check_estimator(kind(), on_fail=None, expected_failed_checks=EXPECTED_FAILURES)
     assert len(results) > 40
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
 

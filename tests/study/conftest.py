@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from knn_dask.study.result import Study
-from knn_dask.study.scores import MEASURES
+from knn_dask.validation.measures import measures_of
 
 
 def _study(accuracy, classes=("a", "b"), failed=(), folds=5, **options):
@@ -14,7 +14,7 @@ def _study(accuracy, classes=("a", "b"), failed=(), folds=5, **options):
         for rule, mean in row.items():
             noise = random.normal(0, 0.01, folds)
             for fold, value in enumerate(mean + noise - noise.mean()):
-                scores = dict.fromkeys(MEASURES, value)
+                scores = dict.fromkeys(measures_of("classification"), value)
                 scores |= {"brier": 1 - value, "grade_advantage": 100 * value}
                 outcome = {"error": "it broke"} if (dataset, rule, fold) in failed else scores
                 cell = {"dataset": dataset, "rule": rule, "fold": fold, "error": None}

@@ -2,24 +2,35 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from knn_dask.study.scores import score_fold
+from knn_dask.data.targets.classes import Classes
+from knn_dask.study import scores
+from knn_dask.validation.measures import Scored
 
 
-def test_measures_agree_with_scikit_learn():
+def score_fold(truth, predicted, proba, weights=None):
+    target = Classes(np.arange(4), np.ones(4))
+    weights = np.ones(len(truth)) if weights is None else weights
+    padded = None if proba is None else np.pad(proba, [(0, 0), (0, 4 - proba.shape[1])])
+    return scores.score_fold(Scored(target, truth, target.ideal(predicted), weights), padded)
+
+
+@pytest.mark.parametrize("w", [None, np.linspace(0.1, 3, 200)])
+def test_measures_agree_with_scikit_learn(w):
     random = np.random.default_rng(0)
     truth = random.integers(4, size=200)
     votes = random.integers(1, 4, (200, 4)) + (truth[:, None] == np.arange(4))
     proba = votes / votes.sum(axis=1, keepdims=True)
     predicted = proba.argmax(axis=1)
-    scores = score_fold(truth, predicted, proba)
+    scores = score_fold(truth, predicted, proba, w)
     del scores["grade_advantage"]
     assert scores == pytest.approx(
         {
-            "accuracy": metrics.accuracy_score(truth, predicted),
-            "balanced_accuracy": metrics.balanced_accuracy_score(truth, predicted),
-            "kappa": metrics.cohen_kappa_score(truth, predicted),
-            "auc": metrics.roc_auc_score(truth, proba, multi_class="ovr"),
-            "brier": 4 * metrics.mean_squared_error(np.eye(4)[truth], proba),
+            "accuracy": metrics.accuracy_score(truth, predicted, sample_weight=w),
+            "balanced_accuracy": metrics.balanced_accuracy_score(truth, predicted, sample_weight=w),
+            "kappa": metrics.cohen_kappa_score(truth, predicted, sample_weight=w),
+            "auc": metrics.roc_auc_score(truth, proba, multi_class="ovr", sample_weight=w),
+            "brier": 4 * metrics.mean_squared_error(np.eye(4)[truth], proba, sample_weight=w),
+            "log_loss": metrics.log_loss(truth, proba, sample_weight=w),
         }
     )
 

@@ -80,22 +80,24 @@ def spread(compared: Comparison) -> Figure:
     return figure
 
 
-def accuracy_against_k(curves: pd.DataFrame) -> Figure:
+def score_against_k(curves: pd.DataFrame) -> Figure:
     """One line a rule, averaged over the data sets that every drawn rule finished."""
     if curves.empty:
         raise InputError("No rule of this study chose its k by a sweep, so there is no curve.")
+    name = curves.columns[-1]
     rules = curves["rule"].unique()
     # A small data set ends early. Its last value is held, or the mean would jump where it ends.
-    table = curves.pivot(index="k", columns=["rule", "dataset"], values="accuracy").ffill()
+    table = curves.pivot(index="k", columns=["rule", "dataset"], values=name).ffill()
     shared = set.intersection(*(set(table[rule]) for rule in rules))
     figure, axes = _canvas(_WIDTH, max(3.6, 0.22 * len(rules)))
     lines = []
     for place, rule in enumerate(rules):
-        mean = 100 * table[rule][sorted(shared or table[rule])].mean(axis=1)
+        mean = MEASURES[name].factor * table[rule][sorted(shared or table[rule])].mean(axis=1)
+        mean = mean[mean.index.isin(curves.loc[curves["rule"] == rule, "k"])]
         style = f"C{place % 10}o{('-', '--', ':')[place // 10 % 3]}"
         lines += axes.plot(mean.index, mean, style, ms=4, markevery=[int(mean.argmax())])
     ticks = [k for k in (1, 2, 3, 5, 10, 20, 30, 50, 100, 300, 1000) if k <= table.index.max()]
-    axes.set(xscale="log", xlabel="Neighbours, k", ylabel="Accuracy %")
+    axes.set(xscale="log", xlabel="Neighbours, k", ylabel=MEASURES[name].title)
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
     axes.grid(color=FAINT, lw=0.5)

@@ -7,7 +7,7 @@ import jinja2
 from knn_dask import __version__
 from knn_dask.common.wording import counted
 from knn_dask.study.report.figures import MAX_CLASSES_DRAWN, svg_bytes
-from knn_dask.study.report.tables import Table, show_p, study_tables
+from knn_dask.study.report.tables import ShownTable, show_p, study_tables
 from knn_dask.study.result import Study
 from knn_dask.study.statistics import ALPHA
 from knn_dask.validation.measures import MEASURES
@@ -66,13 +66,13 @@ def _figures(study: Study) -> dict[str, bytes]:
     if len(compared.scores) > 1 and (compared.over_folds or len(compared.ranks) > 1):
         figures["spread"] = study.plot_scores()
     if not study.curves.empty:
-        figures["accuracy-by-k"] = study.plot_k()
-    if compared.over_folds and not compared.ranks.empty:
+        figures[f"{study.curves.columns[-1]}-by-k"] = study.plot_k()
+    if compared.over_folds and not compared.ranks.empty and not study.confusion.empty:
         figures["confusion"] = study.plot_confusion()
     return {name: svg_bytes(figure) for name, figure in figures.items()}
 
 
-def _page(study: Study, tables: dict[str, Table], figures: dict[str, bytes]) -> str:
+def _page(study: Study, tables: dict[str, ShownTable], figures: dict[str, bytes]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("knn_dask.study.report", "templates"),
         autoescape=True,
@@ -84,6 +84,8 @@ def _page(study: Study, tables: dict[str, Table], figures: dict[str, bytes]) -> 
         study=study,
         compared=study.comparison,
         measure=MEASURES[study.measure],
+        curve_name=study.curves.columns[-1],
+        curve_measure=MEASURES[study.curves.columns[-1]],
         verdict=verdict(study),
         tables=tables,
         figures={name: b64encode(svg).decode() for name, svg in figures.items()},
