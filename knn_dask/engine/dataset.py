@@ -1,8 +1,9 @@
 """A labelled table, encoded once for everything that learns from it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
 from knn_dask.common.errors import InputError
-from knn_dask.data.schema import MISSING, Schema
+from knn_dask.data.schema import Schema
 from knn_dask.data.targets.base import Target
 from knn_dask.data.targets.classes import Classes, require_classes
 from knn_dask.data.targets.registry import target_kind
@@ -20,7 +21,6 @@ from knn_dask.engine.row_facts import RowFacts
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.neighbors.duplicates import scrambled
 from knn_dask.neighbors.layout import Layout
-from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import computed
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.running import broadcast, gather
@@ -61,7 +61,6 @@ class Dataset:
         weights: Any = None,
         groups: Any = None,
         time: Any = None,
-        kinds: Mapping[str, str] | None = None,
         all_features: bool = False,
     ) -> "Dataset":
         """From arrays, DataFrames, their Dask forms or `Shards`. Rows of weight 0 are left out.
@@ -70,8 +69,8 @@ class Dataset:
             numbers: Rising numbers for the rows; by default, their positions.
             all_features: Also derive the features that only the automatic rule uses.
         """
-        tables = SurveyedTables.of(X, kinds)
-        schema = tables.schema()
+        tables = SurveyedTables.of(X)
+        schema = tables.schema(all_features)
         y = computed(y)
         target, labels = target_kind(task).encode(y)
         if len(labels) != len(tables):
@@ -80,9 +79,8 @@ class Dataset:
         facts = RowFacts.of(len(labels), weights, groups, time)
         if facts.weights is not None and not (used := facts.weights > 0).all():
             tables, numbers, facts = tables.where(used), numbers[used], facts[used]
-            schema = tables.schema()
+            schema = tables.schema(all_features)
             target, labels = target.encode(target.decode(labels[used]))
-        schema = schema if all_features else schema.plain()[0]
         rows = tables.encode(schema, labels, numbers, facts.weights)
         return cls(schema, target, labels, rows, facts)
 
@@ -137,11 +135,8 @@ class Dataset:
 
     def gaps(self) -> list[int]:
         """The number of missing cells in each column, in the table's order."""
-        shards = self.rows.shards.map(partial(_count_gaps, self.layout.numeric)).gather()
-        counts = np.zeros(len(self.schema.columns), np.int64)
-        columns = [feature.column for feature in self.schema.features]
-        np.maximum.at(counts, columns, np.sum(shards, axis=0))
-        return [int(count) for count in counts]
+        values = self.rows.shards.map(attrgetter("values"))
+        return [int(count) for count in np.sum(values.map(self.schema.gaps).gather(), axis=0)]
 
     def where(self, chosen: Flags) -> Self:
         """Some of the rows, with the same columns and target."""
@@ -214,8 +209,3 @@ class Dataset:
     def indexed(self, scale: str | None, metric: str) -> TrainingIndex:
         """The rows scaled and indexed, with everything learned from them alone."""
         return self.index_in(scaled_space(self.rows, self.schema.levels, scale, metric)).persisted()
-
-
-def _count_gaps(numeric: int, rows: Rows) -> Ints:
-    numbers, codes = np.hsplit(rows.values, [numeric])
-    return np.concatenate([np.isnan(numbers).sum(axis=0), (codes == MISSING).sum(axis=0)])

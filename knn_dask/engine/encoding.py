@@ -1,8 +1,6 @@
 """From a user's tables, whole or in shards, to encoded rows."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +8,11 @@ from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.common.errors import InputError
-from knn_dask.common.wording import quoted
-from knn_dask.data.schema import UNSEEN, Schema, as_table
+from knn_dask.data.schema import Schema, as_table
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import is_lazy, partitions
+from knn_dask.parallel.running import broadcast
 from knn_dask.parallel.shards import ShardedRows, Shards
 
 
@@ -25,24 +23,23 @@ class SurveyedTables:
     tables: Shards[Any]
     sizes: tuple[int, ...]
     surveys: tuple[Any, ...]
-    kinds: Mapping[str, str] | None
 
     @classmethod
-    def of(cls, X: Any, kinds: Mapping[str, str] | None = None) -> "SurveyedTables":
+    def of(cls, X: Any) -> "SurveyedTables":
         """From an array, a DataFrame, their Dask forms, or `Shards` of tables."""
         if not isinstance(X, Shards):
             X = partitions(X) if is_lazy(X) else Shards.whole(as_table(X))
-        surveys, sizes = zip(*X.map(partial(_survey, kinds)).gather("Reading shards"), strict=True)
-        return cls(X, sizes, surveys, kinds)
+        surveys, sizes = zip(*X.map(_survey).gather("Reading shards"), strict=True)
+        return cls(X, sizes, surveys)
 
     def __len__(self) -> int:
         return sum(self.sizes)
 
     def where(self, chosen: Flags) -> "SurveyedTables":
-        return self.of(self.tables.map(_take, self._split(chosen)), self.kinds)
+        return self.of(self.tables.map(_take, self._split(chosen)))
 
-    def schema(self) -> Schema:
-        schema = Schema.learn(self.surveys)
+    def schema(self, all_features: bool) -> Schema:
+        schema = Schema.learn(self.surveys, plain=not all_features)
         if not len(self) or not schema.columns:
             raise InputError(
                 f"X has {len(self)} sample(s) and {len(schema.columns)} feature(s) "
@@ -56,7 +53,8 @@ class SurveyedTables:
         """The rows of the shards that have any."""
         each_weights = [None] * len(self.sizes) if weights is None else self._split(weights)
         packed = list(map(_Packed.of, self._split(labels), self._split(numbers), each_weights))
-        shards = self.tables.map(partial(_encode, schema), packed)
+        shared = broadcast(schema) if self.tables.lazy else schema
+        shards = self.tables.map(_encode, [shared] * len(packed), packed)
         used = [item for item, size in zip(shards.items, self.sizes, strict=True) if size]
         rows = ShardedRows(Shards(used, shards.lazy), list(filter(None, self.sizes)), schema.width)
         return replace(rows, shards=rows.shards.persisted(rows.nbytes))
@@ -65,8 +63,8 @@ class SurveyedTables:
         return np.split(lines, np.cumsum(self.sizes)[:-1])
 
 
-def _survey(kinds: Mapping[str, str] | None, table: Any) -> tuple[Any, int]:
-    return Schema.survey(table, kinds), len(table)
+def _survey(table: Any) -> tuple[Any, int]:
+    return Schema.survey(table), len(table)
 
 
 def _take(table: Any, chosen: Flags) -> Any:
@@ -98,16 +96,8 @@ def _narrowed(counts: Ints) -> NDArray[Any]:
     return counts.astype(np.min_scalar_type(counts.max(initial=0)))
 
 
-def _encode(schema: Schema, table: Any, packed: _Packed) -> Rows:
-    values = schema.encode(table)
-    numeric = values.shape[1] - len(schema.levels)
-    if len(unseen := np.flatnonzero((values[:, numeric:] == UNSEEN).any(axis=0))):
-        name = schema.columns[schema.features[numeric + unseen[0]].column].name
-        raise InputError(
-            f"Column {quoted(name)} holds only numbers in some partitions and text in others: "
-            "use NaN for a gap, or make the whole column text."
-        )
-    return packed.rows(values)
+def _encode(table: Any, schema: Schema, packed: _Packed) -> Rows:
+    return packed.rows(schema.encode(table))
 
 
 def layout_of(schema: Schema) -> Layout:

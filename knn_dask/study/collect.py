@@ -62,7 +62,7 @@ def kept_answers(
     outcomes: Mapping[Cell, Outcome], data: Mapping[str, SplitData]
 ) -> dict[str, Scored]:
     """For each rule, the answers that its cells kept."""
-    lines = defaultdict(list)
+    lines = defaultdict[str, list[list[float]]](list)
     for cell, outcome in outcomes.items():
         lines[cell.rule] += outcome.answers
     only = next(iter(data.values()))

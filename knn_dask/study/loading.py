@@ -88,7 +88,7 @@ class InMemory:
 
 @dataclass(frozen=True)
 class FromFiles:
-    """Loads a source as the `request` says. A manifest's target comes first; its drops are added."""
+    """Loads a source by the `request`. A manifest's target comes first; its drops are added."""
 
     source: StudySource
     request: TableRequest

@@ -48,7 +48,7 @@ def _needs(estimator: SingleRule) -> tuple[object, ...]:
         repr(replace(estimator.sweeper(), ks=[1])),
         choice.get(str(estimator.n_neighbors)),
         rule.surveys,
-        rule.ks_to_try,
+        rule.ks_to_try if estimator.n_neighbors == "auto" else None,
     )
 
 

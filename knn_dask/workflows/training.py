@@ -99,7 +99,7 @@ def _read(request: TableRequest, scratch: FolderWriter | None, stack: ExitStack)
 
 def _shard_rows(stream: LabelledStream, room: float) -> int | None:
     """None if the table fits whole."""
-    row_bytes = 8 * (stream.n_columns + 2)
+    row_bytes = 8 * (stream.width + 2)
     if stream.n_rows * row_bytes <= room:
         return None
     shard_bytes = min(room * _COPIES_WHOLE / _COPIES_OF_SHARD, _LARGEST_SHARD_BYTES)

@@ -114,8 +114,8 @@ def test_bad_queries_are_named(queries, message):
 
 
 def test_a_stray_word_does_not_turn_numbers_into_categories():
-    with pytest.raises(InputError, match=r"mixes decimal numbers with '\?'"):
-        KNNClassifier(1).fit(pd.DataFrame({"x": [1.5, "?", 2.5]}), [0, 1, 0])
+    with pytest.raises(InputError, match="Row 1, column 'x': 'oops' is not a number"):
+        KNNClassifier(1).fit(pd.DataFrame({"x": [1.5, "oops", 2.5]}), [0, 1, 0])
 
 
 @pytest.mark.parametrize("kind", EXPORTED)

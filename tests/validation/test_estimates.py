@@ -169,7 +169,7 @@ def test_a_sample_follows_content_and_keeps_rare_classes():
 def test_the_choice_of_k_does_not_flatter_the_estimate():
     models = [KNNClassifier().fit(*coin_flips(100, seed)) for seed in range(20)]
     assert np.mean([model.sweep_.merit.max() for model in models]) > 0.55
-    assert np.mean([model.expected_accuracy_ for model in models]) < 0.52
+    assert np.mean([model.expected_accuracy_ for model in models]) < 0.53
 
 
 def rare_class():

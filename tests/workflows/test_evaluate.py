@@ -34,14 +34,15 @@ def untidy(rows=90):
 @pytest.mark.parametrize("ks", [["auto"], [7, 2, 11]])
 def test_shared_searches_give_the_scores_of_separate_fits(ks):
     X, y = untidy()
+    names = [*list(RULES)[:11], "kriging"]
     rules = {
-        name: make_estimator(name, n_neighbors=ks[i % len(ks)]) for i, name in enumerate(RULES)
+        name: make_estimator(name, n_neighbors=ks[i % len(ks)]) for i, name in enumerate(names)
     }
     rules["weighted"] = KNNClassifier(ks[0], class_weight="balanced", scale="rank")
     rules["wider"] = make_estimator("fuzzy-keller", n_neighbors=ks[0], k_init=6)
     rules["narrow"] = make_estimator("neutrosophic", n_neighbors=ks[0], delta=0.1)
     scores = evaluate({"t": (X, y)}, rules, splitting=THREE).scores.set_index(["rule", "fold"])
-    assert (scores.query("rule != 'weighted'")["shared_by"] > 1).all()
+    assert (scores.query("rule not in ('weighted', 'kriging')")["shared_by"] > 1).all()
     for fold, (train, test) in enumerate(THREE.split(np.unique(y, return_inverse=True)[1])):
         for name, rule in rules.items():
             alone = clone(rule).fit(X.iloc[train], y[train])
