@@ -93,8 +93,9 @@ class OnCluster:
             while not all(other.done() for other in others):
                 time.sleep(_POLL_SECONDS)
                 self.check()
-            future.retry()
-            # A new future, since a retried one can miss a result that comes at once.
+            # Not `future.retry`, which fails if the task that died was one of its inputs, and can
+            # miss a result that comes at once.
+            self._client.sync(self._client.scheduler.retry, keys=[future.key])
             follower = self._client.submit(value, future, pure=False)
             with suppress(KilledWorker):
                 return self._await(follower)

@@ -13,17 +13,17 @@ from knn_dask.storage.staging import Destination
 
 @contextmanager
 def claim(
-    target: Destination, resume_key: str | None
+    target: Destination, resume_key: str | None, output: Location
 ) -> Iterator[tuple[Location, Callable[[], None]]]:
     """A staging folder, and a function that raises if the destination's lock has been lost.
 
     Under the lock, any other staging folder is a dead run's. One that this run might have resumed
-    with other options is kept until this run has succeeded.
+    with other options is kept until this run has succeeded. Messages name the `output`.
     """
     target.refuse_foreign_files()
     key = uuid.uuid4().hex if resume_key is None else f"{target.kind} {target.version} {resume_key}"
     staging = target.staging(hashlib.sha256(key.encode()).hexdigest()[:16])
-    with exclusive(target.folder, target.lock) as confirm_lock:
+    with exclusive(output, target.lock) as confirm_lock:
         target.recover()
         if resume_key is None:
             _clear_stagings(target)

@@ -188,7 +188,7 @@ def publish(
     """
     target = destination_for(Location.of(destination), kind, version)
     refuse_inputs(target.folder, inputs)
-    with claim(target, resume_key) as (staging, confirm_lock):
+    with claim(target, resume_key, target.folder) as (staging, confirm_lock):
         writer = FolderWriter(staging)
         yield writer
         target.refuse_foreign_files()  # Again: a long run gives time to put files there.
@@ -209,7 +209,7 @@ def publish_joined(
     file = Location.of(path)
     _check_file(file, inputs, is_ours)
     parts = destination_for(file.parent / f".{file.name}.parts", "parts", 1)
-    with claim(parts, resume_key) as (staging, confirm_lock):
+    with claim(parts, resume_key, file) as (staging, confirm_lock):
         for name in file.parent.children() if file.is_local else []:
             if is_draft(name) and name.rsplit(".", 2)[0] == f".{file.name}":
                 (file.parent / name).remove()
