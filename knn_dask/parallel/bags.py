@@ -35,8 +35,7 @@ def map_items(bag: Bag, function: Callable[..., Any], *shared: Any) -> Bag:
     What is `shared` is sent to a cluster now, and only once.
     """
     held = [task(value, broadcast(item)) for item in shared]
-    mapped: Bag = bag.map(_OneThread(function), *held)
-    return mapped
+    return bag_of(bag.map(_OneThread(function), *held))
 
 
 class _OneThread:
@@ -52,8 +51,7 @@ class _OneThread:
 def numbered(bag: Bag) -> Bag:
     """Each item after its number: its partition's, and then its own if it is not the first."""
     partitions = from_sequence(range(bag.npartitions), partition_size=1)
-    pairs: Bag = bag.map_partitions(_number_items, partitions)
-    return pairs
+    return bag_of(bag.map_partitions(_number_items, partitions))
 
 
 def _number_items(items: Iterable[Any], partition: Iterable[int]) -> list[tuple[str, Any]]:

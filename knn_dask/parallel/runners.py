@@ -95,7 +95,8 @@ class OnCluster:
                 self.check()
             # Not `future.retry`, which fails if the task that died was one of its inputs, and can
             # miss a result that comes at once.
-            self._client.sync(self._client.scheduler.retry, keys=[future.key])
+            scheduler: Any = self._client.scheduler
+            self._client.sync(scheduler.retry, keys=[future.key])
             follower = self._client.submit(value, future, pure=False)
             with suppress(KilledWorker):
                 return self._await(follower)

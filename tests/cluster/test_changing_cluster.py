@@ -164,7 +164,9 @@ def test_a_worker_may_die_while_it_is_checked(fleet, tmp_path, check):
             importlib.metadata.version = lambda name: os._exit(1)
         else:
             stat = os.stat
-            os.stat = lambda path, **more: os._exit(1) if ".probe" in str(path) else stat(path, **more)
+            os.stat = lambda path, **more: (
+                os._exit(1) if ".probe" in str(path) else stat(path, **more)
+            )
 
     fleet.add()
     default_client().wait_for_workers(1)

@@ -16,7 +16,9 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize("bash", [{}, {"BASH_COMPAT": "32"}])
 def test_the_settings_name_the_certificates_under_any_bash(tmp_path, bash):
     folder = tmp_path / "R&D keys"
-    subprocess.run([ROOT / "cluster/make-certificates.sh", folder], env=os.environ | bash, check=True)
+    subprocess.run(
+        [ROOT / "cluster/make-certificates.sh", folder], env=os.environ | bash, check=True
+    )
     tls = yaml.safe_load((folder / "dask.yaml").read_text())["distributed"]["comm"]["tls"]
     assert (tls["ca-file"], tls["worker"]["key"]) == (f"{folder}/ca.pem", f"{folder}/worker.pem")
 

@@ -1,3 +1,5 @@
+import os
+
 import dask.bag
 import numpy as np
 import pandas as pd
@@ -50,3 +52,7 @@ def test_pairs_are_named_by_place_and_measured_like_files(tmp_path):
 def test_a_table_that_cannot_be_measured_is_named(table, message):
     with pytest.raises(InputError, match=message):
         measure_tables([table]).compute()
+
+
+def test_without_a_client_no_process_is_started():
+    assert measure_tables([pair(20)]).map(lambda _: os.getpid()).compute() == [os.getpid()]

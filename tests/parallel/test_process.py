@@ -24,7 +24,10 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="needs control groups
     ("own", "limits"),
     [
         ("0::/", {"memory.max": "5000"}),
-        ("0::/slurm/job/step", {"slurm/job/memory.max": "5000", "slurm/job/step/memory.max": "max"}),
+        (
+            "0::/slurm/job/step",
+            {"slurm/job/memory.max": "5000", "slurm/job/step/memory.max": "max"},
+        ),
         ("3:cpu:/\n4:memory:/docker/a", {"memory/memory.limit_in_bytes": "5000"}),
     ],
 )
