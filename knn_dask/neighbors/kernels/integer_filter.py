@@ -55,13 +55,13 @@ class IntegerFilter(NamedTuple):
 def build_filter(grid: Grid, points: Floats, mismatch: Floats) -> IntegerFilter:
     """Pack the points, padded to whole tiles, into panels aligned with the cache's lines."""
     lines = grid.numeric_words + len(mismatch) + 1
-    panels = aligned((-(-len(points) // GRAIN) * GRAIN // PANEL, lines, PANEL), np.int32)
+    panels = aligned((_in_whole_grains(len(points)) // PANEL, lines, PANEL), np.int32)
     rounding = 0.0
     moved = np.empty(len(points))
     batch = (_CACHED_NUMBERS // (GRAIN * lines) + 1) * GRAIN
     for first in range(0, len(points), batch):
         rows = points[first : first + batch]
-        words = np.zeros((-(-len(rows) // PANEL) * PANEL, lines), np.int32)
+        words = np.zeros((_in_whole_grains(len(rows)), lines), np.int32)
         facts = _write_words(grid, rows, words, sign=1, zero=0)
         bias = np.floor(facts[:, OWN_TERM] / 2) - _query_zero(grid) * facts[:, TOTAL]
         words[: len(rows), -1] = bias
@@ -83,6 +83,10 @@ def round_queries(grid: Grid, queries: Floats) -> tuple[Words, Floats]:
     words = np.zeros((len(queries) + 1, grid.numeric_words + nominal), np.int32)
     sign = 1 if grid.manhattan else -1
     return words, _write_words(grid, queries, words, sign, _query_zero(grid))
+
+
+def _in_whole_grains(points: int) -> int:
+    return -(-points // GRAIN) * GRAIN
 
 
 def _query_zero(grid: Grid) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from knn_dask.common.arrays import Floats, Ints
 from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.neighbors.kernels.select import split_at
-from knn_dask.neighbors.kernels.vectors import aligned
+from knn_dask.neighbors.kernels.vectors import ROWS_AHEAD, aligned, prefetch
 
 #: Nodes start at multiples of this many points: the widest tile of any processor.
 GRAIN = 64
@@ -119,6 +119,8 @@ def _fill(
         if tree.child[node] == LEAF:
             low, high = tree.low[node], tree.high[node]
             for i in range(len(members)):
+                if i + ROWS_AHEAD < len(members):
+                    prefetch(rows[members[i + ROWS_AHEAD]])
                 row, point = rows[members[i]], tree.points[start + i]
                 for j in range(len(row)):
                     point[j] = row[j]

@@ -18,6 +18,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from knn_dask.common.arrays import Floats
+from knn_dask.common.jit import inlined
+
 #: llvmlite has no type annotations.
 Builder: TypeAlias = Any
 Value: TypeAlias = Any
@@ -27,6 +30,8 @@ Array: TypeAlias = Any
 _Number = TypeVar("_Number", bound=np.number[Any])
 
 LINE_BYTES = 64
+_NUMBERS_IN_LINE = 8
+ROWS_AHEAD = 8
 #: The 32-bit words in a line.
 LANES = 16
 I32 = ir.IntType(32)
@@ -116,16 +121,22 @@ def lowest_bit(builder: Builder, bits: Value) -> Value:
 
 
 @emitted
-def prefetch(builder: Builder, array: Array, at: Value) -> None:
-    """Start to bring the line that holds ``array[at]`` into the cache."""
+def _prefetch_line(builder: Builder, array: Array, at: Value) -> None:
     place = builder.bitcast(builder.gep(array.data, [at]), cgutils.voidptr_t)
     for_reading, to_nearest_cache, as_data = I32(0), I32(3), I32(1)
     call(builder, "llvm.prefetch.p0", ir.VoidType(), place, for_reading, to_nearest_cache, as_data)
 
 
+@inlined
+def prefetch(row: Floats) -> None:
+    """Start to bring a row into the cache, ROWS_AHEAD rows before it is read."""
+    for column in range(0, len(row), _NUMBERS_IN_LINE):
+        _prefetch_line(row, column)
+
+
 def aligned(shape: tuple[int, ...], kind: type[_Number]) -> NDArray[_Number]:
-    """Zeros that start on a line of the cache: loads that straddle two lines cost double."""
+    """An empty array that starts on a cache line: loads that straddle two lines cost double."""
     size = math.prod(shape)
-    memory = np.zeros(size + LINE_BYTES, kind)
+    memory = np.empty(size + LINE_BYTES, kind)
     skipped = -memory.ctypes.data % LINE_BYTES // memory.itemsize
     return memory[skipped : skipped + size].reshape(shape)

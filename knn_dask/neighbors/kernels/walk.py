@@ -11,12 +11,13 @@ import numpy as np
 
 from knn_dask.common.arrays import Floats, Ints, Words
 from knn_dask.common.jit import kernel, step
+from knn_dask.neighbors.kernels.cutting import cut_back
 from knn_dask.neighbors.kernels.integer_filter import (
     SHUT,
     IntegerFilter,
 )
 from knn_dask.neighbors.kernels.passing import append_passing
-from knn_dask.neighbors.kernels.shortlist import Ruler, Shortlists, cut_back, start_list
+from knn_dask.neighbors.kernels.shortlist import Ruler, Shortlists, start_list
 from knn_dask.neighbors.kernels.tile import (
     GROUP_QUERIES,
     PANEL,
