@@ -39,19 +39,20 @@ def as_matrix(frame):
     )
 
 
-def race(runners, rounds=5, patience=8.0):
+def race(runners, rounds=5, patience=8.0, clock=time.perf_counter, compiled=None):
     """The least seconds of each runner, and its result.
 
-    Runners take turns, so that a noisy spell hits them alike. Each runs at least twice, which
-    leaves compiling out, and until it has had `rounds` turns or `patience` seconds.
+    Runners take turns, so that a noisy spell hits them alike, until each has had `rounds` turns or
+    `patience` seconds. Those in `compiled`, by default all, get a further turn to compile in.
     """
     times, results = {name: [] for name in runners}, {}
-    for turn in range(rounds):
+    for _ in range(rounds):
         for name, runner in runners.items():
-            if turn < 2 or sum(times[name][1:]) < patience:
-                start = time.perf_counter()
+            unfair = 1 if compiled is None or name in compiled else 0
+            if sum(times[name][unfair:]) < patience:
+                start = clock()
                 results[name] = runner()
-                times[name].append(time.perf_counter() - start)
+                times[name].append(clock() - start)
     return {name: min(spent) for name, spent in times.items()}, results
 
 
@@ -73,4 +74,6 @@ def hardware():
     lines = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     wide = "AVX-512" if any("avx512f" in line for line in lines) else "no AVX-512"
+    if any("avx512_vnni" in line for line in lines):
+        wide += " with VNNI"
     return f"{names[0] if names else platform.processor()}, {os.cpu_count()} cores, {wide}"
