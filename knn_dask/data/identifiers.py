@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from knn_dask.common.arrays import Floats, Hashes
 from knn_dask.data.frames import as_table, column_names
 from knn_dask.data.limits import MAX_CATEGORIES
+from knn_dask.data.names import name_words
 from knn_dask.data.parsing.dates import DATE_PATTERN
 from knn_dask.data.parsing.strings import matches
 from knn_dask.data.parsing.words import phrases
@@ -32,13 +33,8 @@ _ID_WORDS = re.compile(
 _MEASURE_WORDS = re.compile(
     r"(^| )(time|timestamp|ts|date|epoch|year|month|week|day|hour|minute|second|age|salary|income|"
     r"wage|pay|price|cost|amount|score|rank|size|length|weight|height|depth|dose|distance|count|"
-    r"temperature|value|balance|revenue)s?( |$)"
+    r"temperature|value|balance|revenue)s?( |$)|^[a-z][0-9]+$"
 )
-
-
-def _words(name: str) -> str:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return " ".join(re.findall(r"[^\W_]+|#", spaced)).lower()
 
 
 class DistinctValues:
@@ -84,7 +80,7 @@ class NumberWatch:
 
     def __init__(self, name: str, n_rows: int) -> None:
         self.possible = n_rows >= MIN_ROWS
-        self._words = _words(name)
+        self._words = name_words(name)
         self._n_rows = n_rows
         self._distinct = DistinctValues()
         self._repeats = 0
@@ -145,7 +141,7 @@ class CategoryWatch:
 
     def __init__(self, name: str, n_rows: int) -> None:
         self.distinct = DistinctValues()
-        self._named = bool(_ID_WORDS.search(_words(name)))
+        self._named = bool(_ID_WORDS.search(name_words(name)))
         self._n_rows = n_rows
         self._n_codes = 0
         self._n_spellings = 0
@@ -180,7 +176,7 @@ def identifier_columns(data: Any) -> list[str]:
     if isinstance(table, np.ndarray) and table.dtype.kind in "fiub":
         head = table[:MIN_ROWS].astype(np.float64)
         whole = np.flatnonzero(~(head > np.floor(head)).any(axis=0))
-        return [names[j] for j in whole if _is_identifier(names[j], pd.Series(table[:, j]))]
+        return [names[j] for j in whole if _is_identifier("", pd.Series(table[:, j]))]
     columns = zip(names, pd.DataFrame(table).infer_objects().items(), strict=True)
     return [name for name, (_, cells) in columns if _is_identifier(name, cells)]
 

@@ -1,5 +1,6 @@
 """Column names: how they are tidied and matched."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,12 @@ from knn_dask.data.limits import MAX_COLUMNS
 def positional_name(position: int) -> str:
     """The name of a column that has none in its file."""
     return f"column_{position + 1}"
+
+
+def name_words(name: str) -> str:
+    """The words of a name in lower case: CustomerID and customer_id are both 'customer id'."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+|#", spaced)).lower()
 
 
 def check_width(n_columns: int, file: str) -> None:
@@ -61,7 +68,8 @@ def _unquoted(name: str) -> str:
 def match_names(wanted: Iterable[str], present: Sequence[str]) -> dict[str, str]:
     """For each wanted name that is there, its spelling in `present`.
 
-    An exact match wins. Otherwise case and padding are ignored, if that leaves one candidate.
+    An exact match wins. Otherwise case, padding and underscores are ignored, if that leaves
+    one candidate.
     """
     wanted = list(wanted)
     exact = set(wanted) & set(present)
@@ -90,4 +98,6 @@ def require_names(
 
 
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", _unquoted(name)).casefold().split())
+    return " ".join(
+        unicodedata.normalize("NFC", _unquoted(name)).casefold().replace("_", " ").split()
+    )

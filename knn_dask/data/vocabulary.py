@@ -68,11 +68,16 @@ class Vocabulary:
         return alike
 
     def _loosely(self, plain: str) -> str:
-        text = " ".join(plain.casefold().split())
+        text = " ".join(without_slips(plain).casefold().split())
         if len(self._categories) <= 2:
             text = _FLAGS.get(text, text)
         integer = _PADDED_INTEGER.fullmatch(text)
         return integer[1] if integer else text
+
+
+def without_slips(text: str) -> str:
+    """Without full-width letters or a final period."""
+    return unicodedata.normalize("NFKC", text).removesuffix(".") or text
 
 
 def _plain_spelling(text: str) -> str:

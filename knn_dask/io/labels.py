@@ -1,6 +1,7 @@
 """The labels of a file, of which people spell the same one in several cases."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.data.limits import MAX_CLASSES
 from knn_dask.data.parsing.decision import ColumnType
+from knn_dask.data.vocabulary import without_slips
 
 _SHORT_WORDS = ("no", "ok")
 _SHORTEST_WORD = 3
@@ -50,31 +52,44 @@ class LabelSpellings:
         return np.asarray(np.array(names, object)[encoded.indices.to_numpy()])
 
     def notes(self) -> list[str]:
-        merged = sorted(self._merged)
-        apart = [name for names in self._clashes if not {*names} & {*merged} for name in names]
         notes = []
-        if merged:
+        if self._merged:
             kept = sorted(set(self._merged.values()))
-            notes.append(f"Read the labels {listed(merged)} as {listed(kept)}: only case differs.")
-        if apart:
-            notes.append(f"The labels {listed(apart)} differ only in case, and are kept apart.")
+            notes.append(
+                f"Read the labels {listed(sorted(self._merged))} as {listed(kept)}: "
+                "only their case or a final period differs."
+            )
+        apart = _alike([name for name in self._spellings if name not in self._merged], str.casefold)
+        if names := sorted(name for names in apart for name in names):
+            notes.append(f"The labels {listed(names)} differ only in case, and are kept apart.")
         return notes
 
     @cached_property
-    def _clashes(self) -> list[list[str]]:
-        """The sets of labels that differ only in case, each with its commonest first."""
-        alike = defaultdict(list)
-        for name in sorted(self._counts, key=lambda name: (-self._counts[name], name)):
-            alike[name.casefold()].append(name)
-        return [] if self._declared else [names for _, names in sorted(alike.items()) if names[1:]]
+    def _spellings(self) -> list[str]:
+        """The commonest first. Those that a file declares are no slips."""
+        names = sorted(self._counts, key=lambda name: (-self._counts[name], name))
+        return [] if self._declared else names
 
     @cached_property
     def _merged(self) -> dict[str, str]:
         """Case is taken for a slip only in words. In letters and genotypes it has a meaning."""
-        spellings = [name for names in self._clashes for name in names]
-        if not (any(map(_is_word, spellings)) and all(map(_has_usual_case, spellings))):
-            return {}
-        return {name: first for first, *others in self._clashes if first[1:] for name in others}
+        clashing = [name for names in _alike(self._spellings, _folded) for name in names]
+        sloppy = any(map(_is_word, clashing)) and all(map(_has_usual_case, clashing))
+        classes = _alike(self._spellings, _folded if sloppy else without_slips)
+        return {name: first for first, *others in classes for name in others}
+
+
+def _alike(labels: Sequence[str], key: Callable[[str], str]) -> list[list[str]]:
+    """The sets of several labels that have one key."""
+    by_key = defaultdict(list)
+    for label in labels:
+        by_key[key(label)].append(label)
+    return [names for names in by_key.values() if len(names) > 1]
+
+
+def _folded(label: str) -> str:
+    text = without_slips(label)
+    return text.casefold() if len(text) > 1 else text
 
 
 def _is_word(label: str) -> bool:

@@ -80,6 +80,7 @@ def test_identifiers_are_left_out_unless_kept(write, labelled, ids):
         ("Unnamed: 0", SCATTERED, True),
         ("id", range(18), False),
         ("shop_id", SHUFFLED // 2, False),
+        ("V3", SHUFFLED, False),
         ("paid", SCATTERED, False),
         ("salary", SHUFFLED * 500 + 30_000, False),
         ("year", range(2000, 2020), False),
@@ -111,6 +112,7 @@ def test_the_column_of_row_names_keeps_its_spelling_and_has_no_limit(write, labe
     ("written", "classes"),
     [
         (["Yes", "yes", "yes", "No", "No", "NO"], ["No", "yes"]),
+        ([">50K", ">50K.", ">50K", "low"], [">50K", "low"]),
         (["a", "A", "b"], ["A", "a", "b"]),
         (["AA", "Aa", "aa"], ["AA", "Aa", "aa"]),
         (["AaBb", "AABB", "aabb"], ["AABB", "AaBb", "aabb"]),

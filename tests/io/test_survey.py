@@ -53,6 +53,7 @@ def test_stated_markers_match_by_spelling_and_by_value(column):
         ["36 months", "60 months"] * 3,
         [f"{row}{seat}" for row in range(1, 20) for seat in "ABCD"],
         [f"1.{minor}.{patch}" for minor in range(9) for patch in range(4)],
+        [f"{250 + n}.1" for n in range(90)] + ["V57", "V45", "E909"],
         ["10-19", "20-29", "30-39"],
         ["true", "false", "maybe"],
         [str(1000 + i) for i in range(60)] + [f"PC {i}" for i in range(30)],
@@ -203,3 +204,11 @@ def test_phrases_are_text_unless_a_few_of_them_recur(column, phrase):
     assert column(cells * 3).dtype == "category"
     assert column(cells, nominal="v").dtype == "category"
     assert pd.api.types.is_string_dtype(column(["red", "blue"], text="v").dtype)
+
+
+def test_serial_numbers_are_dates_under_a_name_for_dates(write):
+    frame = read_table(write("order_date,salary,y\n45322,45322,a\n45322.75,45323,b\n,45324,a\n"))
+    assert list(frame["order_date"][:2]) == list(
+        pd.to_datetime(["2024-01-31 00:00", "2024-01-31 18:00"])
+    )
+    assert frame["salary"].dtype == np.int64

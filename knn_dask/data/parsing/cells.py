@@ -15,7 +15,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.data.limits import LARGEST_NUMBER
 from knn_dask.data.parsing.amounts import Amounts, is_currency
-from knn_dask.data.parsing.dates import Times, parse_iso, parse_times
+from knn_dask.data.parsing.dates import Times, from_serials, parse_iso, parse_times
 from knn_dask.data.parsing.numbers import as_floats, parse_plain
 from knn_dask.data.parsing.places import CellError, CitedCell, Place
 from knn_dask.data.parsing.spellings import Kind, Notation, Spellings
@@ -141,6 +141,11 @@ class Cells:
         """The cells as times, with NaT for gaps. `order` is that of day and month, if known."""
         if self.plain_times is not None:
             return self.plain_times
+        if (
+            self.plain_numbers is not None
+            and (days := from_serials(self.plain_numbers)) is not None
+        ):
+            return days
         spellings, places = self.distinct
         remedies = self.place.remedies
         times = parse_times(spellings.values, order or "dmy")

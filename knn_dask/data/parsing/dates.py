@@ -53,7 +53,19 @@ def _any_of(patterns: tuple[str, ...]) -> str:
 DATE_PATTERN = _any_of(_SPELLINGS)
 LOCAL_DATE_PATTERN = _any_of(_LOCAL_DAYS)
 _NOT_A_TIME = np.datetime64("NaT", "us")
+_SERIAL_ZERO = np.datetime64("1899-12-30", "us")
+#: The years 1980 to 2049. SAS, Stata and R count days too, but have not got this far.
+_SERIALS = (29_221, 54_789)
 Times = NDArray[np.datetime64]
+
+
+def from_serials(days: NDArray[np.float64]) -> Times | None:
+    """The times, if all the numbers may be a spreadsheet's serial numbers for recent dates."""
+    first, last = _SERIALS
+    if ((days < first) | (days >= last)).any():
+        return None
+    milliseconds = np.rint(days * 86_400_000).astype("timedelta64[ms]")
+    return np.asarray(_SERIAL_ZERO + milliseconds)
 
 
 def parse_iso(text: pa.Array) -> Times | None:

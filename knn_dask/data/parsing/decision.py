@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from knn_dask.common.wording import counted, quoted
+from knn_dask.data.names import name_words
 from knn_dask.data.parsing.amounts import is_currency
 from knn_dask.data.parsing.places import CellError
 from knn_dask.data.parsing.spellings import Kind
@@ -15,7 +16,9 @@ _FEW_AMOUNTS = 5
 _LEAST_PHRASES = 10
 #: Seats (12A, 12B) and ordinals (1st, 2nd) are no measurements, once several of these turn up.
 _CODE_SUFFIX = re.compile(r"[A-Z]|[a-f]|st|nd|rd|th")
-_LEAST_CODE_SUFFIXES = 3
+_CODE = re.compile(r"[A-Z]{1,3}-?\d[\w.]*")
+_LEAST_CODES = 3
+_DATE_NAME = re.compile(r"\b(date|datetime|timestamp|datum|fecha)\b|.+ (at|on)$|^day$")
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,9 @@ def _number_type(survey: ColumnSurvey, stored_as_text: bool) -> ColumnType:
             return _nominal(survey, "has codes with leading zeros")
         if stored_as_text and survey.numbers.count and not survey.formatted:
             return _nominal(survey, "is stored as text")
+    if survey.serials and survey.numbers.count and _DATE_NAME.search(name_words(survey.name)):
+        note = f"Column {quoted(survey.name)} is read as a spreadsheet's numbers for dates."
+        return ColumnType("time", note=note)
     return _numbers(survey)
 
 
@@ -130,7 +136,7 @@ def _amount_type(survey: ColumnSurvey) -> ColumnType | None:
     if not amounts.count or (rest.count and not rest.strays_among(measures)):
         return None
     suffixes = [unit for unit in units if _CODE_SUFFIX.fullmatch(unit)]
-    if not fractions and (survey.leading_zeros or len(suffixes) >= _LEAST_CODE_SUFFIXES):
+    if not fractions and (survey.leading_zeros or len(suffixes) >= _LEAST_CODES):
         return None
     sure = fractions or any(unit == "%" or is_currency(unit) for unit in units)
     spread = measures.varied or (sure and 2 * len(measures.distinct) > measures.count)
@@ -157,14 +163,21 @@ def _amount_type(survey: ColumnSurvey) -> ColumnType | None:
 def _refuse_damaged_numbers(survey: ColumnSurvey, others: CellCount) -> None:
     numbers, remedies = survey.numbers, survey.remedies
     lead = 1 if survey.fractions else _CODES_PER_WORD
-    if len(numbers.distinct) > lead * len(others.distinct) or others.strays_among(numbers):
+    outnumbered = len(numbers.distinct) > lead * len(others.distinct)
+    if (outnumbered or others.strays_among(numbers)) and not _are_codes(others):
         raise _stray(survey, others, numbers)
     if survey.other_marks.first and 2 * survey.other_marks.count > others.count:
         raise CellError(
             survey.other_marks.first,
-            "looks like a number with another decimal mark than the others have",
+            "looks like a number with an unexpected decimal mark or digits",
             f"write the column as plain numbers, {remedies.decimal}, or {remedies.nominal}",
         )
+
+
+def _are_codes(words: CellCount) -> bool:
+    """As V57 and E909 are among the diagnoses 250.01 and 428."""
+    several = len(words.distinct) >= _LEAST_CODES
+    return several and all(_CODE.fullmatch(str(word)) for word in words.distinct)
 
 
 def _stray(survey: ColumnSurvey, strays: CellCount, numbers: CellCount) -> CellError:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.data.parsing.amounts import Amounts
 from knn_dask.data.parsing.cells import Cells
+from knn_dask.data.parsing.dates import from_serials
 from knn_dask.data.parsing.places import CitedCell, Remedies
 from knn_dask.data.parsing.spellings import Declared
 from knn_dask.data.parsing.strings import is_filled, joined_bytes, matches
@@ -25,8 +26,11 @@ MANY_PHRASES = 10_000
 _RARE_SHARE = 0.05
 _EXACT_INTEGERS = 2.0**53
 _LARGEST_INTEGER = 2.0**63
-#: A number with a decimal mark that the rest of its file does not use.
-_OTHER_MARK = r"^-?(\d+[.,]\d+|\d{1,3}([.' ]\d{3})+,\d+|\d{1,3}([,' ]\d{3})+\.\d+)$"
+#: A number with a decimal mark that the rest of its file does not use, or in other digits.
+_OTHER_MARK = (
+    r"^-?(\d+[.,]\d+|\d{1,3}([.' ]\d{3})+,\d+|\d{1,3}([,' ]\d{3})+\.\d+"
+    "|[\uff10-\uff19\uff0e\uff0c\u0660-\u066c\u06f0-\u06f9]{3,})$"
+)
 
 
 @dataclass
@@ -87,6 +91,7 @@ class ColumnSurvey:
         length: That of the first list.
         inexact: Whether some whole numbers are written as decimals, or too large for integers.
         formatted: Whether some numbers group their digits, or some gaps have a marker.
+        serials: Whether every cell may be a spreadsheet's number for a date.
     """
 
     name: str
@@ -110,6 +115,7 @@ class ColumnSurvey:
     leading_zeros: bool = False
     plus_signs: bool = False
     formatted: bool = False
+    serials: bool = True
     first_bare: CitedCell | None = None
 
     @property
@@ -140,6 +146,7 @@ class ColumnSurvey:
             self._add_phrases(text)
         elif (numbers := cells.plain_numbers) is not None:
             self._add_numbers(cells, _Entries(numbers, repeats, cells.cite), numbers, cells.raw)
+            self.serials = self.serials and from_serials(numbers) is not None
         elif (times := cells.plain_times) is not None:
             _Entries(times, repeats, cells.cite).count_into(self.dates, ~np.isnat(times))
         else:
@@ -153,6 +160,7 @@ class ColumnSurvey:
             cells, _Entries(numbers, repeats, entries.cite), numbers, spellings.values
         )
         self.formatted = True
+        self.serials = False
         others = is_filled(spellings.values) & np.isnan(spellings.numbers.values)
         if not others.any():
             return
