@@ -5,6 +5,16 @@ from typing import Any
 
 from knn_dask.common.errors import InputError
 from knn_dask.rules.base import Rule
+from knn_dask.rules.comparators.cluster_k import ClusterK
+from knn_dask.rules.comparators.evidential import Evidential
+from knn_dask.rules.comparators.fuzzy_edited import FuzzyEdited
+from knn_dask.rules.comparators.fuzzy_genetic import FuzzyGenetic
+from knn_dask.rules.comparators.fuzzy_pruned import FuzzyPruned
+from knn_dask.rules.comparators.interval_evolved import IntervalEvolved
+from knn_dask.rules.comparators.interval_type2 import IntervalType2
+from knn_dask.rules.comparators.intuitionistic import Intuitionistic
+from knn_dask.rules.comparators.local_k import LocalK
+from knn_dask.rules.comparators.natural import Natural
 from knn_dask.rules.fuzzy.keller import Fuzzy
 from knn_dask.rules.geometric.rule import Geometric
 from knn_dask.rules.kriging import Kriging
@@ -12,6 +22,19 @@ from knn_dask.rules.neutrosophic.rule import Neutrosophic
 from knn_dask.rules.softmax import Softmax
 from knn_dask.rules.weighted import Weighted
 
+#: The methods that the papers compare against. Everyday help leaves them to the manual.
+COMPARATORS: dict[str, Rule] = {
+    "evidential": Evidential(),
+    "intuitionistic": Intuitionistic(),
+    "fuzzy-edited": FuzzyEdited(),
+    "interval-type2": IntervalType2(),
+    "fuzzy-genetic": FuzzyGenetic(),
+    "fuzzy-pruned": FuzzyPruned(),
+    "interval-evolved": IntervalEvolved(),
+    "cluster-k": ClusterK(),
+    "local-k": LocalK(),
+    "natural": Natural(),
+}
 RULES: dict[str, Rule] = {
     "knn": Weighted("distance"),
     "majority": Weighted("uniform"),
@@ -26,6 +49,7 @@ RULES: dict[str, Rule] = {
     "neutrosophic-published": Neutrosophic(label_weight=0),
     "kriging": Kriging(),
     "softmax": Softmax(),
+    **COMPARATORS,
 }
 
 

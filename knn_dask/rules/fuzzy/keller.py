@@ -25,8 +25,10 @@ def keller_memberships(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -
 
     The shape is (rows, len(ks), classes).
     """
-    shares = probabilities(table, Ballot(UNIFORM), ks, np.ones(classes))
-    return 0.51 * one_hot(rows.label, classes)[:, None] + 0.49 * shares
+    memberships = probabilities(table, Ballot(UNIFORM), ks, np.ones(classes))
+    memberships *= 0.49
+    memberships[np.arange(len(rows)), :, rows.label] += 0.51
+    return memberships
 
 
 def membership_lines(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -> Floats:
