@@ -1,6 +1,5 @@
 """The two ways in which a block of queries meets the training set."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from knn_dask.common.arrays import Answer, Floats, Ints
-from knn_dask.engine.search_request import LeaveOut, SearchRequest, Setting, join
+from knn_dask.engine.placement import Placement
+from knn_dask.engine.search_request import SearchRequest, Setting, join
+from knn_dask.engine.shard_search import pieces, search_all, search_by_place
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import NeighborTable, merge
-from knn_dask.parallel.scheduler import thread_count
 from knn_dask.parallel.shards import Shards, even_spans
-from knn_dask.parallel.tasks import Task, task, tree_reduce, value
+from knn_dask.parallel.tasks import Task, task, tree_reduce
 from knn_dask.spaces.base import Space
 
 #: Rules may hold a value for every entry and class; a block has about this many at most.
@@ -23,17 +22,6 @@ _CELLS = 1 << 24
 #: shard, or to this many 8-byte words if that is more.
 _TABLE_WORDS = 1 << 21
 _ENTRY_WORDS = 6
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
-
-
-def _pieces(
-    index: Index, request: SearchRequest, queries: Rows, bounds: Floats | None = None
-) -> Iterator[tuple[Ints, NeighborTable]]:
-    by_unit = request.leave_out is LeaveOut.COPIES and queries.unit is not None
-    own = queries.unit if by_unit else queries.number
-    leave_out = None if request.leave_out is LeaveOut.NOTHING else own
-    for positions, table in index.search(queries.values, request.k, leave_out, bounds, by_unit):
-        yield positions, request.prepare(index, table)
 
 
 @dataclass(frozen=True)
@@ -46,12 +34,13 @@ class Replicated:
     request: SearchRequest
 
     def __call__(self, queries: Rows) -> Answer:
+        """The answer to rows that are already in the space."""
         request, answers, order = self.request, list[Answer](), list[Ints]()
         for span in even_spans(
             len(queries), max(_CELLS // (request.k * self.setting.target.width), 1)
         ):
-            block = self.space(queries[span])
-            for positions, table in _pieces(self.index, request, block):
+            block = queries[span]
+            for positions, table in pieces(self.index, request, block):
                 asked = block[positions]
                 surveyed = request.survey(self.setting, self.index, asked, table)
                 answers.append(request.finish(self.setting, asked, table, surveyed))
@@ -61,7 +50,7 @@ class Replicated:
 
 @dataclass(frozen=True)
 class Sharded:
-    """Queries go to every shard, and the shards' tables merge in a tree on the workers."""
+    """Queries go to the shards that may hold neighbours, whose tables merge on the workers."""
 
     space: Space
     indexes: Shards[Index]
@@ -69,6 +58,7 @@ class Sharded:
     request: SearchRequest
     shard_rows: int  # of the largest
     width: int  # of a row in the space
+    placement: Placement | None = None
 
     @property
     def block_rows(self) -> int:
@@ -78,45 +68,20 @@ class Sharded:
         by_table = min(words // entry, _CELLS // self.setting.target.width) // request.k
         return max(min(by_table, words // self.width), 1)
 
-    def task(self, queries: Any) -> Task:
-        """The answer to a block of rows, given as a value, a call or a task."""
+    def task(self, block: Task) -> Task:
+        """The answer to rows that are already in the space."""
         request = self.request
-        block = task(value, self.space.lazily(queries))
-        table = self._search(block)
+        table = (
+            search_by_place(self.placement, request, block)
+            if self.placement
+            else search_all(self.indexes, request, block)
+        )
         surveyed: Any = [np.empty((0, 0))] * len(request.members)
         if request.surveys:
             survey = partial(request.survey, self.setting)
             surveys = [task(survey, index, block, table) for index in self.indexes.items]
             surveyed = tree_reduce(_least, surveys)
         return task(request.finish, self.setting, block, table, surveyed)
-
-    def _search(self, block: Task) -> Task:
-        """Shards are searched in growing waves, each bounded by what the earlier ones found.
-
-        Unbounded, every shard would collect and send k rows of its own.
-        """
-        request, indexes = self.request, self.indexes.items
-        # Neighbouring shards often lie on one worker, and hold alike rows.
-        order = np.argsort(np.arange(len(indexes)) * _GOLDEN_RATIO % 1)
-        done, tables, bounds = 0, list[Task](), None
-        while done < len(order):
-            wave = order[done : done + max(3 * done, thread_count())]
-            found = [task(_search_shard, indexes[i], request, block, bounds) for i in wave]
-            tables = [tree_reduce(partial(_merge_shards, request.k), found + tables)]
-            done, bounds = done + len(wave), task(NeighborTable.bounds, tables[0], request.k)
-        return tables[0]
-
-
-def _search_shard(
-    index: Index, request: SearchRequest, queries: Rows, bounds: Floats | None = None
-) -> NeighborTable:
-    pieces = [(at, table.detached()) for at, table in _pieces(index, request, queries, bounds)]
-    return merge(pieces, len(queries), request.k)
-
-
-def _merge_shards(k: int, *tables: NeighborTable) -> NeighborTable:
-    everyone = np.arange(len(tables[0]))
-    return merge([(everyone, table) for table in tables], len(everyone), k)
 
 
 def _least(*surveys: list[Floats]) -> list[Floats]:

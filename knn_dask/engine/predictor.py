@@ -12,6 +12,7 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import in_task, thread_count
 from knn_dask.parallel.tasks import Task, task, value
+from knn_dask.spaces.base import Step, images_in
 
 _LARGEST_BLOCK = 1 << 15
 #: Under this many (query, row, column) triples, tasks would cost more than they save.
@@ -25,8 +26,14 @@ class _Steps:
     combine: Callable[..., Answer]
 
     def __call__(self, block: Any) -> Answer:
-        queries = self.encode(block)
-        return self.combine(*(plan(queries) for plan in self.plans))
+        spaces = [plan.space for plan in self.plans]
+        images = images_in(spaces, self.encode(block), lambda step, rows: step.of_rows(rows))
+        return self.combine(*map(call, self.plans, images))
+
+
+def _lazily(step: Step, rows: Task) -> Task:
+    image = step.lazily(rows)
+    return image if isinstance(image, Task) else task(value, image)
 
 
 class Predictor:
@@ -81,8 +88,9 @@ class Predictor:
     def _task(self, block: Any, steps: Any) -> Task:
         if steps is not None:
             return task(call, steps, block)
-        queries = task(self._steps.encode, block)
-        return task(self._steps.combine, *(plan.task(queries) for plan in self._sharded))
+        spaces = [plan.space for plan in self._sharded]
+        images = images_in(spaces, task(self._steps.encode, block), _lazily)
+        return task(self._steps.combine, *map(Sharded.task, self._sharded, images))
 
     @cached_property
     def _shared(self) -> Any:

@@ -1,6 +1,6 @@
 """The training rows, scaled and indexed, whole or in shards."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar, cast
@@ -10,6 +10,7 @@ import numpy as np
 from knn_dask.common.arrays import Answer, Flags, Floats, Ints
 from knn_dask.data.targets.base import Target
 from knn_dask.engine.content import Content, row_keys
+from knn_dask.engine.placement import Placement
 from knn_dask.engine.plans import Replicated, Sharded
 from knn_dask.engine.predictor import Predictor
 from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest, Setting, join
@@ -19,10 +20,10 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.parallel.running import persist
-from knn_dask.parallel.shards import ShardedRows, Shards
+from knn_dask.parallel.shards import ShardedRows, Shards, has_room
 from knn_dask.parallel.tasks import task
 from knn_dask.rules.base import RowData
-from knn_dask.spaces.base import Space
+from knn_dask.spaces.base import Space, images_in
 
 _T = TypeVar("_T")
 
@@ -49,14 +50,25 @@ class TrainingIndex:
     row_data: Mapping[str, Shards[Floats]]
     #: The shards in the space, as recipes. A whole table is mapped again instead of being held.
     _images: Shards[Rows] | None
+    placement: Placement | None = None
     _remembered: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def build(cls, rows: ShardedRows, given: Layout, space: Space, target: Target) -> Self:
         """From encoded rows of the `given` layout."""
-        return cls._of_images(
-            rows, space, target, space.layout(given), space.of_shards(rows.shards)
-        )
+        return cls.build_all(rows, given, [space], target)[0]
+
+    @classmethod
+    def build_all(
+        cls, rows: ShardedRows, given: Layout, spaces: Sequence[Space], target: Target
+    ) -> list[Self]:
+        """As `build`, for spaces that may begin with the same steps."""
+        layouts = [space.layout(given) for space in spaces]
+        images = images_in(spaces, rows.shards, lambda step, shards: step.of_shards(shards))
+        return [
+            cls._of_images(rows, space, target, layout, image)
+            for space, layout, image in zip(spaces, layouts, images, strict=True)
+        ]
 
     @classmethod
     def _of_images(
@@ -84,9 +96,20 @@ class TrainingIndex:
         return self.rows.shards.lazy
 
     def persisted(self, copies: int = 1) -> Self:
-        """With the shards' indexes held by the workers, if there is room for so many."""
+        """With the shards' indexes held by the workers, if there is room for so many.
+
+        They are then laid out by place, where that pays.
+        """
         size = 2 * copies * replace(self.rows, width=self.layout.width).nbytes
-        return replace(self, indexes=self.indexes.persisted(size))
+        if not self.sharded or not has_room(size) or self.placement:
+            return self
+        voters = self._scaled().map(self.target.as_voters)
+        placement = Placement.of(self.rows, self.space, voters, self.layout.width)
+        if placement is None:
+            return replace(self, indexes=self.indexes.persisted(size))
+        for name, data in self.row_data.items():
+            placement = placement.with_row_data(name, data)
+        return replace(self, placement=placement)
 
     def forgetful(self) -> Self:
         """Without what `once` has remembered."""
@@ -96,7 +119,8 @@ class TrainingIndex:
         setting = Setting(self.target, self.metric)
         if self.sharded:
             shape = max(self.rows.sizes), self.layout.width or 1
-            return Sharded(self.space, self.indexes, setting, request, *shape)
+            indexes = self.placement.indexes if self.placement else self.indexes
+            return Sharded(self.space, indexes, setting, request, *shape, self.placement)
         return Replicated(self.space, self.indexes.gather()[0], setting, request)
 
     def ask(self, request: SearchRequest, queries: ShardedRows, label: str | None = None) -> Answer:
@@ -155,7 +179,9 @@ class TrainingIndex:
     def with_row_data(self, name: str, data: RowData) -> Self:
         shards = self.rows.alongside(data)
         indexes = self.indexes.map(partial(Index.with_row_data, name=name), shards)
-        return replace(self, indexes=indexes, row_data={**self.row_data, name: shards})
+        placement = self.placement and self.placement.with_row_data(name, shards)
+        row_data = {**self.row_data, name: shards}
+        return replace(self, indexes=indexes, row_data=row_data, placement=placement)
 
     def where(self, chosen: Flags) -> Self:
         images = self.rows.select(self._scaled(), chosen)

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import getitem
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.running import gather, persist
+from knn_dask.parallel.runners import OnCluster
+from knn_dask.parallel.running import gather
 from knn_dask.parallel.scheduler import current_client, worker_memories
 from knn_dask.parallel.tasks import Call, Task, task, value
 
@@ -23,6 +24,9 @@ _U = TypeVar("_U")
 
 #: The share of the workers' memory that one set of shards may occupy between tasks.
 _KEPT_SHARE = 0.15
+#: A worker needs about this many copies of a shard to search it.
+_COPIES_OF_SHARD = 32
+_LARGEST_SHARD_BYTES = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,11 @@ class Shards(Generic[_T]):
 
         Otherwise they stay recipes, and each task that needs one makes it again.
         """
-        if not self.lazy or size > _KEPT_SHARE * sum(worker_memories()):
+        if not self.lazy or not has_room(size):
             return self
         if current_client() is None:
             return replace(self, items=self.gather())
-        return replace(self, items=[persist(work, wait=False) for work in self.tasks()])
+        return replace(self, items=persist_together(self.tasks()))
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,26 @@ class ShardedRows:
             [cut(item, span) for span in even_spans(size, most)]
             for item, size in zip(self.shards.items, self.sizes, strict=True)
         ]
+
+
+def persist_together(tasks: Sequence[Task]) -> list[Any]:
+    """Stand-ins for the results of tasks that may have work in common, which is done once."""
+    if client := current_client():
+        return list(OnCluster(client).persist(cast(Task, list(tasks))))
+    return list(gather([task(_together, *tasks)])[0])
+
+
+def _together(*results: Any) -> tuple[Any, ...]:
+    return results
+
+
+def largest_shard_bytes() -> float:
+    return min(min(worker_memories()) / _COPIES_OF_SHARD, _LARGEST_SHARD_BYTES)
+
+
+def has_room(size: float) -> bool:
+    """Whether the workers can hold so many bytes of shards between tasks."""
+    return size <= _KEPT_SHARE * sum(worker_memories())
 
 
 def _with_field(name: str, rows: Rows, lines: Any) -> Rows:

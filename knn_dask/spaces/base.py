@@ -1,9 +1,9 @@
 """A space is a list of steps and a metric."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.parallel.tasks import Call
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,6 @@ class Space:
                 steps[place] = step.attached(before.of_shards(rows.shards), rows)
         return replace(self, steps=tuple(steps))
 
-    def lazily(self, rows: Any) -> Any:
-        for step in self.steps:
-            rows = step.lazily(rows)
-        return rows
-
     def of_shards(self, shards: Shards[Rows]) -> Shards[Rows]:
         for step in self.steps:
             shards = step.of_shards(shards)
@@ -106,3 +103,17 @@ def require_shape(shape: tuple[int, ...], *arrays: NDArray[Any]) -> None:
     """For `Step.layout`."""
     if any(array.shape != shape for array in arrays):
         raise ValueError("a learned array does not fit the columns")
+
+
+def images_in(spaces: Sequence[Space], rows: _T, apply: Callable[[Step, _T], _T]) -> list[_T]:
+    """The rows in each space. Steps with which several spaces begin are applied once."""
+    images = {place: rows for place, space in enumerate(spaces) if not space.steps}
+    for first in {id(space.steps[0]): space.steps[0] for space in spaces if space.steps}.values():
+        rests = {
+            place: replace(space, steps=space.steps[1:])
+            for place, space in enumerate(spaces)
+            if space.steps and space.steps[0] is first
+        }
+        found = images_in(list(rests.values()), apply(first, rows), apply)
+        images.update(zip(rests, found, strict=True))
+    return [images[place] for place in range(len(spaces))]

@@ -18,16 +18,16 @@ from knn_dask.io.request import TableRequest
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.scheduler import worker_memories
 from knn_dask.parallel.shard_files import FrameShards
+from knn_dask.parallel.shards import largest_shard_bytes
 from knn_dask.storage.folders import SCRATCH, FolderWriter
 from knn_dask.storage.locations import Location
 from knn_dask.study.row_columns import split_row_columns
 from knn_dask.validation.task import Task, as_regression, order_matters, task_of_file
 
-#: A worker needs about this many copies of a table to fit it whole, and of a shard to search it.
-_COPIES_WHOLE, _COPIES_OF_SHARD = 8, 32
+#: A worker needs about this many copies of a table to fit it whole.
+_COPIES_WHOLE = 8
 #: No file grows more than this when it is read as float64, short of a pathological one.
 _GREATEST_EXPANSION = 50
-_LARGEST_SHARD_BYTES = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,7 @@ def _shard_rows(stream: LabelledStream, room: float) -> int | None:
     row_bytes = 8 * (stream.width + 2)
     if stream.n_rows * row_bytes <= room:
         return None
-    shard_bytes = min(room * _COPIES_WHOLE / _COPIES_OF_SHARD, _LARGEST_SHARD_BYTES)
-    return max(int(shard_bytes / row_bytes), 1)
+    return max(int(largest_shard_bytes() / row_bytes), 1)
 
 
 def _cut(
