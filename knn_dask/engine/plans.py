@@ -71,11 +71,10 @@ class Sharded:
     def task(self, block: Task) -> Task:
         """The answer to rows that are already in the space."""
         request = self.request
-        table = (
-            search_by_place(self.placement, request, block)
-            if self.placement
-            else search_all(self.indexes, request, block)
-        )
+        if self.placement:
+            table = search_by_place(self.placement, request, block)
+        else:
+            table = search_all(self.indexes, request, block)
         surveyed: Any = [np.empty((0, 0))] * len(request.members)
         if request.surveys:
             survey = partial(request.survey, self.setting)

@@ -72,16 +72,9 @@ class Index:
         return self._search.nbytes + 5 * self.rows.nbytes + 2 * self._row_sums.nbytes
 
     def with_row_data(self, lines: Floats, name: str) -> Self:
-        """This index with data, given a line a row, attached to its points.
-
-        Rows of one point may have learned different lines only if their weights differ.
-        """
+        """This index with data, given a line a row, attached to its points."""
         index = copy(self)
         by_point = lines[np.searchsorted(self.rows, self.points.row)]
-        if len(self._row_sums) and len(self.count) < len(self.rows):
-            excess = (lines - by_point[self.point_of_row]).T * self._row_sums[0]
-            summed = _summed(excess, self.point_of_row, len(self.count))
-            by_point += (summed / self._point_sums[0]).T
         index.points = replace(self.points, data={**self.points.data, name: by_point})
         return index
 

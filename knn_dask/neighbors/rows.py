@@ -41,12 +41,13 @@ class Rows:
         return len(self.values)
 
     def __getitem__(self, chosen: slice | Ints | Flags) -> "Rows":
-        arrays = self._arrays().items()
-        if isinstance(chosen, slice):
-            return Rows(**{name: array[chosen] for name, array in arrays})
-        places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        if not isinstance(chosen, slice) and chosen.dtype == bool:
+            chosen = np.flatnonzero(chosen)
         # Taking is several times as fast as indexing.
-        return Rows(**{name: array.take(places, axis=0) for name, array in arrays})
+        values = self.values[chosen] if isinstance(chosen, slice) else self.values.take(chosen, 0)
+        weight = None if self.weight is None else self.weight[chosen]
+        unit = None if self.unit is None else self.unit[chosen]
+        return Rows(values, self.label[chosen], self.number[chosen], weight, unit)
 
     def __sizeof__(self) -> int:
         return sum(array.nbytes for array in self._arrays().values())

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -11,29 +12,56 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.jit import kernel
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.spaces.base import Space, Step, require_shape
 from knn_dask.spaces.ranks import Ranks
-from knn_dask.spaces.summary import Summary, bracket_medians, medians_within, values_between
+from knn_dask.spaces.summary import (
+    Summary,
+    bracket_medians,
+    extremes,
+    medians_within,
+    values_between,
+)
 
 
 @dataclass(frozen=True)
 class Scaler(Step):
-    """Maps a number x, or the median for a gap, to (x - shift) / spread; with no spread, to 0."""
+    """Maps a number x, or the median for a gap, to (x - shift) / spread; with no spread, to 0.
 
-    median: Floats
+    Medians take longer to find than the rest of a fit, so they may be put off until a gap is met
+    or the step leaves the process.
+    """
+
+    median: Floats | Callable[[], Floats]
     shift: Floats
     spread: Floats
 
     def __call__(self, values: Floats) -> Floats:
+        has_gaps = np.isnan(values.min(initial=0.0))
+        if not has_gaps and not self.shift.any() and (self.spread == 1).all():
+            return values
         scaled = np.empty(values.shape)
         spread = np.where(self.spread > 0, self.spread, np.inf)
-        _fill_and_scale(values, self.median, self.shift, spread, scaled)
+        _fill_and_scale(
+            values, self._medians if has_gaps else self.shift, self.shift, spread, scaled
+        )
         return scaled
 
     def layout(self, given: Layout) -> Layout:
-        require_shape((given.numeric,), self.median, self.shift, self.spread)
+        known = [] if callable(self.median) else [self.median]
+        require_shape((given.numeric,), *known, self.shift, self.spread)
         return given
+
+    def parts(self) -> dict[str, Any]:
+        return super().parts() | {"median": self._medians}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.parts()
+
+    @cached_property
+    def _medians(self) -> Floats:
+        return self.median() if callable(self.median) else self.median
 
 
 def scaled_space(
@@ -53,12 +81,27 @@ def check_scale(scale: object) -> None:
 
 def _by_column(scale: str | None, rows: ShardedRows, levels: tuple[int, ...], metric: str) -> Space:
     """A column that is constant in `rows` has no effect."""
-    summaries = rows.shards.map(partial(Summary.of, len(levels))).gather()
-    scaler = _scaler(summaries, _medians(rows, summaries), scale, shifts=metric != "cosine")
-    least = np.min([summary.least_code for summary in summaries], axis=0)
-    varies = np.max([summary.greatest_code for summary in summaries], axis=0) > least
+    numeric = rows.width - len(levels)
+    medians: Floats | Callable[[], Floats]
+    if rows.shards.lazy or scale == "standard":
+        bounds, summaries = zip(*rows.shards.map(partial(_survey, numeric)).gather(), strict=True)
+        medians = _medians(rows, summaries)
+    else:
+        bounds, summaries = tuple(rows.shards.map(extremes).gather()), ()
+        medians = partial(_medians_of_whole, rows, numeric)
+    low = np.min(bounds, axis=0)[0]
+    extent = np.max(bounds, axis=0)[1] - low
+    varies = extent > 0
+    if scale == "minmax":
+        shift, spread = low[:numeric], extent[:numeric]
+    elif scale == "standard" and not callable(medians):
+        shift, spread = _moments(summaries, medians, np.where(varies, extent, 1.0)[:numeric])
+    else:
+        shift, spread = np.zeros(numeric), np.ones(numeric)
+    shift = np.where(varies[:numeric] & (metric != "cosine"), shift, 0.0)
+    scaler = Scaler(medians, shift, np.where(varies[:numeric], spread, 0.0))
     steps = (scaler, Ranks(scaler.spread)) if scale == "rank" else (scaler,)
-    measured = Metric(metric, tuple(map(float, varies)), levels)
+    measured = Metric(metric, tuple(map(float, varies[numeric:])), levels)
     return Space(str(scale).lower(), steps, measured).attached(rows)
 
 
@@ -68,29 +111,22 @@ SCALES: dict[str | None, Callable[[ShardedRows, tuple[int, ...], str], Space]] =
 }
 
 
+def _survey(numeric: int, rows: Rows) -> tuple[Floats, Summary]:
+    return extremes(rows), Summary.of(numeric, rows)
+
+
+def _medians_of_whole(rows: ShardedRows, numeric: int) -> Floats:
+    return _medians(rows, [Summary.of(numeric, rows.collected())])
+
+
 def _medians(rows: ShardedRows, summaries: Sequence[Summary]) -> Floats:
     """Several shards need a second pass, which reads only the values inside brackets."""
     if len(summaries) == 1:
-        return summaries[0].median
+        return np.nan_to_num(summaries[0].median)
     low, high = bracket_medians(summaries)
     between = rows.shards.map(partial(values_between, low, high)).gather()
-    return medians_within(between, np.sum([summary.count for summary in summaries], axis=0))
-
-
-def _scaler(
-    summaries: Sequence[Summary], medians: Floats, scale: str | None, shifts: bool
-) -> Scaler:
-    low = np.fmin.reduce([summary.landmarks[:, 0] for summary in summaries])
-    extent = np.fmax.reduce([summary.landmarks[:, -1] for summary in summaries]) - low
-    varies = extent > 0
-    if scale == "minmax":
-        shift, spread = low, extent
-    elif scale == "standard":
-        shift, spread = _moments(summaries, medians, np.where(varies, extent, 1.0))
-    else:
-        shift, spread = np.zeros(len(low)), np.ones(len(low))
-    shift = np.where(varies & shifts, shift, 0.0)
-    return Scaler(np.nan_to_num(medians), shift, np.where(varies, spread, 0.0))
+    counts = np.sum([summary.count for summary in summaries], axis=0)
+    return np.nan_to_num(medians_within(between, counts))
 
 
 def _moments(summaries: Sequence[Summary], medians: Floats, unit: Floats) -> tuple[Floats, Floats]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.jit import kernel
 from knn_dask.neighbors.rows import Rows
 
 _LANDMARKS = 256
@@ -26,9 +27,25 @@ def sorted_columns(values: Floats) -> Iterator[Floats]:
         yield columns
 
 
+def extremes(rows: Rows) -> Floats:
+    """The least and the greatest of each column, (2, columns): infinite if it has only gaps."""
+    found = np.repeat([[np.inf], [-np.inf]], rows.values.shape[1], axis=1)
+    _widen(np.require(rows.values, np.float64, ["C", "W"]), found[0], found[1])
+    return found
+
+
+@kernel
+def _widen(values: Floats, low: Floats, high: Floats) -> None:
+    for i in range(len(values)):
+        row = values[i]
+        for j in range(len(row)):
+            low[j] = row[j] if row[j] < low[j] else low[j]
+            high[j] = row[j] if row[j] > high[j] else high[j]
+
+
 @dataclass(frozen=True)
 class Summary:
-    """One shard's columns, gaps aside. A numeric column with no value has NaN throughout."""
+    """One shard's numeric columns, gaps aside. A column with no value has NaN throughout."""
 
     rows: int
     count: Ints
@@ -37,16 +54,13 @@ class Summary:
     median: Floats
     mean: Floats
     deviation: Floats
-    least_code: Floats
-    greatest_code: Floats
 
     @classmethod
-    def of(cls, nominal: int, rows: Rows) -> "Summary":
-        numbers, codes = np.hsplit(rows.values, [rows.values.shape[1] - nominal])
+    def of(cls, numeric: int, rows: Rows) -> "Summary":
+        numbers = rows.values[:, :numeric]
         groups = zip(*map(_describe, sorted_columns(numbers)), strict=True)
         count, landmarks, median, mean, deviation = map(np.concatenate, groups)
-        least, greatest = codes.min(axis=0), codes.max(axis=0)
-        return cls(len(rows), count, landmarks, median, mean, deviation, least, greatest)
+        return cls(len(rows), count, landmarks, median, mean, deviation)
 
 
 def _landmark_places(count: Ints) -> Ints:
