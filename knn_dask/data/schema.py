@@ -180,7 +180,7 @@ class Schema:
                 if column.coded:
                     values[:, places[-1]] = features[:, -1]
                     if warn:
-                        _warn_if_all_unseen(column, features[:, -1])
+                        _warn_if_all_unseen(column, values[:, places[-1]])
         if (values > LARGEST_NUMBER).any() or (values < -LARGEST_NUMBER).any():
             row, place = np.argwhere(np.abs(values) > LARGEST_NUMBER)[0]
             raise InputError(

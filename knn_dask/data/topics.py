@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_dask.common.arrays import Arrays, Floats, Singles, Words
+from knn_dask.common.arrays import Arrays, Singles, Words
 
 #: Only the start of a long text is read.
 MOST_CHARACTERS = 4_000
 _SAMPLE_TEXTS = 20_000
-_SAMPLE_CHARACTERS = 3_000_000
-_BATCH_CHARACTERS = 2_000_000
+_SAMPLE_CHARACTERS = 2_000_000
+_BATCH_CHARACTERS = 1_000_000
 _MOST_TERMS = 16_000
 _TEXTS_PER_TOPIC = 8
 _LEAST_TOPICS = 4
@@ -89,17 +89,17 @@ class Topics:
         if not len(terms):
             return cls(terms, rarity, np.zeros((0, 0), np.float32))
         wanted = min(max(len(sample) // _TEXTS_PER_TOPIC, _LEAST_TOPICS), most)
-        weights = _tf_idf(counts, terms, rarity).astype(np.float64)
+        weights = _tf_idf(counts, terms, rarity)
         _, strengths, axes = randomized_svd(weights, wanted, n_iter=3, random_state=0)
         axes = axes[strengths > _NEGLIGIBLE * strengths[0]]
         return cls(terms, rarity, np.ascontiguousarray(axes.T, np.float32))
 
-    def weigh(self, texts: pa.Array) -> Floats:
+    def weigh(self, texts: pa.Array) -> Singles:
         """Each text's weight on each topic. They are all 0 for a gap."""
         from knn_dask.data.terms import count_terms
 
         texts = pc.utf8_slice_codeunits(texts, 0, MOST_CHARACTERS)
-        features = np.zeros((len(texts), len(self)))
+        features = np.zeros((len(texts), len(self)), np.float32)
         for batch in _batches(texts) if len(self) else ():
             # A sparse product adds up each row by itself, in the order of its terms.
             features[batch] = (

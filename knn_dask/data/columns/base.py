@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import pandas as pd
 
-from knn_dask.common.arrays import Arrays, Floats
+from knn_dask.common.arrays import Arrays, Floats, Singles
 from knn_dask.data.parsing.cells import Cells
 
 Role = Literal["value", "moment", "season", "weekday", "hour", "text", "list"]
@@ -64,7 +64,7 @@ class Column(ABC):
         """A file's cells as values that `encode` takes. `date_order` is that of the file."""
 
     @abstractmethod
-    def encode(self, cells: pd.Series) -> Floats:
+    def encode(self, cells: pd.Series) -> Floats | Singles:
         """A row of features for each cell, which depends on that cell alone."""
 
     def decode(self, features: Floats) -> Any:

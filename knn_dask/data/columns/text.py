@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_dask.common.arrays import Arrays, Floats, Ints
+from knn_dask.common.arrays import Arrays, Ints, Singles
 from knn_dask.data.columns.base import Column, Convention, Role
 from knn_dask.data.parsing.cells import Cells
 from knn_dask.data.parsing.series import factorized
@@ -42,9 +42,9 @@ class TextColumn(Column):
     def read(self, cells: Cells, date_order: str | None) -> Any:
         return cells.text().to_pandas()
 
-    def encode(self, cells: pd.Series) -> Floats:
+    def encode(self, cells: pd.Series) -> Singles:
         found, texts = _distinct(cells)
-        features = np.empty((len(texts), len(self.roles)))
+        features = np.empty((len(texts), len(self.roles)), np.float32)
         features[:, 0] = np.log2(pc.utf8_length(texts).to_numpy(False)).round(3)
         features[:, 1:] = self.topics.weigh(texts)
         return features[found]
