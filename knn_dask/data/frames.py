@@ -59,7 +59,7 @@ def as_table(data: Any) -> Any:
 def column_names(table: Any) -> list[str]:
     """The names of a frame's columns as text, or x0, x1 and so on for a matrix."""
     if isinstance(table, pd.DataFrame):
-        return [str(name) for name in table.columns]
+        return [str(name) for name in table.columns.tolist()]
     return [f"x{position}" for position in range(table.shape[1])]
 
 
@@ -69,7 +69,7 @@ def has_names(table: Any) -> bool:
 
 
 def all_plain_numbers(table: Any) -> bool:
-    dtypes = table.dtypes if isinstance(table, pd.DataFrame) else [table.dtype]
+    dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else [table.dtype]
     return all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes)
 
 

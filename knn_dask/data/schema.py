@@ -17,7 +17,6 @@ from knn_dask.data.columns.base import Convention, Role
 from knn_dask.data.columns.nominal import FIRST_CATEGORY as FIRST_CATEGORY
 from knn_dask.data.columns.nominal import MISSING as MISSING
 from knn_dask.data.columns.nominal import UNSEEN as UNSEEN
-from knn_dask.data.columns.number import NumberColumn
 from knn_dask.data.columns.registry import KINDS
 from knn_dask.data.frames import (
     FrameReading,
@@ -30,7 +29,9 @@ from knn_dask.data.frames import as_table as as_table
 from knn_dask.data.limits import LARGEST_NUMBER
 from knn_dask.data.names import check_width, require_names
 from knn_dask.data.parsing.series import category_text as category_text
-from knn_dask.data.sightings import Settled, Sighting, learn_column, sight
+from knn_dask.data.sightings import BARE_NUMBERS, Sighting, learn_column, sight
+
+_HEAD_ROWS = 100
 
 
 class Feature(NamedTuple):
@@ -68,8 +69,10 @@ class Schema:
         table = as_table(data)
         check_width(table.shape[1], "X")
         names = column_names(table)
-        sightings: list[Sighting] = [Settled(NumberColumn)] * len(names)
-        if isinstance(table, pd.DataFrame) or not all_plain_numbers(table):
+        sightings: list[Sighting] = [BARE_NUMBERS] * len(names)
+        if isinstance(table, pd.DataFrame) and table.columns.has_duplicates:
+            raise InputError("X has more than one column of the same name; rename them.")
+        if kinds or not _holds_only_numbers(table):
             sightings = _sight_frame(table, kinds or {})
         return TableSurvey(names, has_names(table), len(table), sightings)
 
@@ -181,7 +184,7 @@ class Schema:
                     values[:, places[-1]] = features[:, -1]
                     if warn:
                         _warn_if_all_unseen(column, values[:, places[-1]])
-        if (values > LARGEST_NUMBER).any() or (values < -LARGEST_NUMBER).any():
+        if _largest_size(values) > LARGEST_NUMBER:
             row, place = np.argwhere(np.abs(values) > LARGEST_NUMBER)[0]
             raise InputError(
                 f"Row {row}, column {quoted(self.columns[self.features[place].column].name)}: "
@@ -210,11 +213,18 @@ class Schema:
         return np.asarray(np.bincount(owners, of_features, len(self.columns)), np.float64)
 
 
+def _holds_only_numbers(table: Any) -> bool:
+    """Whether no column needs a closer look. In a frame, one may be empty or have a unit."""
+    if not all_plain_numbers(table):
+        return False
+    if isinstance(table, np.ndarray):
+        return True
+    head = table.iloc[:_HEAD_ROWS].to_numpy(np.float64)
+    return not (np.isnan(head).all(axis=0).any() or FrameReading.of(table).units)
+
+
 def _sight_frame(table: Any, kinds: Mapping[str, str]) -> list[Sighting]:
-    frame = pd.DataFrame(table) if isinstance(table, np.ndarray) else table
-    if frame.columns.has_duplicates:
-        raise InputError("X has more than one column of the same name; rename them.")
-    reading = FrameReading.of(frame)
+    reading = FrameReading() if isinstance(table, np.ndarray) else FrameReading.of(table)
     sightings = []
     for cells in columns_of(table):
         is_text = cells.name in reading.text and pd.api.types.is_string_dtype(cells.dtype)
@@ -222,6 +232,11 @@ def _sight_frame(table: Any, kinds: Mapping[str, str]) -> list[Sighting]:
         convention = Convention(reading.units.get(cells.name, ""), None, reading.date_order)
         sightings.append(sight(cells, kind, convention))
     return sightings
+
+
+def _largest_size(values: Floats) -> float:
+    flat = values.ravel()
+    return float(max(np.fmax.reduce(flat, initial=0), -np.fmin.reduce(flat, initial=0)))
 
 
 def _warn_if_all_unseen(column: Column, codes: Floats) -> None:

@@ -49,6 +49,7 @@ class Written:
 
 
 Sighting = Settled | Written
+BARE_NUMBERS = Settled(NumberColumn)
 
 
 def sight(cells: pd.Series, kind: str | None, convention: Convention) -> Sighting:
@@ -81,6 +82,8 @@ def learn_column(
     name: str, sightings: Sequence[Sighting], sizes: Sequence[int], *, plain: bool
 ) -> Column:
     """The column of a table from the sightings of its shards, which have `sizes` rows."""
+    if all(sighting is BARE_NUMBERS for sighting in sightings):  # A wide table has many of them.
+        return NumberColumn(name)
     settled = [s for s in sightings if isinstance(s, Settled) and s.kind is not EmptyColumn]
     if written := _joined(sightings, sizes):
         if any(part.kind is TextColumn for part in settled):
