@@ -13,13 +13,14 @@ import pandas as pd
 from knn_dask.engine.dataset import Dataset
 from knn_dask.io.corpus import list_corpus
 from knn_dask.io.labelled import read_labelled
+from knn_dask.io.request import TableRequest
 from knn_dask.metamodel.features import describe
 from knn_dask.metamodel.model import MetaModel, capped_regrets, load_meta_model
 from knn_dask.metamodel.training import family_folds, train
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.rules.weighted import Weighted
-from knn_dask.validation.splits import splits
-from knn_dask.validation.sweep import Sweeper
+from knn_dask.validation.splits import given_split
+from knn_dask.validation.sweeper import Sweeper
 
 
 def choices(model: MetaModel, training: Dataset) -> dict[str, int]:
@@ -36,7 +37,7 @@ def choices(model: MetaModel, training: Dataset) -> dict[str, int]:
 
 def outer_accuracy(model: MetaModel, dataset: Dataset) -> pd.Series:
     folds = []
-    for known, unseen in splits(dataset, 5):
+    for known, unseen, _ in given_split(dataset, 5).folds:
         (sweep,) = Sweeper(cv=[(known, unseen)]).sweep(dataset, [Weighted()])
         chosen = choices(model, dataset.where(known))
         folds.append({way: sweep.scores["accuracy"][k] for way, k in chosen.items()})
@@ -54,7 +55,7 @@ def main() -> None:
     for held in family_folds(sets):
         model, _ = train([one for one in sets if one.family not in held])
         for entry in (first[family] for family in sorted(held & first.keys())):
-            table = read_labelled(entry.path, entry.target, entry.drop)
+            table = read_labelled(TableRequest(entry.path, entry.target, entry.drop))
             tables.append(outer_accuracy(model, Dataset.of(table.X, table.y)))
     scores = pd.DataFrame(tables)
     gain = scores.sub(scores["k=5"], axis=0)

@@ -3,14 +3,15 @@
     pip install ".[benchmarks]"
     python jobs/benchmarks/compare.py [--data FOLDER] [SECTION ...]
 
-FOLDER holds corpus/manifest.csv (see data/README.md). Without it, the real tables are skipped.
+FOLDER holds corpus/ and modern/ (see docs/accuracy.md). Without it, the real tables are skipped.
 """
 
 import argparse
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 import search
+import waits
 import whole_jobs
 from timing import hardware
 
@@ -20,6 +21,8 @@ SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in (
         search.euclidean,
+        search.decaying,
+        search.large_k,
         search.few_columns,
         search.manhattan,
         search.real_tables,
@@ -28,10 +31,13 @@ SECTIONS = {
         whole_jobs.parquet,
         whole_jobs.two_against_one,
         whole_jobs.growth,
-        whole_jobs.start_up,
+        waits.commands,
+        waits.estimators,
+        waits.auto_prediction,
+        waits.start_up,
     )
 }
-NEED_DATA = {"real-tables", "geometric"}
+NEED_DATA = {"real-tables", "geometric", "auto-prediction"}
 PEERS = ["scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scipy", "dask-ml", "dask", "numba"]
 
 
@@ -40,7 +46,10 @@ def main():
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--data", type=Path)
     given = parser.parse_args()
-    print(hardware(), *(f"{name} {version(name)}" for name in PEERS), sep="; ")
+    installed = {one.name.replace("_", "-"): one.version for one in distributions()}
+    print(
+        hardware(), *(f"{name} {installed[name]}" for name in PEERS if name in installed), sep="; "
+    )
     for name in given.sections or SECTIONS:
         if given.data or name not in NEED_DATA:
             with use_scheduler("threads", workers=1):  # also holds BLAS and OpenMP to one thread

@@ -1,6 +1,8 @@
-"""Measures what a query costs, and projects both plans to a large cluster.
+"""Measures what a query costs, and projects the plans to a large cluster.
 
 python jobs/benchmarks/cost_model.py [--workers 100] [--queries 1000000000] [--shards 100]
+
+--reached is how many shards a query reaches where they are laid out by place.
 """
 
 import argparse
@@ -31,7 +33,7 @@ def search_constants():
     """Seconds a query to search and to merge, and the bytes of a query's table and of the index."""
     model = KNNClassifier(K, scale=None).fit(*gaussian(ROWS, COLUMNS))
     index, queries = (
-        model.model_.panels[0].reference.indexes.items[0],
+        model.model_.searches[0].index.indexes.items[0],
         gaussian(10_000, COLUMNS, 1)[0],
     )
     search = seconds(lambda: model.predict_proba(queries)) / len(queries)
@@ -57,9 +59,9 @@ def task_constant(tasks=500):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"workers": 100, "queries": 10**9, "shards": 100}.items():
+    for name, default in {"workers": 100, "queries": 10**9, "shards": 100, "reached": 10}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    workers, queries, shards = vars(parser.parse_args()).values()
+    workers, queries, shards, reached = vars(parser.parse_args()).values()
     print(hardware())
     with use_scheduler("threads", 1):
         (search, merging, table_bytes, index_bytes), files = search_constants(), file_constant()
@@ -80,6 +82,12 @@ def main():
             shards * (search + merging) + files,
             TASKS_A_CHUNK + shards * 4 / 3,  # tables merge four at a time
             queries * (min(shards, workers) * query_bytes + shards * table_bytes),
+        ),
+        "by place": (
+            shards,
+            reached * (search + merging) + files,
+            TASKS_A_CHUNK + 2 * shards,
+            queries * (min(shards, workers) * query_bytes + reached * table_bytes),
         ),
     }
     names = (

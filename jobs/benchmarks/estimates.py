@@ -2,8 +2,8 @@
 
     python jobs/benchmarks/estimates.py DATA [--rule auto] [--rows 1500]
 
-Each table is cut to `rows` training rows and up to 2,000 fresh ones, damaged, written as Parquet and
-given to `fit`.
+Each table is cut to `rows` training rows and up to 2,000 fresh ones, damaged,
+and given to `fit`.
 """
 
 import argparse
@@ -18,8 +18,8 @@ from knn_dask.io.request import TableRequest
 from knn_dask.workflows.fit import fit
 
 CORPUS = [
-    *("contraceptive-method-choice", "statlog-german-credit", "yeast", "car-evaluation"),
-    *("led7digit", "statlog-vehicle-silhouettes", "wine-quality-red", "magic", "spambase"),
+    *("contraceptive-method-choice", "statlog-german-credit", "yeast", "mushroom"),
+    *("led7digit", "cardiotocography-3class", "wine-quality-red", "magic", "spambase"),
     *("bank-marketing-full", "mammographic-mass", "pima-indians-diabetes"),
 ]
 MODERN = [
@@ -60,9 +60,8 @@ def drifting(train, fresh, random):
     both = pd.concat([train, fresh], ignore_index=True)
     day = np.arange(len(both)) * DAYS // len(train)
     of_the_day = both[TARGET].to_numpy()[random.integers(len(both), size=day.max() + 1)]
-    both[TARGET] = np.where(
-        random.random(len(both)) < DRIFTING_SHARE, of_the_day[day], both[TARGET]
-    )
+    drifts = random.random(len(both)) < DRIFTING_SHARE
+    both[TARGET] = np.where(drifts, of_the_day[day], both[TARGET])
     both["date"] = pd.Timestamp("2022-01-01") + pd.to_timedelta(day, unit="D")
     return both[: len(train)].sample(frac=1, random_state=0), both[len(train) :]
 

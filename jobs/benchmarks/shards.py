@@ -1,6 +1,6 @@
 """Sharded training sets: one larger than the workers, and the cost of shards on one that fits.
 
-python jobs/benchmarks/shards.py SCRATCH_FOLDER [--memory-limit 512MB] [--only large|cost]
+python jobs/benchmarks/shards.py SCRATCH_FOLDER [--memory-limit 512MB] [--only large|cost|growth]
 
 The scratch folder needs room for about ten times the memory limit.
 """
@@ -9,6 +9,7 @@ import argparse
 import os
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import dask.array as da
@@ -23,6 +24,7 @@ from timing import gaussian, hardware, heading, race, row
 from knn_dask.parallel.scheduler import use_scheduler
 
 COLUMNS, PART_ROWS, K = 20, 250_000, 10
+SHARD_ROWS = 100_000
 
 
 def frame(rows, seed):
@@ -80,7 +82,6 @@ def larger_than_the_workers(folder, limit, rule):
 def cost_of_shards():
     from knn_dask import KNNClassifier
 
-    warnings.filterwarnings("ignore", "Sending large graph")  # as the array is persisted
     names = "replicated (s)", "8 shards (s)", "ratio"
     heading("Fit and predict on two workers, 400,000 x 50,000 rows", "columns", *names)
     with use_scheduler("local", 2):
@@ -97,18 +98,39 @@ def cost_of_shards():
             row(columns, f"{whole:.2f}", f"{split:.2f}", f"{split / whole:.2f}")
 
 
+def cost_of_more_shards():
+    from knn_dask import KNNClassifier
+    from knn_dask.engine import placement
+
+    # As if each shard filled a worker's allowance; otherwise small ones would be joined.
+    placement.largest_shard_bytes = lambda: 1
+    names = "4 shards (us a query)", "40 shards (us a query)", "ratio"
+    heading(f"{SHARD_ROWS:,} rows a shard, on two workers", "columns", *names)
+    with use_scheduler("local", 2):
+        for columns in (4, 8):
+            queries, costs = gaussian(100_000, columns, seed=1)[0], []
+            for shards in (4, 40):
+                X, y = gaussian(shards * SHARD_ROWS, columns)
+                model = KNNClassifier(K).fit(da.from_array(X, (SHARD_ROWS, -1)).persist(), y)
+                costs.append(race({0: partial(model.predict, queries)}, 3)[0][0] / len(queries))
+            row(columns, *(f"{cost * 1e6:.1f}" for cost in costs), f"{costs[1] / costs[0]:.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--memory-limit", default="512MB")
     parser.add_argument("--rule", default="knn")
-    parser.add_argument("--only", choices=["large", "cost"])
+    parser.add_argument("--only", choices=["large", "cost", "growth"])
     given = parser.parse_args()
     print(hardware())
-    if given.only != "cost":
+    if given.only in (None, "large"):
         larger_than_the_workers(given.folder, given.memory_limit, given.rule)
-    if given.only != "large":
+    warnings.filterwarnings("ignore", "Sending large graph")  # as arrays are persisted
+    if given.only in (None, "cost"):
         cost_of_shards()
+    if given.only in (None, "growth"):
+        cost_of_more_shards()
 
 
 if __name__ == "__main__":

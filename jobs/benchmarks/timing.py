@@ -10,6 +10,7 @@ import pandas as pd
 
 from knn_dask.io.corpus import list_corpus
 from knn_dask.io.labelled import read_labelled
+from knn_dask.io.request import TableRequest
 
 
 def gaussian(rows, columns, seed=0, classes=3):
@@ -21,7 +22,7 @@ def gaussian(rows, columns, seed=0, classes=3):
 def corpus_table(data, name):
     """A table of the corpus, shuffled, as its manifest describes it."""
     (entry,) = (e for e in list_corpus(data / "corpus") if e.name == f"uci/{name}.arff")
-    table = read_labelled(entry.path, entry.target, entry.drop)
+    table = read_labelled(TableRequest(entry.path, entry.target, entry.drop))
     order = np.random.default_rng(0).permutation(len(table.y))
     return table.X.iloc[order], pd.factorize(table.y)[0][order]
 

@@ -1,7 +1,5 @@
-"""Whole jobs beside the peers: the sweep, prediction from Parquet, scaling and start-up."""
+"""Whole jobs beside the peers: the sweep, prediction from Parquet and growth."""
 
-import subprocess
-import sys
 import tempfile
 import time
 import tracemalloc
@@ -26,7 +24,7 @@ def sweep(_):
         "Sweep of k = 1..50, ten folds", "rows x columns", "ours (s)", "GridSearchCV (s)", "ratio"
     )
     folds, grid = StratifiedKFold(10, shuffle=True, random_state=0), {"n_neighbors": range(1, 51)}
-    for rows, columns in ((5_000, 8), (5_000, 20), (20_000, 20)):
+    for rows, columns in ((5_000, 8), (5_500, 40), (20_000, 20)):
         X, y = gaussian(rows, columns)
         runner = {"ours": lambda X=X, y=y: sweep_k(X, y, k_max=50, cv=folds, scale=None)}
         seconds, found = race(runner)
@@ -133,16 +131,3 @@ def growth(_):
             f"{peak:.0f}",
             f"{peak / first[1]:.1f}",
         )
-
-
-def start_up(_):
-    heading("Start-up, with compiled kernels cached", "command", "seconds")
-    wine = Path(__file__).parents[2] / "data" / "samples" / "wine.csv"
-    program = Path(sys.executable).with_name("knn-dask")
-    for label, arguments in {
-        "--help": ["--help"],
-        "recommend wine.csv": ["recommend", wine],
-    }.items():
-        command = [program, *arguments]
-        seconds, _ = race({0: lambda c=command: subprocess.run(c, capture_output=True, check=True)})
-        row(f"`knn-dask {label}`", f"{seconds[0]:.2f}")

@@ -4,13 +4,14 @@ from math import factorial
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Hashes, Ints
+from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
 from knn_dask.engine.content import occurrence
 from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.duplicates import scrambled
 
 _SAMPLE = 20_000
 _DEVIATIONS = 5
+_DISAGREEMENT = 0.6
 #: With fewer distinct rows, the pattern of their counts proves nothing.
 _FEWEST_DISTINCT = 10
 _PILES = range(2, 7)
@@ -57,7 +58,8 @@ def _units(dataset: Dataset) -> Hashes:
     repeats = _repeat_share(features[once])
     chance = _chance_share(dataset.where(once)) if repeats else 0.0
     half = once.sum() / 2
-    copied = _beyond_chance(repeats * half, chance * half) or _piles_up(counts // times)
+    too_many = _beyond_chance(repeats * half, chance * half) and _twins_agree(dataset, once)
+    copied = too_many or _piles_up(counts // times)
     if copied and len(np.unique(features)) > 2:
         return features
     return scrambled(records, turn // times) if times > 1 else dataset.keys
@@ -66,6 +68,23 @@ def _units(dataset: Dataset) -> Hashes:
 def _beyond_chance(pairs: float, expected: float) -> bool:
     """Columns are seldom independent, so chance is allowed twice its due, and much noise."""
     return bool(pairs > 2 * expected + _DEVIATIONS * np.sqrt(expected))
+
+
+def _twins_agree(dataset: Dataset, among: Flags) -> bool:
+    """Copies share their label. Repeats that differ nearly as often as any two rows are none."""
+    rows = dataset.in_order(among)
+    features = dataset.content.features[rows]
+    order = np.argsort(features, kind="stable")
+    rows, features = rows[order], features[order]
+    repeated = features[1:] == features[:-1]
+    first_pairs = np.flatnonzero(repeated & ~np.concatenate([[False], repeated[:-1]]))
+    differ = dataset.strata[rows[first_pairs]] != dataset.strata[rows[first_pairs + 1]]
+    return bool(differ.mean() < _DISAGREEMENT * disagreement(dataset.strata[rows]))
+
+
+def disagreement(strata: Ints) -> float:
+    """The chance that two rows differ."""
+    return float(1 - ((np.bincount(strata) / len(strata)) ** 2).sum())
 
 
 def _repeat_share(hashes: Hashes) -> float:

@@ -12,13 +12,16 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_facts import group_codes
 from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.mute import Mute
+from knn_dask.validation.copies import disagreement
 
 _SUBJECT_WORDS = {
-    *("id", "subject", "patient", "participant", "person", "speaker", "student", "employee"),
+    *("subject", "patient", "participant", "person", "speaker", "student", "employee"),
     *("customer", "client", "user", "account", "member", "household", "device", "session"),
 }
+_CODE_WORDS = {"id", "no", "nr", "nbr", "num", "code", "key", "name"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _FEWEST_NAMED, _FEWEST_UNNAMED = 8, 20
+_MOST_DISTINCT, _LARGEST_MEAN = 0.9, 100
 _SAMPLE = 20_000
 #: The share of the labels' variance that an unnamed column must explain to be taken for subjects.
 _EXPLAINED = 0.5
@@ -33,15 +36,19 @@ def subject_feature(dataset: Dataset) -> int | None:
         column = rows.values[:, j]
         if feature.role != "value" or (column[~np.isnan(column)] % 1).any():
             continue
-        level = np.unique(column, return_inverse=True)[1]
-        levels = int(level.max()) + 1
-        if not _FEWEST_NAMED <= levels <= len(rows) * 0.9:
+        _, level, sizes = np.unique(column, return_inverse=True, return_counts=True)
+        if not _FEWEST_NAMED <= len(sizes) <= len(rows) * _MOST_DISTINCT:
             continue
-        words = _WORD.findall(dataset.schema.columns[feature.column].name)
-        if words and words[-1].lower() in _SUBJECT_WORDS:
-            found.append((2, levels, j))
-        elif levels >= _FEWEST_UNNAMED and _fixes_label(level, strata, j < dataset.layout.numeric):
-            found.append((1, levels, j))
+        words = {
+            word.lower() for word in _WORD.findall(dataset.schema.columns[feature.column].name)
+        }
+        small_and_even = 2 <= sizes.mean() <= min(_LARGEST_MEAN, 2 * np.median(sizes))
+        named = bool(words & _SUBJECT_WORDS) and words <= _SUBJECT_WORDS | _CODE_WORDS
+        if named or ("id" in words and small_and_even):
+            found.append((True, len(sizes), j))
+        elif small_and_even and len(sizes) >= _FEWEST_UNNAMED:
+            if _fixes_label(level, strata, ordered=j < dataset.layout.numeric):
+                found.append((False, len(sizes), j))
     return max(found)[-1] if found else None
 
 
@@ -65,7 +72,7 @@ def _fixes_label(level: Ints, strata: Ints, ordered: bool) -> bool:
     order = np.argsort(level, kind="stable")
     same_level = np.diff(level[order]) == 0
     differ = np.diff(strata[order]) != 0
-    by_chance = 1 - ((np.bincount(strata) / len(strata)) ** 2).sum()
+    by_chance = disagreement(strata)
     if differ[same_level].mean() >= (1 - _EXPLAINED) * by_chance:
         return False
     return not ordered or bool(differ[~same_level].mean() > _EXPLAINED * by_chance)

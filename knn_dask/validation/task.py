@@ -25,6 +25,7 @@ _RARE = 5
 _PROBED_ROWS = 4000
 #: Order matters if confused values are at most this far apart, as a share of what chance gives.
 _ORDERED = 0.75
+_UNEVEN, _RENUMBERINGS, _DEVIATIONS = 10, 50, 3
 
 
 def evident_task(y: Any) -> str:
@@ -120,14 +121,26 @@ def order_matters(dataset: Dataset) -> bool:
     labels = probe.rows.label
     train = np.arange(len(labels)) % 2 == 0
     votes = probe.answers(train, ~train).mean(axis=1)
-    by_chance = np.bincount(labels, minlength=votes.shape[1]) / len(labels)
-    return _gap_to_others(votes, labels[~train]) < _ORDERED * _gap_to_others(
-        by_chance, labels[~train]
-    )
+    confusion = np.zeros((votes.shape[1], votes.shape[1]))
+    np.add.at(confusion, labels[~train], votes)
+    by_chance = np.outer(confusion.sum(axis=1), confusion.sum(axis=0))
+    places = np.arange(len(confusion))
+    closeness = _mean_gap(confusion, places) / _mean_gap(by_chance, places)
+    if closeness < _ORDERED:
+        return True
+    # A weak order counts only in a target shaped like a measurement: kindred classes often have
+    # neighbouring codes, but are seldom so uneven.
+    counts = dataset.class_counts
+    if counts.max() < _UNEVEN * np.median(counts):
+        return False
+    random = np.random.default_rng(0)
+    numberings = (random.permutation(places) for _ in range(_RENUMBERINGS))
+    others = [_mean_gap(confusion, one) / _mean_gap(by_chance, one) for one in numberings]
+    return bool(closeness < np.mean(others) - _DEVIATIONS * np.std(others))
 
 
-def _gap_to_others(votes: Floats, own: Ints) -> float:
+def _mean_gap(confusion: Floats, places: Ints) -> float:
     """How many places from a row's own class its votes for other classes lie, on average."""
-    gaps = np.abs(np.arange(votes.shape[-1]) - own[:, None])
-    misplaced = (votes * (gaps > 0)).sum()
-    return float((votes * gaps).sum() / misplaced) if misplaced else np.inf
+    gaps = np.abs(places[:, None] - places)
+    misplaced = confusion[gaps > 0].sum()
+    return float((confusion * gaps).sum() / misplaced) if misplaced else np.nan
