@@ -44,11 +44,11 @@ def subject_feature(dataset: Dataset) -> int | None:
         }
         small_and_even = 2 <= sizes.mean() <= min(_LARGEST_MEAN, 2 * np.median(sizes))
         named = bool(words & _SUBJECT_WORDS) and words <= _SUBJECT_WORDS | _CODE_WORDS
+        could_be = small_and_even and len(sizes) >= _FEWEST_UNNAMED
         if named or ("id" in words and small_and_even):
             found.append((True, len(sizes), j))
-        elif small_and_even and len(sizes) >= _FEWEST_UNNAMED:
-            if _fixes_label(level, strata, ordered=j < dataset.layout.numeric):
-                found.append((False, len(sizes), j))
+        elif could_be and _fixes_label(level, strata, ordered=j < dataset.layout.numeric):
+            found.append((False, len(sizes), j))
     return max(found)[-1] if found else None
 
 
