@@ -1,7 +1,9 @@
 """Choosing members by their held-out probabilities, and scoring that choice honestly."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.optimize import nnls
@@ -53,6 +55,18 @@ class Blend:
     family: Ints
     toll: float
     single: bool
+
+    @classmethod
+    def of(
+        cls, views: Sequence[tuple[HeldOut, Ints]], target: Target, toll: float, single: bool
+    ) -> Self:
+        """From each view's answers for the same rows, and the families of its candidates."""
+        held_outs, families = zip(*views, strict=True)
+        view = np.repeat(np.arange(len(views)), list(map(len, families)))
+        pairs = np.column_stack([view, np.concatenate(families)])
+        family = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+        held_out = replace(held_outs[0], answers=np.hstack([one.answers for one in held_outs]))
+        return cls(held_out, target, view, family, toll, single)
 
     @cached_property
     def _products(self) -> Floats:

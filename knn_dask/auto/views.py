@@ -1,146 +1,157 @@
-"""Learning the candidate views from a sample of the training rows."""
+"""The candidate views: how each is learned, and which votes are tried in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
-from knn_dask.neighbors.metric import Metric
-from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.shards import ShardedRows
+from knn_dask.auto.basis import Basis, pair_gaps
+from knn_dask.auto.guide import Guide
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.rules.kriging import Kriging
+from knn_dask.rules.levelled import Levelled
+from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces import projections
 from knn_dask.spaces.base import Space
-from knn_dask.spaces.column_weights import MISMATCH, column_weights
-from knn_dask.spaces.linear import Projection, Stretch
-from knn_dask.spaces.normal_scores import NormalScores
-from knn_dask.spaces.scaling import scaled_space
+from knn_dask.spaces.column_weights import column_weights, informed_weights
+from knn_dask.spaces.committee import Beside
+from knn_dask.spaces.linear import Stretch
+from knn_dask.spaces.refinement import refined_weights
+from knn_dask.validation.scoring import RuleAtKs
 
-#: A projection sees this many of the commonest categories, and at most this many directions.
-_MOST_CATEGORIES, _MOST_DIRECTIONS = 1000, 200
-#: A projected table may have this many cells, or as many columns as the table itself.
-_PROJECTED_CELLS = 50_000_000
+_KS = (1, 3, 5, 8, 13, 21, 34, 63)
+#: Tried only on tables of `_ROWS_A_VOTER` times as many rows.
+_WIDE_KS = (32, 128, 512)
+_ROWS_A_VOTER = 2
+_KRIGED_ROWS = 32
+_NUGGETS = (0.1, 2.0)
+_LOCAL_ROWS = 48
+_STEEPNESSES = (0, 2, 5)
+#: In the local view, the columns make up so many times as much of a distance as the answers do.
+_LOCAL_COLUMNS = 7.0
+#: In the view of scores they make up about as much as the answers of so many rows span.
+_FAINT_ROWS = 100
+
+#: The settings of one way of voting, of which a blend takes the best.
+Family = list[RuleAtKs]
 
 
 @dataclass(frozen=True)
-class Basis:
-    """The sample under one scaling. Nothing here depends on the labels."""
+class Material:
+    """What views are learned from: a sample under two scalings, and the models' answers for it."""
 
-    space: Space
-    rows: Rows
-    #: The rows of the whole table, which bound how wide a projection can afford to be.
-    table_rows: int
-
-    @classmethod
-    def both(
-        cls, sample: Rows, levels: tuple[int, ...], table_rows: int
-    ) -> tuple["Basis", "Basis"]:
-        """Under standard scaling, and under normal scores."""
-        standard = scaled_space(ShardedRows.whole(sample), levels, "standard", "manhattan")
-        scaled = standard(sample)
-        curve = NormalScores.learn(sample.values.shape[1] - len(levels), scaled)
-        normal = replace(standard, steps=(*standard.steps, curve))
-        return cls(standard, scaled, table_rows), cls(normal, curve.of_rows(scaled), table_rows)
+    standard: Basis
+    normal: Basis
+    guide: Guide | None
+    rounds: int
 
     @property
-    def numeric(self) -> int:
-        return int(self.rows.values.shape[1]) - len(self.space.metric.levels)
+    def models(self) -> Guide:
+        assert self.guide is not None
+        return self.guide
 
     @cached_property
-    def _categories(self) -> Ints:
-        """Each nominal cell's place in a one-hot code of all the nominal columns."""
-        codes = self.rows.values[:, self.numeric :].astype(np.int64)
-        return codes + self.space.metric.first_axes[:-1]
+    def answers_and_columns(self) -> Beside:
+        """One step for all the views that use it, so that it is stored and applied once."""
+        return Beside(self.models.steps, tuple(self.normal.space.steps))
 
-    @cached_property
-    def axes(self) -> Ints:
-        counts = np.bincount(self._categories.ravel(), minlength=self.space.metric.first_axes[-1])
-        common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
-        used = np.sort(common[(counts[common] > 1) & (counts[common] < len(self.rows))])
-        axes = np.full(len(counts), -1)
-        axes[used] = self.numeric + np.arange(len(used))
-        return axes
 
-    @cached_property
-    def features(self) -> tuple[Floats, Floats]:
-        """Centred numbers and one-hot codes, cut to their principal axes if they are many.
+def _neighbourly_votes(material: Material) -> list[Family]:
+    kriged = [RuleAtKs(Kriging(nugget), [_KRIGED_ROWS]) for nugget in _NUGGETS]
+    return [[RuleAtKs(Weighted("distance"), _KS)], [RuleAtKs(Weighted("dudani"), _KS)], kriged]
 
-        With them, the matrix that takes a projection of these back to one of the view's input.
-        """
-        lengths = np.concatenate([np.ones(self.numeric), np.full((self.axes >= 0).sum(), MISMATCH)])
-        features = np.zeros((len(self.rows), len(lengths) + 1))  # the last takes the unused codes
-        features[:, : self.numeric] = self.rows.values[:, : self.numeric]
-        np.put_along_axis(features, self.axes[self._categories], MISMATCH, axis=1)
-        features = features[:, :-1] - features[:, :-1].mean(axis=0)
-        affordable = max(_PROJECTED_CELLS // self.table_rows, self.rows.values.shape[1])
-        if len(lengths) <= (width := min(_MOST_DIRECTIONS, affordable)):
-            return features, np.diag(lengths)
-        principal = projections.principal_axes(features, width)
-        return features @ principal, lengths[:, None] * principal
 
-    def weighted(self, name: str, weights: Floats) -> Space:
-        own = self.space.metric
-        mismatch = tuple((MISMATCH * weights[self.numeric :] * own.mismatch).tolist())
-        steps = (*self.space.steps, Stretch(weights[: self.numeric]))
-        return Space(name, steps, Metric("manhattan", mismatch, own.levels))
+def _levelled(material: Material, steepness: int) -> Levelled:
+    return Levelled(steepness, material.models.answers.shape[1], trust=material.models.trust)
 
-    def projected(self, name: str, learn: Callable[[Floats, Ints], Floats], rows: Ints) -> Space:
-        features, back = self.features
-        matrix = (
-            back @ learn(features[rows], self.rows.label[rows]) if back.size else np.zeros((0, 1))
-        )
-        projection = Projection(
-            np.ascontiguousarray(matrix), self.space.metric.first_axes, self.axes
-        )
-        return Space(name, (*self.space.steps, projection), Metric())
 
-    def column_shares(self, view: Space) -> Floats:
-        """How much of the distance between two rows each column makes up in a view."""
-        values = self.rows.values[:2000]
-        others = values[np.random.default_rng(0).permutation(len(values))]
-        gaps, differ = np.abs(values - others).mean(axis=0), (values != others).mean(axis=0)
-        last = view.steps[-1]
-        if isinstance(last, Stretch):
-            shares = np.concatenate([last.weights, view.metric.mismatch])
-        else:
-            assert isinstance(last, Projection)
-            lengths = np.append(np.linalg.norm(last.matrix, axis=1), 0.0)
-            of_codes = lengths[self.axes[self._categories[:2000]]].mean(axis=0) * np.sqrt(2)
-            shares = np.concatenate([lengths[: self.numeric], of_codes])
-        shares *= np.concatenate([gaps[: self.numeric], differ[self.numeric :]])
-        return np.asarray(shares / (shares.sum() or 1.0))
+def _wide_votes(material: Material) -> list[Family]:
+    most = material.normal.table_rows // _ROWS_A_VOTER
+    return [[RuleAtKs(_levelled(material, 0), sorted({min(k, most) for k in _WIDE_KS}))]]
+
+
+def _local_votes(material: Material) -> list[Family]:
+    return [[RuleAtKs(_levelled(material, steepness), [_LOCAL_ROWS])] for steepness in _STEEPNESSES]
+
+
+def _plain(material: Material, rows: Ints) -> Space:
+    return material.standard.weighted("plain", material.standard.units)
+
+
+def _learned_weights(basis: Basis, rows: Ints) -> Floats:
+    return basis.units * column_weights(basis.rows[rows], basis.numeric)
+
+
+def _weighted(material: Material, rows: Ints) -> Space:
+    return material.normal.weighted("weighted", _learned_weights(material.normal, rows))
+
+
+def _whitened(material: Material, rows: Ints) -> Space:
+    return material.standard.projected("whitened", projections.whitening, rows)
+
+
+def _discriminant(material: Material, rows: Ints) -> Space:
+    return material.normal.projected("discriminant", projections.discriminant, rows)
+
+
+def _gradient(material: Material, rows: Ints) -> Space:
+    most = int(np.clip(len(rows) // 5, 600, 3000))  # the work is cubic in the rows
+    return material.normal.projected("gradient", projections.gradient, rows[:most])
+
+
+def _scores(material: Material, rows: Ints) -> Space:
+    basis = material.normal
+    weights = basis.units * informed_weights(basis.rows[rows], basis.numeric)
+    return _guided("scores", material, weights, _FAINT_ROWS / basis.table_rows)
+
+
+def _local(material: Material, rows: Ints) -> Space:
+    basis = material.normal
+    weights = refined_weights(
+        basis.rows.values[rows],
+        basis.space.metric.levels,
+        _learned_weights(basis, rows),
+        material.models.errors[rows],
+        material.rounds,
+    )
+    return _guided("local", material, weights, _LOCAL_COLUMNS)
+
+
+def _guided(name: str, material: Material, weights: Floats, columns_apart: float) -> Space:
+    """Two rows are on average 1 apart in the models' answers, and so far in the weighted columns."""
+    basis, answers = material.normal, material.models.answers
+    of_answers = np.full(answers.shape[1], 1 / (pair_gaps(answers).sum(axis=1).mean() or 1.0))
+    of_columns = weights * columns_apart / (weights @ basis.mean_gaps or 1.0)
+    stretch = Stretch(np.append(of_answers, of_columns[: basis.numeric]))
+    metric = basis.weighted(name, of_columns).metric
+    return Space(name, (material.answers_and_columns, stretch), metric)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How one view is learned."""
+    """How one view is learned, from the labels of some rows of the sample.
+
+    Attributes:
+        by_fold: Whether it fits those labels closely enough to need learning anew for each fold.
+        ranks_columns: Whether its stretch of a column says how much that column matters.
+    """
 
     name: str
     description: str
-    normal_scores: bool
-    projection: Callable[[Floats, Ints], Floats] | None = None
-    supervised: bool = True
-    #: Whether the view's stretch of a column says how much that column matters.
+    learn: Callable[[Material, Ints], Space]
+    votes: Callable[[Material], list[Family]] = _neighbourly_votes
+    by_fold: bool = True
     ranks_columns: bool = False
-
-    def learn(self, basis: Basis, allowed: Flags) -> Space:
-        """The view, from the labels of the `allowed` rows of the sample only."""
-        rows = np.flatnonzero(allowed)
-        if not self.supervised or len(rows) < 2:
-            return basis.weighted(self.name, np.ones(basis.rows.values.shape[1]))
-        if self.projection is None:
-            return basis.weighted(self.name, column_weights(basis.rows[rows], basis.numeric))
-        if self.projection is projections.gradient:  # its work is cubic in the rows
-            most = int(np.clip(len(rows) // 5, 600, 3000))
-            rows = np.random.default_rng(0).permutation(rows)[:most]
-        return basis.projected(self.name, self.projection, rows)
 
 
 RECIPES = (
-    Recipe("plain", "Manhattan, all columns alike", normal_scores=False, supervised=False),
-    Recipe("weighted", "Manhattan, learned column weights", True, ranks_columns=True),
-    Recipe("whitened", "Euclidean, whitened within classes", False, projections.whitening),
-    Recipe("discriminant", "Euclidean, along class means", True, projections.discriminant),
-    Recipe("gradient", "Euclidean, along class changes", True, projections.gradient, True, True),
+    Recipe("plain", "alike in all columns", _plain, by_fold=False),
+    Recipe("weighted", "alike in the columns that matter", _weighted, ranks_columns=True),
+    Recipe("whitened", "alike once shared noise is removed", _whitened),
+    Recipe("discriminant", "alike in what separates the answers", _discriminant),
+    Recipe("gradient", "alike in mixtures of columns that matter", _gradient, ranks_columns=True),
+    Recipe("scores", "rated alike by learned models", _scores, _wide_votes, by_fold=False),
+    Recipe("local", "alike in the details that models miss", _local, _local_votes),
 )
+RECIPE_NAMED = {recipe.name: recipe for recipe in RECIPES}

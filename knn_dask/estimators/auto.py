@@ -1,10 +1,12 @@
 """k-NN that chooses its own distances, votes and k."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import pandas as pd
 
 from knn_dask.auto.choice import choose
+from knn_dask.auto.effort import check_effort
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model
 from knn_dask.engine.search import Search
@@ -26,12 +28,15 @@ class Automatic(Estimator):
     all_features: ClassVar[bool] = True
 
     single: bool
+    effort: str
 
     def fit_dataset(self, dataset: Dataset) -> Self:
+        check_effort(self.effort)
         with one_blas_thread():
-            choice = choose(dataset, bool(self.single))
+            choice = choose(dataset, bool(self.single), self.effort)
+        dataset = replace(dataset, target=choice.target)
         searches = [Search.fit(dataset.index_in(space), members) for space, members in choice.views]
-        model = Model(dataset.schema, dataset.target, dataset.rows, searches)
+        model = Model(dataset.schema, dataset.target, dataset.rows, searches, choice.calibration)
         return self.adopt(model.persisted(), choice.estimate, choice.importances)
 
     @property
@@ -49,6 +54,7 @@ class AutoKNNClassifier(Automatic, Classifier):
     """Classifies by a blend of exact k-NN votes, in distances learned from the table.
 
     Args:
+        effort: "quick" tries only the cheap views; "best" spends several times as long.
         single: Use one member only, which is easier to explain and quicker to predict with.
         scoring: "balanced_accuracy" makes all classes count alike, however rare. Otherwise
             members are chosen by the Brier score, which also serves accuracy best.
@@ -56,8 +62,14 @@ class AutoKNNClassifier(Automatic, Classifier):
     """
 
     def __init__(
-        self, *, single: bool = False, scoring: str = "accuracy", class_weight: Any = None
+        self,
+        *,
+        effort: str = "normal",
+        single: bool = False,
+        scoring: str = "accuracy",
+        class_weight: Any = None,
     ) -> None:
+        self.effort = effort
         self.single = single
         self.scoring = scoring
         self.class_weight = class_weight
@@ -72,8 +84,10 @@ class AutoKNNRegressor(Automatic, Regressor):
     """Predicts numbers by a blend of exact k-NN means, in distances learned from the table.
 
     Args:
+        effort: "quick" tries only the cheap views; "best" spends several times as long.
         single: Use one member only, which is easier to explain and quicker to predict with.
     """
 
-    def __init__(self, *, single: bool = False) -> None:
+    def __init__(self, *, effort: str = "normal", single: bool = False) -> None:
+        self.effort = effort
         self.single = single

@@ -18,6 +18,7 @@ from knn_dask.rules.comparators.natural import Natural
 from knn_dask.rules.fuzzy.keller import Fuzzy
 from knn_dask.rules.geometric.rule import Geometric
 from knn_dask.rules.kriging import Kriging
+from knn_dask.rules.levelled import Levelled
 from knn_dask.rules.neutrosophic.rule import Neutrosophic
 from knn_dask.rules.softmax import Softmax
 from knn_dask.rules.weighted import Weighted
@@ -50,6 +51,7 @@ RULES: dict[str, Rule] = {
     "kriging": Kriging(),
     "softmax": Softmax(),
     **COMPARATORS,
+    "levelled": Levelled(),
 }
 
 

@@ -15,6 +15,7 @@ class Softmax(Rule):
 
     needs_classes: ClassVar[bool] = False
     ballot_ignores_k: ClassVar[bool] = True
+    listed: ClassVar[bool] = False
 
     sharpness: float = 1.0
 

@@ -4,12 +4,27 @@ import numpy as np
 from scipy.special import ndtr
 
 from knn_dask.common.arrays import Floats, Ints, Singles
-from knn_dask.common.jit import inlined, kernel, step
+from knn_dask.common.jit import inlined, kernel
 from knn_dask.neighbors.rows import Rows
 
 #: What a differing category adds to the distance, where a number has unit variance.
 MISMATCH = 1.5
-_STEPS, _ANCHORS, _CANDIDATES, _RATE = 20, 48, 512, 0.3
+#: The share of the information that chance alone would show, which is taken off.
+_CHANCE_SHARE = 0.7
+#: Every column starts as if it had this share of the mean information, besides its own.
+_LEAST_INFORMATION = 0.12
+#: The weights start with this sum, times the root of their number.
+_FIRST_REACH = 4.0
+#: Steps for each doubling of the rows; in each, so many anchors look among so many candidates.
+_STEPS = 20
+_ANCHORS = 48
+_CANDIDATES = 512
+_RATE = 0.3
+_MEAN_MEMORY, _SQUARE_MEMORY = 0.7, 0.9
+#: Added to each slope's size, as a share of a typical one, so that idle columns do not wander.
+_DAMPING = 0.3
+#: Added to the chance of the right class, so that hopeless rows do not rule the loss.
+_FORGIVEN = 0.1
 
 
 def column_weights(rows: Rows, numeric: int) -> Floats:
@@ -18,49 +33,61 @@ def column_weights(rows: Rows, numeric: int) -> Floats:
     The descent starts from each column's mutual information with the class, and is held near
     that start by a penalty that fades as the rows grow.
     """
-    information = mutual_information(rows, numeric)
-    start = np.sqrt(information / (information.mean() + 1e-12) + 0.12)
-    start *= 4 * np.sqrt(len(start)) / start.sum()
+    start = informed_weights(rows, numeric)
     steps = _STEPS * int(np.clip(np.log2(len(rows) / 250), 1, 6))
-    random, size = np.random.default_rng(0), min(len(rows), _CANDIDATES)
-    batches = np.array([random.choice(len(rows), size, replace=False) for _ in range(steps)])
-    return _descend(rows.values.astype(np.float32), numeric, rows.label, np.log(start), batches)
+    values = rows.values.astype(np.float32)
+    random = np.random.default_rng(0)
+    size = min(len(rows), _CANDIDATES)
+    work = np.empty((2, size), np.float32)
+    moved, mean, square = np.zeros((3, len(start)))
+    path = []
+    for done in range(1, steps + 1):  # Adam, on the logarithms of the weights
+        batch = random.choice(len(rows), size, replace=False)
+        weights = (start * np.exp(moved)).astype(np.float32)
+        slope = np.zeros(len(start))
+        _mean_slopes(values[batch].T.copy(), numeric, rows.label[batch], weights, work, slope)
+        slope -= (moved - moved.mean()) / len(rows)
+        mean += (1 - _MEAN_MEMORY) * (slope - mean)
+        square += (1 - _SQUARE_MEMORY) * (slope**2 - square)
+        unbiased = square / (1 - _SQUARE_MEMORY**done)
+        spread = np.sqrt(unbiased) + _DAMPING * np.sqrt(unbiased.mean()) + 1e-9
+        moved = moved + _RATE * mean / (1 - _MEAN_MEMORY**done) / spread
+        path.append(moved)
+    learned: Floats = start * np.exp(np.mean(path[steps // 2 :], axis=0))
+    return learned
 
 
-def mutual_information(rows: Rows, numeric: int) -> Floats:
+def informed_weights(rows: Rows, numeric: int) -> Floats:
+    """Weights from what each column tells of the class on its own."""
+    information = _mutual_information(rows, numeric)
+    weights = np.sqrt(information / (information.mean() + 1e-12) + _LEAST_INFORMATION)
+    scaled: Floats = weights * _FIRST_REACH * np.sqrt(len(weights)) / weights.sum()
+    return scaled
+
+
+def _mutual_information(rows: Rows, numeric: int) -> Floats:
     """Of each column with the class, less most of what chance gives. Numbers are normal scores."""
     bins = int(np.clip(np.sqrt(len(rows) / 5), 3, 12))
     cells = rows.values.copy()
     cells[:, :numeric] = np.minimum(ndtr(cells[:, :numeric]) * bins, bins - 1)
-    return _information(np.ascontiguousarray(cells.T, np.int64), rows.label)
+    in_class = np.bincount(rows.label)
+    columns = np.ascontiguousarray(cells.T, np.int64)
+    return np.array([_information(column, rows.label, in_class) for column in columns])
 
 
-@kernel
-def _information(columns: Ints, label: Ints) -> Floats:
-    information, size = np.zeros(len(columns)), len(label)
-    in_class = np.bincount(label)
-    by_class, together = np.argsort(label), np.zeros(columns.max() + 1, np.int64)
-    for j, column in enumerate(columns):
-        in_cell, first = np.bincount(column), 0
-        for rows in in_class:
-            members = by_class[first : first + rows]
-            first += rows
-            for row in members:
-                together[column[row]] += 1
-            for row in members:
-                both = together[column[row]]
-                if both:
-                    information[j] += both * np.log(both * size / (rows * in_cell[column[row]]))
-                    together[column[row]] = 0
-        chance = ((in_cell > 0).sum() - 1) * ((in_class > 0).sum() - 1) / 2
-        information[j] = max(information[j] - 0.7 * chance, 0.0) / size
-    return information
+def _information(cell: Ints, label: Ints, in_class: Ints) -> float:
+    in_cell = np.bincount(cell)
+    pairs, together = np.unique(cell * len(in_class) + label, return_counts=True)
+    apart = in_cell[pairs // len(in_class)] * in_class[pairs % len(in_class)] / len(label)
+    chance = (np.count_nonzero(in_cell) - 1) * (np.count_nonzero(in_class) - 1) / 2
+    return max(float(together @ np.log(together / apart) - _CHANCE_SHARE * chance), 0) / len(label)
 
 
 @inlined
 def _attend(distance: Singles, same: Singles, anchor: int) -> None:
-    """Replace distances by the slope of log(0.1 + P(right class)) in each of them."""
-    distance[anchor], nearest = np.inf, np.float32(np.inf)
+    """Replace distances by the slope of log(_FORGIVEN + P(right class)) in each of them."""
+    distance[anchor] = np.inf
+    nearest = np.float32(np.inf)
     for value in distance:
         nearest = value if value < nearest else nearest
     total = right = np.float32(0)
@@ -73,7 +100,7 @@ def _attend(distance: Singles, same: Singles, anchor: int) -> None:
         total += share
         right += share * same[i]
     right /= total
-    factor = np.float32(1) / (total * (right + np.float32(0.1)))
+    factor = np.float32(1) / (total * (right + np.float32(_FORGIVEN)))
     for i in range(len(distance)):
         distance[i] *= (right - same[i]) * factor
 
@@ -92,59 +119,25 @@ def _weighted_gaps(column: Singles, own: np.float32, nominal: bool, slope: Singl
     return float(total)
 
 
-@step
-def _add_slopes(
-    columns: Singles,
-    numeric: int,
-    same: Singles,
-    anchor: int,
-    weights: Singles,
-    work: Singles,
-    out: Floats,
-) -> None:
-    work[:] = 0
-    for j in range(len(columns)):
-        column, own, weight = columns[j], columns[j, anchor], weights[j]
-        for i in range(len(work)):
-            work[i] += weight * _gap(column, i, own, j >= numeric)
-    _attend(work, same, anchor)
-    for j in range(len(columns)):
-        out[j] += weights[j] * _weighted_gaps(columns[j], columns[j, anchor], j >= numeric, work)
-
-
 @kernel
-def _descend(values: Singles, numeric: int, label: Ints, start: Floats, batches: Ints) -> Floats:
-    """Adam on the logarithms of the weights; the second half of the path is averaged."""
-    width, size = values.shape[1], batches.shape[1]
-    columns, weights = np.empty((width, size), np.float32), np.empty(width, np.float32)
-    same, work = np.empty(size, np.float32), np.empty(size, np.float32)
-    moved, mean, square, average = (
-        np.zeros(width),
-        np.zeros(width),
-        np.zeros(width),
-        np.zeros(width),
-    )
-    anchors, labels = min(_ANCHORS, size), np.empty(size, np.int64)
-    for done, batch in enumerate(batches):
-        for i, row in enumerate(batch):
-            labels[i] = label[row]
-            for j in range(width):
-                columns[j, i] = values[row, j]
-        slope = np.zeros(width)
-        for j in range(width):
-            weights[j] = np.exp(start[j] + moved[j])
-        for anchor in range(anchors):
-            for i in range(size):
-                same[i] = labels[i] == labels[anchor]
-            _add_slopes(columns, numeric, same, anchor, weights, work, slope)
-        drift, started = moved.mean(), 1 - 0.9 ** (done + 1.0)
-        for j in range(width):
-            penalised = slope[j] / anchors - (moved[j] - drift) / len(values)
-            mean[j] += 0.3 * (penalised - mean[j])
-            square[j] += 0.1 * (penalised**2 - square[j])
-        floor = 0.3 * np.sqrt(square.mean() / started) + 1e-9
-        for j in range(width):
-            stride = mean[j] / (1 - 0.7 ** (done + 1.0)) / (np.sqrt(square[j] / started) + floor)
-            moved[j] += _RATE * stride
-            average[j] += moved[j] * (done >= len(batches) // 2) / (len(batches) // 2)
-    return np.exp(start + average)
+def _mean_slopes(
+    columns: Singles, numeric: int, label: Ints, weights: Singles, work: Singles, out: Floats
+) -> None:
+    """Over the first rows as anchors, in the logarithm of each column's weight."""
+    distance = work[0]
+    same = work[1]
+    anchors = _ANCHORS if _ANCHORS < len(label) else len(label)
+    for anchor in range(anchors):
+        for i in range(len(label)):
+            distance[i] = 0
+            same[i] = 1 if label[i] == label[anchor] else 0
+        for j in range(len(columns)):
+            column = columns[j]
+            own = column[anchor]
+            weight = weights[j]
+            for i in range(len(distance)):
+                distance[i] += weight * _gap(column, i, own, j >= numeric)
+        _attend(distance, same, anchor)
+        for j in range(len(columns)):
+            slope = _weighted_gaps(columns[j], columns[j, anchor], j >= numeric, distance)
+            out[j] += weights[j] * slope / anchors

@@ -1,19 +1,38 @@
 """The steps that a model folder may name."""
 
 from knn_dask.spaces.base import Step
+from knn_dask.spaces.calibration import Calibration
+from knn_dask.spaces.categories import CategoryNumbers
+from knn_dask.spaces.clamp import Clamp
+from knn_dask.spaces.committee import Beside, Committee, Panel, Probabilities
 from knn_dask.spaces.linear import Projection, Stretch
 from knn_dask.spaces.mute import Mute
+from knn_dask.spaces.network.layers import Network
+from knn_dask.spaces.network.slots import Slots
 from knn_dask.spaces.normal_scores import NormalScores
 from knn_dask.spaces.ranks import Ranks
 from knn_dask.spaces.scaling import Scaler
+from knn_dask.spaces.trees.bins import Bins
+from knn_dask.spaces.trees.ensemble import Trees
 
 STEPS: dict[str, type[Step]] = {
+    "beside": Beside,
+    "bins": Bins,
+    "calibration": Calibration,
+    "category-numbers": CategoryNumbers,
+    "clamp": Clamp,
+    "committee": Committee,
     "mute": Mute,
+    "network": Network,
     "normal-scores": NormalScores,
+    "panel": Panel,
+    "probabilities": Probabilities,
     "projection": Projection,
     "ranks": Ranks,
     "scaler": Scaler,
+    "slots": Slots,
     "stretch": Stretch,
+    "trees": Trees,
 }
 
 

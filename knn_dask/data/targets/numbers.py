@@ -73,7 +73,7 @@ class Numbers(Target):
         return {"prediction": answers[:, 0]}
 
     def ideal(self, labels: Floats) -> Floats:
-        return labels[:, None]
+        return labels.clip(self.low, self.high)[:, None]
 
     def constant_answer(self, labels: Floats, weights: Floats | None) -> Floats:
         return np.array([np.average(labels, weights=weights)])

@@ -1,0 +1,94 @@
+"""What is tried on a table of a given size, at each level of effort."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knn_dask.common.errors import InputError
+from knn_dask.spaces.examples import Learner
+from knn_dask.spaces.network.training import Training
+from knn_dask.spaces.trees.boosting import Boosting
+
+EFFORTS = ("quick", "normal", "best")
+
+_CHEAP_VIEWS = ("plain", "weighted", "whitened", "discriminant", "gradient")
+_MODEL_VIEWS = ("scores", "local")
+#: The rows from which trees and networks repay their cost, and the cheap views no longer do.
+_TREES_FROM = {"normal": 400, "best": 100}
+_NETWORKS_FROM = {"normal": 700, "best": 200}
+_MODELS_ONLY_FROM = 3000
+#: The learners' settings suit this many rows, and grow or shrink from there.
+_TYPICAL_ROWS = 10_000
+_FEWER_FOLDS_FROM = (30_000, 100_000)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The work to be done.
+
+    Attributes:
+        learners: Each is tried on one of the `folds`; at most `most_models` go on to the others.
+        rounds: Of refining the local view, at most.
+        toll: The share of the loss that a view of a large table must save to be worth its search.
+    """
+
+    views: tuple[str, ...]
+    toll: float
+    learners: tuple[Learner, ...] = ()
+    most_models: int = 0
+    folds: int = 0
+    rounds: int = 0
+
+    def without_models(self) -> "Plan":
+        return Plan(_CHEAP_VIEWS, self.toll)
+
+
+def check_effort(effort: object) -> None:
+    if effort not in EFFORTS:
+        raise InputError(f"Unknown effort {effort!r}: choose quick, normal or best.")
+
+
+def plan_for(effort: str, rows: int, has_classes: bool) -> Plan:
+    if effort == "quick" or rows < _TREES_FROM[effort]:
+        return Plan(_CHEAP_VIEWS, toll=0.01)
+    size = rows / _TYPICAL_ROWS
+    folds = 5 - int(np.searchsorted(_FEWER_FOLDS_FROM, rows))
+    trees = _trees(size)
+    steady, restless = _networks(size)
+    with_networks = rows >= _NETWORKS_FROM[effort]
+    if effort == "normal":
+        network = restless if has_classes else steady
+        learners = (*trees, network) if with_networks else trees
+        views = _MODEL_VIEWS if rows >= _MODELS_ONLY_FROM else _CHEAP_VIEWS + _MODEL_VIEWS
+        return Plan(views, 0.001, learners, most_models=3, folds=folds, rounds=2)
+    curves = Boosting("curves", leaves=2, rate=0.4, feature_share=0.3)
+    slow = [replace(one, rate=one.rate / 2, most_trees=3000) for one in (curves, *trees)]
+    long = [replace(one, width=128, most_steps=2 * one.most_steps) for one in (steady, restless)]
+    learners = (*slow, *long) if with_networks else tuple(slow)
+    views = _CHEAP_VIEWS + _MODEL_VIEWS
+    return Plan(views, 0.0003, learners, most_models=5, folds=folds + 3, rounds=3)
+
+
+def _trees(size: float) -> tuple[Boosting, ...]:
+    leaves = int(np.clip(32 * size**0.5, 12, 255))
+    haste = float(np.clip(max(size**0.15, size**-0.2), 1, 2))
+    ridge_rows = float(np.clip(20 * size**0.5, 3, 20))
+    return (
+        Boosting("small trees", leaves // 4, 0.13 * haste, ridge_rows / 4, ridge_rows / 2, 0.8),
+        Boosting("trees", leaves, 0.07 * haste, ridge_rows, ridge_rows / 4),
+        Boosting(
+            "random trees", leaves, 0.12 * haste, ridge_rows, ridge_rows / 4, random_cuts=True
+        ),
+    )
+
+
+def _networks(size: float) -> tuple[Training, Training]:
+    """One that settles into fine detail, and one whose long steps keep it from learning noise."""
+    steps = int(np.clip(1000 * size**0.5, 400, 6000))
+    batch = int(np.clip(256 * size**0.4, 128, 1024))
+    width = 128 if size > 3 else 64
+    calm = max(size, 1) ** -0.25
+    return (
+        Training("steady network", 0.025 * calm, 0.03, 0.35, 1.0, 2, width, batch, steps),
+        Training("restless network", 0.05 * calm, 0.1 * calm, 0.25, 5.0, 3, width, batch, steps),
+    )

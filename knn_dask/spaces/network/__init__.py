@@ -1,0 +1,1 @@
+"""A small network, whose scores become coordinates."""

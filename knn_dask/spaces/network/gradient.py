@@ -1,0 +1,84 @@
+"""A network's weights while it learns, and the slope of the loss in each."""
+
+from math import prod
+
+import numpy as np
+
+from knn_dask.common.arrays import Singles
+from knn_dask.spaces.examples import Loss
+from knn_dask.spaces.network.embedding import Design, make_vectors, pass_back
+from knn_dask.spaces.network.layers import Network, activate, look_up
+from knn_dask.spaces.network.slots import Cells, Slots
+
+
+class Weights:
+    """Named views of one flat array, which starts at 0. The `hidden` matrices come last in it."""
+
+    def __init__(self, design: Design, width: int, layers: int, outputs: int) -> None:
+        self.design = design
+        columns = len(design.starts) - 1
+        shapes = [
+            (columns, width),
+            (len(design.z), width),
+            (columns,),
+            (layers + 1, width),
+            (width, outputs),
+            (outputs,),
+            (layers, width, width),
+        ]
+        ends = np.cumsum([prod(shape) for shape in shapes])
+        self.flat = np.zeros(ends[-1], np.float32)
+        views = map(np.reshape, np.split(self.flat, ends[:-1]), shapes)
+        self.lines: Singles = next(views)
+        self.own: Singles = next(views)
+        self.log_scales: Singles = next(views)
+        self.biases: Singles = next(views)
+        self.head: Singles = next(views)
+        self.head_bias: Singles = next(views)
+        self.hidden: Singles = next(views)
+
+    def blank(self) -> "Weights":
+        width, outputs = self.head.shape
+        return Weights(self.design, width, len(self.hidden), outputs)
+
+    def vectors(self) -> Singles:
+        room = np.empty((len(self.own) + 1, self.own.shape[1]), np.float32)
+        make_vectors(self.design, self.lines, self.own, np.exp(self.log_scales), room)
+        return room[:-1]
+
+    def forward(self, cells: Cells) -> tuple[Singles, list[Singles], list[Singles]]:
+        """The scores; and each activation's values and slopes."""
+        state = look_up(cells, self.vectors())
+        states, slopes = [], []
+        for bias, matrix in zip(self.biases, [*self.hidden, self.head], strict=True):
+            slopes.append(activate(state, bias))
+            states.append(state)
+            state = state @ matrix
+        return state + self.head_bias, states, slopes
+
+    def stored(self, slots: Slots) -> Network:
+        layers = self.hidden, self.biases, self.head, self.head_bias
+        return Network(slots, self.vectors(), *(array.copy() for array in layers))
+
+
+def find_slopes(
+    weights: Weights, cells: Cells, targets: Singles, mass: Singles, loss: Loss, out: Weights
+) -> None:
+    """The slopes of the rows' losses, each times its `mass`, summed."""
+    scores, states, activation_slopes = weights.forward(cells)
+    ones = np.ones(len(scores), np.float32)
+    slopes = (loss.expected(scores) - targets) * mass[:, None]
+    out.flat[:] = 0
+    out.head_bias[:] = ones @ slopes
+    matrices = [*weights.hidden, weights.head]
+    for layer, of_matrix in reversed(list(enumerate([*out.hidden, out.head]))):
+        np.dot(states[layer].T, slopes, of_matrix)
+        slopes = np.dot(slopes, matrices[layer].T)
+        slopes *= activation_slopes[layer]
+        np.dot(ones, slopes, out.biases[layer])
+    design = weights.design
+    work = np.zeros((len(weights.own) + 1, weights.own.shape[1]), np.float32)
+    pass_back(design, cells, slopes, np.exp(weights.log_scales), work, out.lines, out.own)
+    of_slots = np.einsum("ij,ij->i", out.own, weights.own)
+    out.log_scales[:] = np.add.reduceat(of_slots, design.starts[:-1])
+    out.log_scales += np.einsum("ij,ij->i", out.lines, weights.lines)
