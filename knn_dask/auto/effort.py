@@ -56,6 +56,7 @@ def plan_for(effort: str, rows: int, has_classes: bool) -> Plan:
     trees = _trees(size)
     steady, restless = _networks(size)
     with_networks = rows >= _NETWORKS_FROM[effort]
+    learners: tuple[Learner, ...]
     if effort == "normal":
         network = restless if has_classes else steady
         learners = (*trees, network) if with_networks else trees

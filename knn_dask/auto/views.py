@@ -119,7 +119,7 @@ def _local(material: Material, rows: Ints) -> Space:
 
 
 def _guided(name: str, material: Material, weights: Floats, columns_apart: float) -> Space:
-    """Two rows are on average 1 apart in the models' answers, and so far in the weighted columns."""
+    """Two rows are on average 1 apart in the models' answers, and so far apart in the columns."""
     basis, answers = material.normal, material.models.answers
     of_answers = np.full(answers.shape[1], 1 / (pair_gaps(answers).sum(axis=1).mean() or 1.0))
     of_columns = weights * columns_apart / (weights @ basis.mean_gaps or 1.0)

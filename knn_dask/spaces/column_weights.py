@@ -126,7 +126,7 @@ def _mean_slopes(
     """Over the first rows as anchors, in the logarithm of each column's weight."""
     distance = work[0]
     same = work[1]
-    anchors = _ANCHORS if _ANCHORS < len(label) else len(label)
+    anchors = _ANCHORS if len(label) > _ANCHORS else len(label)
     for anchor in range(anchors):
         for i in range(len(label)):
             distance[i] = 0

@@ -21,7 +21,7 @@ _BLOCK = 1 << 14
 
 @dataclass(frozen=True)
 class Panel(Step):
-    """A weighted sum of the scores of some models, which all see the rows as `prepare` gives them."""
+    """A weighted sum of the scores of some models, which see the rows as `prepare` gives them."""
 
     prepare: Step
     models: tuple[Step, ...]
@@ -84,7 +84,7 @@ class Probabilities(Step):
 
     def __call__(self, values: Floats) -> Floats:
         if values.shape[1] == 1:
-            return (1 + np.tanh(values / 2)) / 2
+            return np.asarray((1 + np.tanh(values / 2)) / 2)
         odds = np.exp(values - values.max(axis=1, keepdims=True))
         shares: Floats = odds / np.cumsum(odds, axis=1)[:, -1:]  # summed in one order
         return shares

@@ -44,7 +44,7 @@ class SquaredLoss:
         return mean
 
     def each(self, scores: Singles, targets: Singles) -> Singles:
-        return np.square(scores - targets)[:, 0] / 2
+        return np.asarray(np.square(scores - targets)[:, 0] / 2)
 
 
 class LogLoss:
@@ -52,7 +52,7 @@ class LogLoss:
 
     def expected(self, scores: Singles) -> Singles:
         if scores.shape[1] == 1:
-            return 1 / (1 + np.exp(-np.clip(scores, -_SUREST, _SUREST)))
+            return np.asarray(1 / (1 + np.exp(-np.clip(scores, -_SUREST, _SUREST))))
         by_class = np.ascontiguousarray(scores.T)  # NumPy is slow along a short last axis
         odds = np.exp(np.maximum(by_class - by_class.max(axis=0), -_SUREST))
         return np.ascontiguousarray((odds / odds.sum(axis=0)).T)
@@ -67,8 +67,8 @@ class LogLoss:
     def each(self, scores: Singles, targets: Singles) -> Singles:
         if scores.shape[1] == 1:
             against = (scores * (1 - 2 * targets))[:, 0]
-            return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
-        return -np.log(np.einsum("ij,ij->i", self.expected(scores), targets))
+            return np.asarray(np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against))))
+        return np.asarray(-np.log(np.einsum("ij,ij->i", self.expected(scores), targets)))
 
 
 @dataclass(frozen=True)
@@ -103,11 +103,11 @@ class Examples:
 
     @property
     def numeric(self) -> int:
-        return self.values.shape[1] - len(self.levels)
+        return int(self.values.shape[1]) - len(self.levels)
 
     @property
     def outputs(self) -> int:
-        return self.targets.shape[1]
+        return int(self.targets.shape[1])
 
     @property
     def mean_target(self) -> Floats:

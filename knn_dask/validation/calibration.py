@@ -7,9 +7,9 @@ from knn_dask.spaces.calibration import Calibration
 from knn_dask.validation.estimate import HeldOut
 from knn_dask.validation.scoring import PARTS
 
-_POWERS = 1.07 ** np.arange(-4, 12)
+_POWERS: Floats = np.power(1.07, np.arange(-4.0, 12))
 #: Summed over the classes.
-_FLOORS = 0.3 / 3.0 ** np.arange(8)
+_FLOORS: Floats = 0.3 / 3.0 ** np.arange(8)
 #: The summed loss rises by this times the squared logarithm of the power, which holds it near 1.
 _RELUCTANCE = 8.0
 _MOST_CELLS = 100_000

@@ -77,7 +77,7 @@ class Training:
                 break
             while optimiser.steps < count:
                 rows = next(batches)
-                mass = learned.weight[rows] / len(rows)
+                mass = learned.weight[rows] / np.float32(len(rows))
                 find_slopes(
                     weights, cells.of(rows), learned.targets[rows], mass, learned.loss, slopes
                 )
@@ -138,7 +138,7 @@ def _orthogonalised(matrices: Singles) -> Singles:
     for linear, cubic, quintic in _ORTHOGONALISING:
         gram = np.ascontiguousarray(matrices.transpose(0, 2, 1)) @ matrices
         matrices = linear * matrices + matrices @ (cubic * gram + quintic * (gram @ gram))
-    return matrices
+    return np.asarray(matrices)
 
 
 @kernel
