@@ -90,7 +90,8 @@ def disturb(
         if alive and (must_kill or len(alive) == MOST_WORKERS or chance.random() < KILL_SHARE):
             fleet.kill([chance.choice(alive)])
             events["killed"] += 1
-            events["times with no worker"] += int(len(alive) == 1)
+            if len(alive) == 1:
+                events["times with no worker"] += 1
         else:
             add_worker(fleet, data, chance, events)
         pause, must_kill = chance.expovariate(1 / MEAN_PAUSE_SECONDS), False

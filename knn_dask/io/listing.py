@@ -53,7 +53,8 @@ class Listing:
     def matches(self, pattern: str) -> tuple[Files, list[Files]]:
         """The files that a glob matches, and those in each folder that it matches."""
         regex = re.compile(glob_translate(_relative(pattern, self.base)))
-        files, folders = Files(), defaultdict[str, Files](dict)
+        files: Files = {}
+        folders: dict[str, Files] = defaultdict(dict)
         for name, file in self.files.items():
             if regex.match(name):
                 files[name] = file

@@ -45,7 +45,8 @@ def workers_can_see(path: str | os.PathLike[str]) -> bool:
 
     A URL is taken to be shared. A local path must be absolute to mean the same to them.
     """
-    client, text = current_client(), os.fspath(path).removeprefix("file://")
+    client = current_client()
+    text = os.fspath(path).removeprefix("file://")
     if client is None:
         return True
     if "://" in text:
@@ -108,7 +109,8 @@ class ClientDisk:
 
     def ask_client(self, function: Callable[..., _T], *arguments: Any) -> _T:
         """``function(*arguments)`` on the client. Only a task on a worker can ask."""
-        worker, request = current_worker(), uuid.uuid4().hex
+        worker = current_worker()
+        request = uuid.uuid4().hex
         inbox = _INBOXES[request] = queue.SimpleQueue()
         try:
             call = cloudpickle.dumps((function, arguments))
@@ -137,7 +139,8 @@ def serve_reads(client: "Client") -> None:
     if client in _SERVING:
         return
     _SERVING.add(client)
-    pool, reference = ThreadPoolExecutor(_READS_AT_ONCE), weakref.ref(client)
+    pool = ThreadPoolExecutor(_READS_AT_ONCE)
+    reference = weakref.ref(client)  # The client holds the handler.
     client.subscribe_topic(_TOPIC, lambda event: pool.submit(_answer, reference(), event[1]))
 
 

@@ -12,8 +12,8 @@ import dask
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
+from knn_dask.common.blas import limited_blas
 from knn_dask.common.errors import InputError, RunError
-from knn_dask.parallel.blas import limited_blas
 from knn_dask.parallel.cluster import PATIENCE_KEY, ClusterWatch, patience, worker_reports
 from knn_dask.parallel.local import local_cluster
 from knn_dask.parallel.memory import process_memory
@@ -90,7 +90,8 @@ def one_blas_thread() -> AbstractContextManager[object]:
 @contextmanager
 def as_task() -> Iterator[None]:
     """Mark this thread as running a task, whose own work must not spread any further."""
-    before, _LOCAL.in_task = getattr(_LOCAL, "in_task", False), True
+    before = getattr(_LOCAL, "in_task", False)
+    _LOCAL.in_task = True
     try:
         yield
     finally:

@@ -114,7 +114,8 @@ class FileSystem:
 
     def walk(self, root: str, wanted: Callable[[str], bool] = lambda _: True) -> list[Entry]:
         """What lies at any depth in a folder. Only subfolders with a `wanted` path are entered."""
-        found, folders = list[Entry](), [root]
+        found: list[Entry] = []
+        folders = [root]
         with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
             while folders:
                 each = map if len(folders) == 1 or self.speaks("file") else pool.map
@@ -125,13 +126,15 @@ class FileSystem:
 
     def walk_through_links(self, root: str, wanted: Callable[[str], bool]) -> list[Entry]:
         """As `walk`, following `wanted` links. A folder that has two names is entered once."""
-        found, starts, entered = list[Entry](), [root], set[str]()
+        if not self.speaks("file"):
+            return self.walk(root, wanted)
+        found: list[Entry] = []
+        starts = [root]
+        entered: set[str] = set()
 
         def is_new(path: str) -> bool:
             return wanted(path) and os.path.realpath(path) not in entered
 
-        if not self.speaks("file"):
-            return self.walk(root, wanted)
         while starts:
             start = starts.pop(0)
             real = os.path.realpath(start)

@@ -61,7 +61,8 @@ class Destination(ABC):
     def refuse_foreign_files(self) -> None:
         if self.folder.is_file():
             raise InputError(f"{self.folder} is a file, not a folder; choose another path.")
-        names, marker = self.folder.files(), self.marker()
+        names = self.folder.files()
+        marker = self.marker()
         ours = {MARKER, _GUARD, *marker.files, *marker.obsolete} if marker else set()
         working = [self.lock, *self.stagings()]
         for name in names:
