@@ -28,6 +28,7 @@ from knn_dask.data.frames import (
 from knn_dask.data.frames import as_table as as_table
 from knn_dask.data.limits import LARGEST_NUMBER
 from knn_dask.data.names import check_width, require_names
+from knn_dask.data.parsing.numbers import largest_size
 from knn_dask.data.parsing.series import category_text as category_text
 from knn_dask.data.sightings import BARE_NUMBERS, Sighting, learn_column, sight
 
@@ -184,7 +185,7 @@ class Schema:
                     values[:, places[-1]] = features[:, -1]
                     if warn:
                         _warn_if_all_unseen(column, values[:, places[-1]])
-        if _largest_size(values) > LARGEST_NUMBER:
+        if largest_size(values) > LARGEST_NUMBER:
             row, place = np.argwhere(np.abs(values) > LARGEST_NUMBER)[0]
             raise InputError(
                 f"Row {row}, column {quoted(self.columns[self.features[place].column].name)}: "
@@ -232,11 +233,6 @@ def _sight_frame(table: Any, kinds: Mapping[str, str]) -> list[Sighting]:
         convention = Convention(reading.units.get(cells.name, ""), None, reading.date_order)
         sightings.append(sight(cells, kind, convention))
     return sightings
-
-
-def _largest_size(values: Floats) -> float:
-    flat = values.ravel()
-    return float(max(np.fmax.reduce(flat, initial=0), -np.fmin.reduce(flat, initial=0)))
 
 
 def _warn_if_all_unseen(column: Column, codes: Floats) -> None:

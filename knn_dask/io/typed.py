@@ -131,7 +131,7 @@ def _numbers(cells: Cells, column: ColumnType) -> pa.Array:
 
 def _to_pandas(cells: pa.ChunkedArray, column: ColumnType) -> Any:
     if column.kind == "nominal":
-        return _categorical(cells.combine_chunks(), column.categories)
+        return _categorical(cells, column.categories)
     if column.kind == "text":
         return cells.to_pandas()
     if column.kind == "flag" and column.gaps:
@@ -142,17 +142,26 @@ def _to_pandas(cells: pa.ChunkedArray, column: ColumnType) -> Any:
     return np.require(cells.to_numpy(), requirements="W")
 
 
-def _categorical(cells: pa.DictionaryArray, declared: Sequence[str]) -> pd.Categorical:
+def _categorical(cells: pa.ChunkedArray, declared: Sequence[str]) -> pd.Categorical:
     """With the declared categories, and then the others that the cells hold, sorted."""
-    spellings = cells.dictionary
-    places = cells.indices.fill_null(len(spellings)).to_numpy()
-    used = np.flatnonzero(np.bincount(places, minlength=len(spellings) + 1)[:-1])
-    used = used[pc.sort_indices(spellings.take(used)).to_numpy()]
-    names = spellings.take(used)
-    codes = np.full(len(spellings) + 1, -1, np.int32)
-    codes[used] = np.arange(len(used))
+    used = [chunk.indices.unique().drop_null().to_numpy() for chunk in cells.chunks]
+    parts = list(zip(cells.chunks, used, strict=True))
+    spellings = pa.chunked_array([chunk.dictionary.take(own) for chunk, own in parts], pa.string())
+    spellings = spellings.combine_chunks()
+    ranks = pc.rank(spellings, tiebreaker="dense").to_numpy().astype(np.int32) - 1
+    holder = np.empty(ranks.max(initial=-1) + 1, np.int64)
+    holder[ranks] = np.arange(len(ranks))
+    names = spellings.take(holder)
     if declared:
-        listed_first = pa.concat_arrays([pa.array(declared, pa.string()), names]).unique()
-        codes[used] = pc.index_in(names, listed_first).to_numpy()
-        names = listed_first
-    return pd.Categorical.from_codes(codes[places], pd.Index(names.to_numpy(False), dtype=object))
+        names = pa.concat_arrays([pa.array(declared, pa.string()), names]).unique()
+        ranks = pc.index_in(spellings, names).to_numpy()
+    codes = [np.empty(0, np.int32)]
+    start = 0
+    for chunk, own in parts:
+        gap = len(chunk.dictionary)
+        code_of = np.full(gap + 1, -1, np.int32)
+        code_of[own] = ranks[start : start + len(own)]
+        codes.append(code_of.take(chunk.indices.fill_null(gap).to_numpy()))
+        start += len(own)
+    categories = pd.Index(names.to_numpy(False), dtype=object)
+    return pd.Categorical.from_codes(np.concatenate(codes), categories, validate=False)

@@ -16,7 +16,7 @@ from knn_dask.common.wording import quoted
 from knn_dask.data.limits import LARGEST_NUMBER
 from knn_dask.data.parsing.amounts import Amounts, is_currency
 from knn_dask.data.parsing.dates import Times, from_serials, parse_iso, parse_times
-from knn_dask.data.parsing.numbers import as_floats, parse_plain
+from knn_dask.data.parsing.numbers import as_floats, largest_size, parse_plain
 from knn_dask.data.parsing.places import CellError, CitedCell, Place
 from knn_dask.data.parsing.spellings import Kind, Notation, Spellings
 from knn_dask.data.parsing.strings import is_filled
@@ -98,7 +98,8 @@ class Cells:
         numbers = self.plain_numbers
         if numbers is None:
             numbers = self._written_numbers(unit)
-        if (too_large := np.abs(numbers) > LARGEST_NUMBER).any():
+        if largest_size(numbers) > LARGEST_NUMBER:
+            too_large = np.abs(numbers) > LARGEST_NUMBER
             remedy = f"correct it, or {self.place.remedies.gap}"
             self.refuse(np.isinf(numbers), "is infinite", remedy)
             self.refuse(too_large, f"is beyond the limit of {LARGEST_NUMBER:g}", remedy)

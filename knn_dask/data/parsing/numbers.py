@@ -85,6 +85,12 @@ def as_floats(cells: pa.Array) -> Floats:
     return values
 
 
+def largest_size(values: Floats) -> float:
+    """The greatest absolute value, gaps aside, without a copy of the values."""
+    flat = values.ravel()
+    return float(max(np.fmax.reduce(flat, initial=0), -np.fmin.reduce(flat, initial=0)))
+
+
 def parse_plain(text: pa.Array, styles: Styles) -> Floats | None:
     """The values, if every cell is written as programs write numbers: the usual, quick case."""
     if COMMA in styles and b"." in joined_bytes(text):

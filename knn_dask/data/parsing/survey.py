@@ -14,6 +14,7 @@ from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.data.parsing.amounts import Amounts
 from knn_dask.data.parsing.cells import Cells
 from knn_dask.data.parsing.dates import from_serials
+from knn_dask.data.parsing.numbers import largest_size
 from knn_dask.data.parsing.places import CitedCell, Remedies
 from knn_dask.data.parsing.spellings import Declared
 from knn_dask.data.parsing.strings import is_filled, joined_bytes, matches
@@ -186,7 +187,7 @@ class ColumnSurvey:
         self.fractions = self.fractions or bool((numbers > np.floor(numbers)).any())
         if self.fractions or not present.any():
             return
-        largest = float(np.nanmax(np.abs(numbers)))
+        largest = largest_size(numbers)
         if pa.types.is_integer(written.type):
             self.huge |= largest >= _LARGEST_INTEGER
             return
@@ -225,4 +226,5 @@ def _first_with_spelling(cells: Cells, spelling: int) -> CitedCell:
 
 
 def _has_leading_zeros(text: pa.Array) -> bool:
-    return bool(matches(text.filter(pc.starts_with(text, "0")).unique(), r"^0\d+$").any())
+    suspects = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+    return bool(suspects.true_count and matches(text.filter(suspects), r"^0\d+$").any())
