@@ -215,13 +215,15 @@ class Schema:
 
 
 def _holds_only_numbers(table: Any) -> bool:
-    """Whether no column needs a closer look. In a frame, one may be empty or have a unit."""
+    """Whether no column needs a closer look. In a frame, one may be empty or hold flags or units."""
     if not all_plain_numbers(table):
         return False
     if isinstance(table, np.ndarray):
         return True
+    if np.dtype(bool) in set(table.dtypes) or FrameReading.of(table).units:
+        return False
     head = table.iloc[:_HEAD_ROWS].to_numpy(np.float64)
-    return not (np.isnan(head).all(axis=0).any() or FrameReading.of(table).units)
+    return not np.isnan(head).all(axis=0).any()
 
 
 def _sight_frame(table: Any, kinds: Mapping[str, str]) -> list[Sighting]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_dask.common.arrays import Arrays, Singles, Words
+from knn_dask.common.blas import limited_blas
 
 #: Only the start of a long text is read.
 MOST_CHARACTERS = 4_000
@@ -90,7 +91,8 @@ class Topics:
             return cls(terms, rarity, np.zeros((0, 0), np.float32))
         wanted = min(max(len(sample) // _TEXTS_PER_TOPIC, _LEAST_TOPICS), most)
         weights = _tf_idf(counts, terms, rarity)
-        _, strengths, axes = randomized_svd(weights, wanted, n_iter=3, random_state=0)
+        with limited_blas():  # The number of threads would change the last digits.
+            _, strengths, axes = randomized_svd(weights, wanted, n_iter=3, random_state=0)
         axes = axes[strengths > _NEGLIGIBLE * strengths[0]]
         return cls(terms, rarity, np.ascontiguousarray(axes.T, np.float32))
 

@@ -10,6 +10,7 @@ import pytest
 from knn_dask import KNNClassifier, load_model
 
 CASES = Path(__file__).parents[1] / "cases"
+QUICK = ("--effort", "quick")
 PLAIN = ("--rule", "knn", "--k", "3")
 
 
@@ -113,7 +114,7 @@ def test_hours_and_seasons_are_known_beyond_the_training_dates(run, tmp_path, st
     table = pd.DataFrame({"at": times, "y": label(times)})
     table[:900].to_csv(tmp_path / "train.csv", index=False)
     table[900:].to_csv(tmp_path / "new.csv", index=False)
-    predicted = run(tmp_path / "train.csv", tmp_path / "new.csv")[1]
+    predicted = run(tmp_path / "train.csv", tmp_path / "new.csv", *QUICK)[1]
     assert np.mean(predicted.to_numpy() == table["y"][900:]) > 0.98
 
 
