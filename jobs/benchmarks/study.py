@@ -1,4 +1,4 @@
-"""Time a study of every rule on 40 corpus sets, on two local worker processes.
+"""Rank every rule on 40 corpus sets, and time that study on local worker processes.
 
 The sets are chosen without a look at their size: 40 evenly spaced families in alphabetical
 order, and the first file of each, whole. The time includes starting the workers, reading the
@@ -16,10 +16,12 @@ import numpy as np
 from knn_dask.io.corpus import CorpusEntry, list_corpus
 from knn_dask.parallel.progress import show_progress
 from knn_dask.parallel.scheduler import use_scheduler
+from knn_dask.rules.registry import listed_rules
 from knn_dask.study.splits import Splitting
 from knn_dask.workflows.evaluate import evaluate
 
-SETS, WORKERS = 40, 2
+SETS = 40
+WORKERS = 2
 
 
 def chosen_sets(corpus: Path) -> list[CorpusEntry]:
@@ -41,22 +43,25 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds corpus/")
     parser.add_argument("--out", type=Path, help="keep the study in this folder")
     parser.add_argument("--max-rows", type=int, help="sample the sets that are larger")
+    parser.add_argument("--folds", type=int, default=Splitting.folds)
+    parser.add_argument("--workers", type=int, default=WORKERS)
+    parser.add_argument("--without-auto", action="store_true", help="rank the single rules alone")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         entries = chosen_sets(arguments.data / "corpus")
         manifest = write_manifest(entries, Path(scratch, "manifest.csv"))
+        out = arguments.out or Path(scratch, "study")
+        splitting = Splitting(arguments.folds, max_rows=arguments.max_rows)
+        rules = listed_rules() if arguments.without_auto else ["all"]
         start = time.perf_counter()
-        with use_scheduler("local", WORKERS), show_progress():
-            out, splitting = (
-                arguments.out or Path(scratch, "study"),
-                Splitting(max_rows=arguments.max_rows),
-            )
-            study = evaluate(manifest, ["all"], out, splitting=splitting)
+        with use_scheduler("local", arguments.workers), show_progress():
+            study = evaluate(manifest, rules, out, splitting=splitting)
         seconds = time.perf_counter() - start
     rows = study.datasets["rows"]
     print(study)
     print(f"{rows.min():,} to {rows.max():,} rows a set, {rows.sum():,} in all")
-    print(f"{len(study.scores) - study.resumed:,} cells in {seconds:.0f} s on {WORKERS} workers")
+    cells = len(study.scores) - study.resumed
+    print(f"{cells:,} cells in {seconds:.0f} s on {arguments.workers} workers")
 
 
 if __name__ == "__main__":

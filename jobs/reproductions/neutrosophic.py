@@ -11,8 +11,8 @@ from jobs.reproductions.common import corpus_table, run
 from knn_dask import read_table
 from knn_dask.engine.dataset import Dataset
 from knn_dask.rules.registry import make_rule
-from knn_dask.study.splits import Fold, Splitting
-from knn_dask.validation.sweep import Sweeper
+from knn_dask.study.splits import FoldRows, Splitting
+from knn_dask.validation.sweeper import Sweeper
 
 KS = range(2, 16)
 # The paper's grid. It scales columns to [-1, 1], which doubles every distance of min-max scaling.
@@ -53,7 +53,7 @@ TABLE_4 = {
 }
 
 
-def accuracies(dataset: Dataset, folds: list[Fold], rule: str, scale: str | None) -> Any:
+def accuracies(dataset: Dataset, folds: list[FoldRows], rule: str, scale: str | None) -> Any:
     """Test accuracy in percent, (folds, settings), at every k and delta of the paper's grid."""
     deltas = DELTAS if scale is None else DELTAS / 2
     grid = [{"delta": d} for d in deltas] if rule.startswith("neutrosophic") else [{}]
@@ -62,7 +62,7 @@ def accuracies(dataset: Dataset, folds: list[Fold], rule: str, scale: str | None
     return 100 * np.array([np.concatenate([one.scores["accuracy"] for one in s]) for s in sweeps])
 
 
-def best_mean(dataset: Dataset, folds: list[Fold], rule: str, scale: str | None) -> float:
+def best_mean(dataset: Dataset, folds: list[FoldRows], rule: str, scale: str | None) -> float:
     """The best setting's mean, chosen on the test rows: the reading kindest to the paper."""
     return float(accuracies(dataset, folds, rule, scale).mean(axis=0).max())
 
