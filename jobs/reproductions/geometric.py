@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from jobs.reproductions.common import complete_study, corpus_table, run
 from jobs.reproductions.keel import table_7
 from knn_dask import FuzzyKNNClassifier, GeometricFuzzyKNNClassifier
-from knn_dask.study.splits import Splitting
+from knn_dask.study.splits import FoldRows, Splitting
 
 # Tables 1, 2 and 5 as printed: one row for each data set, k, initialisation and distance.
 PUBLISHED = pd.read_csv(Path(__file__).with_name("geometric_published.csv"))
@@ -37,6 +37,13 @@ GAUSSIANS = {
     "TG9": (5, 10_000, 1, 1, 2),
 }
 DRAWS = 10
+
+
+class PlainFolds(Splitting):
+    """As in the paper, copies of a row may score one another."""
+
+    def split(self, labels: Any, groups: Any = None, units: Any = None) -> list[FoldRows]:
+        return super().split(labels, groups)
 
 
 def classifier(k: int, init: str, distance: str) -> Any:
@@ -66,7 +73,7 @@ def beside_published(table: int, draws: list[dict[str, Any]], lda: bool = False)
             label: make_pipeline(LinearDiscriminantAnalysis(), r) for label, r in rules.items()
         }
     scores = pd.concat(
-        complete_study(data, rules, splitting=Splitting(seed=seed)).scores.assign(draw=seed)
+        complete_study(data, rules, splitting=PlainFolds(seed=seed)).scores.assign(draw=seed)
         for seed, data in enumerate(draws)
     )
     scores[KEYS[1:]] = scores["rule"].map(settings).tolist()

@@ -6,10 +6,13 @@ from knn_dask.common.arrays import Floats, Ints
 from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.neighbors.table import NeighborTable, end_of_tie
 from knn_dask.rules.vote import Ballot, Ks, as_parts, entry_weights, sum_votes
+from knn_dask.rules.weights import GIVEN
 
 #: Votes this close, relative to the larger, are tied.
 VOTE_TOLERANCE = 1e-12
 _A_ROUNDING_MORE = 1 + 1e-15
+#: In place of the class of a neighbour that is given no weight, and so settles no tie.
+_ABSTAINS = -1
 
 
 def probabilities(table: NeighborTable, ballot: Ballot, ks: Ks, class_weight: Floats) -> Floats:
@@ -18,8 +21,10 @@ def probabilities(table: NeighborTable, ballot: Ballot, ks: Ks, class_weight: Fl
     The largest is always the predicted class: the winner of a tied vote is raised by a rounding.
     """
     votes, voters, _ = sum_votes(table, ballot, ks, len(class_weight))
-    entries = table.offsets, table.distance, table.label
-    _decide(*entries, voters, np.array(class_weight, float), votes)
+    label = table.label
+    if ballot.weighting == GIVEN:
+        label = np.where(ballot.given == 0, _ABSTAINS, label)
+    _decide(table.offsets, table.distance, label, voters, np.array(class_weight, float), votes)
     return votes
 
 
@@ -36,7 +41,7 @@ def settle_tie(votes: Floats, top: float, distance: Floats, label: Ints) -> None
     winner = len(votes)
     end = len(distance)
     for entry in range(len(distance)):
-        if entry < end and votes[label[entry]] >= lowest:
+        if entry < end and label[entry] != _ABSTAINS and votes[label[entry]] >= lowest:
             end = min(end, end_of_tie(distance, entry))
             winner = min(winner, label[entry])
     if winner == len(votes):  # no tied class has a row among the neighbours

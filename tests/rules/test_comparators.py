@@ -10,8 +10,14 @@ from hypothesis import strategies as st
 from knn_dask import RuleClassifier, load_model, save_model
 from knn_dask.common.errors import InputError
 from knn_dask.engine.dataset import Dataset
+from knn_dask.neighbors.index import Index
+from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
+from knn_dask.rules.class_vote import probabilities
 from knn_dask.rules.comparators import evidential, fitness, local_k, natural
 from knn_dask.rules.registry import COMPARATORS, make_rule
+from knn_dask.rules.vote import Ballot
+from knn_dask.rules.weights import GIVEN
 from tests import made
 from tests import naive_comparators as naive
 
@@ -114,7 +120,7 @@ def test_weighted_and_sampled_rows_ignore_order_shards_and_saving(rule, small_li
     random = np.random.default_rng(0)
     weights, order = random.choice([0.1, 0.7, 3.0], len(y)), random.permutation(len(y))
     whole = RuleClassifier(rule, 4).fit(X, y, sample_weight=weights)
-    shards = dd.from_pandas(X.iloc[order].reset_index(drop=True), 3)
+    shards = dd.from_pandas(X.iloc[order].reset_index(drop=True), 2)
     split = RuleClassifier(rule, 4).fit(shards, y[order], sample_weight=weights[order])
     save_model(split, tmp_path / "model")
     for model in (split, load_model(tmp_path / "model")):
@@ -130,6 +136,13 @@ def test_a_tied_vote_goes_to_the_first_class(rule):
         model = RuleClassifier(rule, 2, None).fit(X, labels)
         assert model.predict_proba([[0]])[0] == pytest.approx([0.5, 0.5])
         assert model.predict([[0]]) == ["a"]
+
+
+def test_a_neighbour_without_weight_settles_no_tie():
+    X, y = np.array([[1.0], [2], [3]]), np.array([0, 1, 0])
+    ((_, table),) = Index(Rows(X, y, np.arange(3)), Metric()).search(np.zeros((1, 1)), 3)
+    ballot = Ballot(GIVEN, given=np.array([0.0, 1, 1]))
+    assert probabilities(table, ballot, [3], np.ones(2)).argmax() == 1
 
 
 @pytest.mark.parametrize("rule", COMPARATORS)
