@@ -120,6 +120,7 @@ def test_the_other_cells_settle_the_mark(column, cells, expected):
 
 def test_flags_are_read_in_any_case(column):
     assert column(["TRUE", "false"]).to_numpy().tolist() == [True, False]
+    assert column(["TRUE", "0", "1", "false"]).tolist() == [True, False, True, False]
     assert column(["TRUE", "false"]).dtype == bool
     assert list(column(["True", "", "False"]).dropna()) == [True, False]
 

@@ -167,8 +167,7 @@ class Cells:
     def flags(self) -> pa.Array:
         if self.stored_kind == "flag":
             return self.raw
-        spellings, places = self.distinct
-        return pa.array(spellings.flags[places], from_pandas=True).cast(pa.bool_())
+        return pa.array(self.numbers(), from_pandas=True).cast(pa.bool_())
 
     @cached_property
     def categories(self) -> pa.DictionaryArray:

@@ -62,8 +62,8 @@ def feature_type(survey: ColumnSurvey, *, stored_as_text: bool = False) -> Colum
     others = survey.others
     if not others.count:
         return _number_type(survey, stored_as_text or declared is not None)
-    if survey.flags.count == others.count + survey.numbers.count:
-        return ColumnType("flag", gaps=survey.flags.count < survey.rows)
+    if flags := _flag_type(survey):
+        return flags
     if (survey.words + survey.amounts + survey.flags + survey.numbers).strays_among(survey.dates):
         return ColumnType("time")  # Converting it will name the strays, if there are any.
     if measured := _amount_type(survey):
@@ -96,8 +96,8 @@ def target_type(survey: ColumnSurvey) -> ColumnType:
             _refuse_damaged_numbers(survey, others)
     elif declared and declared.kind == "text":
         return ColumnType("nominal")
-    if survey.flags.count and survey.flags.count == others.count + survey.numbers.count:
-        return ColumnType("flag", gaps=survey.flags.count < survey.rows)
+    if flags := _flag_type(survey):
+        return flags
     spelled = survey.leading_zeros or survey.plus_signs or survey.huge
     if others.count or (spelled and not survey.fractions):
         return ColumnType("nominal")
@@ -107,6 +107,14 @@ def target_type(survey: ColumnSurvey) -> ColumnType:
 def _is_text(survey: ColumnSurvey) -> bool:
     filled = survey.others + survey.numbers
     return len(survey.phrases) >= min(max(filled.count / 2, _LEAST_PHRASES), MANY_PHRASES)
+
+
+def _flag_type(survey: ColumnSurvey) -> ColumnType | None:
+    """True and false, which some rows or files may write as 1 and 0."""
+    flags, numbers = survey.flags, survey.numbers
+    if not flags.count or flags.count < survey.others.count or numbers.distinct - {0, 1}:
+        return None
+    return ColumnType("flag", gaps=flags.count + numbers.count < survey.rows)
 
 
 def _number_type(survey: ColumnSurvey, stored_as_text: bool) -> ColumnType:

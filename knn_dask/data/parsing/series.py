@@ -40,7 +40,11 @@ def factorized(cells: pd.Series) -> tuple[Ints, list[str]]:
                 f"Column {quoted(cells.name)}: every argument must be a string, a date, a number "
                 "or a list of numbers."
             ) from None
-    return found, [category_text(cell) for cell in distinct.tolist()]
+    texts = map(category_text, distinct.tolist())
+    # Half of a surrogate pair, as in a truncated emoji, is no text to Arrow.
+    return found, [
+        text if text.isascii() else text.encode(errors="replace").decode() for text in texts
+    ]
 
 
 def as_strings(cells: pd.Series) -> pa.Array:
