@@ -13,13 +13,12 @@ from knn_dask.common.arrays import Arrays, Floats, Ints
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.data.columns.base import Column as Column
-from knn_dask.data.columns.base import Convention, Role
+from knn_dask.data.columns.base import Role
 from knn_dask.data.columns.nominal import FIRST_CATEGORY as FIRST_CATEGORY
 from knn_dask.data.columns.nominal import MISSING as MISSING
 from knn_dask.data.columns.nominal import UNSEEN as UNSEEN
 from knn_dask.data.columns.registry import KINDS
 from knn_dask.data.frames import (
-    FrameReading,
     all_plain_numbers,
     column_names,
     columns_of,
@@ -27,12 +26,11 @@ from knn_dask.data.frames import (
 )
 from knn_dask.data.frames import as_table as as_table
 from knn_dask.data.limits import LARGEST_NUMBER
-from knn_dask.data.names import check_width, require_names
+from knn_dask.data.names import require_names
 from knn_dask.data.parsing.numbers import largest_size
 from knn_dask.data.parsing.series import category_text as category_text
-from knn_dask.data.sightings import BARE_NUMBERS, Sighting, learn_column, sight
-
-_HEAD_ROWS = 100
+from knn_dask.data.sightings import learn_column
+from knn_dask.data.table_survey import TableSurvey, survey_table
 
 
 class Feature(NamedTuple):
@@ -40,15 +38,6 @@ class Feature(NamedTuple):
 
     column: int
     role: Role
-
-
-class TableSurvey(NamedTuple):
-    """What one shard shows of a table."""
-
-    names: list[str]
-    named: bool
-    n_rows: int
-    sightings: list[Sighting]
 
 
 @dataclass(frozen=True)
@@ -67,15 +56,7 @@ class Schema:
     @staticmethod
     def survey(data: Any, kinds: Mapping[str, str] | None = None) -> TableSurvey:
         """What one shard shows of the columns. `kinds` settles the kind of some, by name."""
-        table = as_table(data)
-        check_width(table.shape[1], "X")
-        names = column_names(table)
-        sightings: list[Sighting] = [BARE_NUMBERS] * len(names)
-        if isinstance(table, pd.DataFrame) and table.columns.has_duplicates:
-            raise InputError("X has more than one column of the same name; rename them.")
-        if kinds or not _holds_only_numbers(table):
-            sightings = _sight_frame(table, kinds or {})
-        return TableSurvey(names, has_names(table), len(table), sightings)
+        return survey_table(data, kinds or {})
 
     @classmethod
     def learn(cls, surveys: Sequence[TableSurvey], *, plain: bool = False) -> "Schema":
@@ -212,29 +193,6 @@ class Schema:
         """Each column's share, from those of the features."""
         owners = [feature.column for feature in self.features]
         return np.asarray(np.bincount(owners, of_features, len(self.columns)), np.float64)
-
-
-def _holds_only_numbers(table: Any) -> bool:
-    """Whether no column needs a closer look. In a frame, one may be empty or hold flags or units."""
-    if not all_plain_numbers(table):
-        return False
-    if isinstance(table, np.ndarray):
-        return True
-    if np.dtype(bool) in set(table.dtypes) or FrameReading.of(table).units:
-        return False
-    head = table.iloc[:_HEAD_ROWS].to_numpy(np.float64)
-    return not np.isnan(head).all(axis=0).any()
-
-
-def _sight_frame(table: Any, kinds: Mapping[str, str]) -> list[Sighting]:
-    reading = FrameReading() if isinstance(table, np.ndarray) else FrameReading.of(table)
-    sightings = []
-    for cells in columns_of(table):
-        is_text = cells.name in reading.text and pd.api.types.is_string_dtype(cells.dtype)
-        kind = kinds.get(cells.name, "text" if is_text else None)
-        convention = Convention(reading.units.get(cells.name, ""), None, reading.date_order)
-        sightings.append(sight(cells, kind, convention))
-    return sightings
 
 
 def _warn_if_all_unseen(column: Column, codes: Floats) -> None:
