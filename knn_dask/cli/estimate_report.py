@@ -1,16 +1,20 @@
 """What `knn-dask fit` says to expect, and why."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from knn_dask.cli.output import say
+from knn_dask.common.amounts import amount
 from knn_dask.common.wording import counted, quoted
 from knn_dask.validation.estimate import Estimate
+from knn_dask.validation.measures import MEASURES
 from knn_dask.workflows.fit import BySubject
 
 _Z = 1.96  # of a 95% interval
 _HEADLINES = ("accuracy", "balanced_accuracy", "rmse", "mae", "r2")
+_COMPARED = ("accuracy", "auc", "log_loss", "rmse", "r2")
 
 
 def estimate_summary(estimate: Estimate | None, by_subject: BySubject | None) -> dict[str, Any]:
@@ -64,6 +68,23 @@ def say_estimate(estimate: Estimate | None, by_subject: BySubject | None) -> Non
         )
 
 
+def say_replaced(estimate: Estimate | None, replaced: Mapping[str, float] | None) -> None:
+    if estimate is None or not replaced:
+        return
+    shared = [name for name in _COMPARED if name in replaced and name in estimate.scores]
+    changes = [
+        f"{MEASURES[name].noun} from {_shown(name, replaced[name])} to "
+        f"{_shown(name, estimate.scores[name])}"
+        for name in shared
+    ]
+    if changes:
+        say(f"Compared with the model that it replaces: {'; '.join(changes)}.")
+
+
+def _shown(name: str, score: float) -> str:
+    return f"{score:.1%}" if name.endswith("accuracy") else MEASURES[name].show(score)
+
+
 def _say_accuracy(estimate: Estimate) -> None:
     accuracy, baseline = estimate.scores["accuracy"], estimate.baseline["accuracy"]
     low, high = _wilson_interval(accuracy, _effective_rows(estimate))
@@ -90,11 +111,6 @@ def _say_errors(estimate: Estimate) -> None:
         say(f"That is no better than always answering the mean, at {errors}.")
     else:
         say(f"Always answering the mean gives {errors}.")
-
-
-def amount(value: float) -> str:
-    """A number in the target's unit, to about four digits."""
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def _basis(estimate: Estimate) -> str:

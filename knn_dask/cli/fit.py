@@ -1,12 +1,13 @@
 """`knn-dask fit`."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
 
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
-from knn_dask.cli.output import note, say_json
+from knn_dask.cli.output import HELD_BACK, note, say_json
 from knn_dask.cli.row_options import AboutRows
 from knn_dask.common.errors import InputError
 
@@ -38,6 +39,16 @@ def fit(
     effort: Annotated[
         str | None, option(metavar="LEVEL", help="With auto: quick, normal (default) or best.")
     ] = None,
+    row_id: Annotated[
+        str | None, option("--id", metavar="COLUMN", help="What explanations call each row.")
+    ] = None,
+    report: Annotated[
+        str | None, option(metavar="FILE", help="Write a page about the model, as .html.")
+    ] = None,
+    min_score: Annotated[
+        float | None,
+        option(metavar="X", help="Hold the model back under this accuracy (0 to 1) or R²."),
+    ] = None,
     shard_rows: options.ShardRows = None,
     as_json: options.AsJson = False,
     columns: Columns,
@@ -46,7 +57,7 @@ def fit(
     compute: Compute,
 ) -> None:
     """Learn from a labelled table and write a model folder."""
-    from knn_dask.cli.fit_report import fit_summary, say_fit
+    from knn_dask.cli.fit_report import fit_summary, say_fit, say_written
     from knn_dask.workflows import fit as workflow
 
     given: dict[str, Any] = {
@@ -62,13 +73,27 @@ def fit(
         given["scale"] = options.scale_named(scale)
     rule = rule or ("knn" if given.keys() & {"n_neighbors", "scale", "metric"} else "auto")
     request = about_rows.added_to(columns.request(data, reading, shard_rows=shard_rows))
-    with compute.active():
-        fitted = workflow.fit(request, model, rule, **given | options.rule_settings(settings))
+    request = replace(request, id=row_id)
+    given |= options.rule_settings(settings)
+    held_back = None
+    try:
+        with compute.active():
+            fitted = workflow.fit(request, model, rule, report, min_score, **given)
+    except workflow.FitHeldBackError as error:
+        held_back = error
+        fitted = error.fitted
     note(*fitted.table.notes)
     if as_json:
-        say_json({"model": model, "rule": rule, **fit_summary(fitted)})
+        say_json(
+            {"model": model, "rule": rule, **fit_summary(fitted), "held_back": bool(held_back)}
+        )
     else:
-        say_fit(fitted, rule, model)
+        say_fit(fitted, rule)
+    if held_back:
+        note(str(held_back))
+        raise typer.Exit(HELD_BACK)
+    if not as_json:
+        say_written(fitted, model, report)
 
 
 def _k_named(k: str | None) -> int | str | None:

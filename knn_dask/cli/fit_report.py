@@ -4,10 +4,13 @@ from collections import Counter
 from typing import Any
 
 from knn_dask.auto.views import RECIPES
-from knn_dask.cli.estimate_report import amount, estimate_summary, say_estimate
+from knn_dask.cli.class_report import class_summary, say_classes
+from knn_dask.cli.estimate_report import estimate_summary, say_estimate, say_replaced
 from knn_dask.cli.output import note, say, say_table
 from knn_dask.cli.sweep import say_searched
+from knn_dask.common.amounts import amount
 from knn_dask.common.wording import counted, listed
+from knn_dask.decisions.class_weights import class_weight_notes
 from knn_dask.engine.dataset import Dataset
 from knn_dask.estimators.auto import Automatic
 from knn_dask.estimators.single import SingleRule
@@ -30,8 +33,10 @@ def fit_summary(fitted: Fitted) -> dict[str, Any]:
             {"name": c.name, "kind": c.kind, "categories": len(c.categories), "missing": gaps}
             for c, gaps in zip(model.schema.columns, fitted.gaps, strict=True)
         ],
-        "notes": fitted.table.notes,
+        "notes": [*fitted.table.notes, *class_weight_notes(estimator.background())],
         **estimate_summary(estimator.estimate(), fitted.by_subject),
+        **class_summary(estimator),
+        "replaced": fitted.replaced and {f"expected_{n}": s for n, s in fitted.replaced.items()},
     }
     if isinstance(estimator, SingleRule):
         summary |= {"k": estimator.n_neighbors_, "settings": parameters(estimator.voting_rule())}
@@ -43,7 +48,7 @@ def fit_summary(fitted: Fitted) -> dict[str, Any]:
     return summary
 
 
-def say_fit(fitted: Fitted, rule: str, folder: str) -> None:
+def say_fit(fitted: Fitted, rule: str) -> None:
     model = fitted.estimator.fitted_model()
     say(f"Read {counted(model.n_rows, 'row')} {_labels_in_words(fitted.table.dataset)}.")
     _say_columns(fitted)
@@ -54,8 +59,16 @@ def say_fit(fitted: Fitted, rule: str, folder: str) -> None:
         note(*rare_class_notes(fitted.table.dataset, 2))
         _say_auto(fitted.estimator)
     say_estimate(fitted.estimator.estimate(), fitted.by_subject)
-    shards = f" in {counted(model.shards, 'shard')}" if fitted.table.dataset.sharded else ""
-    say(f"Wrote the model to {folder}{shards}.")
+    say_replaced(fitted.estimator.estimate(), fitted.replaced)
+    say_classes(fitted.estimator)
+    for line in class_weight_notes(fitted.estimator.background()):
+        say(line)
+
+
+def say_written(fitted: Fitted, folder: str, report: str | None) -> None:
+    shards = counted(fitted.estimator.fitted_model().shards, "shard")
+    where = f"{folder} in {shards}" if fitted.table.dataset.sharded else folder
+    say(f"Wrote the model to {where}{f', and its report to {report}' if report else ''}.")
 
 
 def _labels_in_words(dataset: Dataset) -> str:
@@ -92,14 +105,16 @@ def _say_auto(estimator: Automatic) -> None:
     rows = [
         (
             described[view],
-            ", ".join(f"{m.rule} k={m.k}" for m in some.itertuples()),
+            ", ".join(map(str, sorted(set(some["k"])))),
             some["weight"].sum(),
         )
         for view, some in estimator.members_.groupby("view", sort=False)
     ]
     rows.sort(key=lambda row: -row[2])
     say_table(
-        ["distance", "votes", "weight"], [(*row[:2], f"{row[2]:.0%}") for row in rows], left=2
+        ["distance", "nearest rows", "weight"],
+        [(*row[:2], f"{row[2]:.0%}") for row in rows],
+        left=2,
     )
     names = [column.name for column in estimator.fitted_model().schema.columns]
     ranked = sorted(zip(estimator.feature_importances_, names, strict=True), reverse=True)
@@ -112,7 +127,9 @@ def _say_single_rule(estimator: SingleRule, rule: str) -> None:
         note(*sweep.notes)
         say_searched(sweep)
     settings = "".join(f", {name} = {v}" for name, v in (sweep.settings if sweep else {}).items())
+    has_k = len(estimator.voting_rule().ks_to_try) > 1
+    k = f"k = {estimator.n_neighbors_}" if has_k else "a k of its own for each row"
     say(
-        f"Rule {rule} with k = {estimator.n_neighbors_}{settings}, {sweeper.metric} distance and "
+        f"Rule {rule} with {k}{settings}, {sweeper.metric} distance and "
         f"{sweeper.scale or 'no'} scaling."
     )

@@ -11,6 +11,7 @@ from typing import Any
 import typer
 
 from knn_dask.cli.options import Compute, Reading
+from knn_dask.cli.predict import numbers_by_class
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 
@@ -146,6 +147,8 @@ def _check(step: Step, folder: Path, written: list[str]) -> list[str]:
         from knn_dask.estimators.by_name import make_estimator
 
         make_estimator(values["rule"])
+    for option in ("cost", "threshold"):
+        numbers_by_class(f"--{option}", values.get(option))
     for path in step.arguments[step.arguments.index("--") + 1 :]:
         whole = os.path.normpath(folder / path)
         expected = "://" in path or any(Path(whole).is_relative_to(made) for made in written)

@@ -13,14 +13,14 @@ from typing import Annotated
 import typer
 
 from knn_dask import __version__
-from knn_dask.cli import evaluate, fit, predict, profile, rebuild, recommend, store, sweep
+from knn_dask.cli import evaluate, fit, predict, profile, rebuild, recommend, store, sweep, update
 from knn_dask.cli import run as job
 from knn_dask.cli.options import command
 from knn_dask.cli.output import note
 from knn_dask.common.errors import InputError, RunError
 
 app = typer.Typer(
-    help="Exact k-nearest-neighbour classification of tables, with no tuning.",
+    help="Exact k-nearest-neighbour prediction on tables, with no tuning.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # rich would double the time that --help takes
@@ -31,6 +31,7 @@ app = typer.Typer(
 for function in (
     fit.fit,
     predict.predict,
+    update.update,
     evaluate.evaluate,
     recommend.recommend,
     sweep.sweep,

@@ -1,33 +1,39 @@
 """`knn-dask predict`."""
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
 from knn_dask.cli import options
 from knn_dask.cli.options import Compute, Reading, option
-from knn_dask.cli.output import note, say, say_json, say_table
-from knn_dask.common.wording import counted, listed, quoted
-
-if TYPE_CHECKING:
-    from knn_dask.workflows.predict.run import Predicted
-
-_MOST_LINES = 12
+from knn_dask.cli.output import HELD_BACK, note, say, say_json
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import counted, quoted
 
 
 def predict(
     model: Annotated[str, typer.Argument(help="A model folder that fit wrote.")],
     data: Annotated[
         str,
-        typer.Argument(
-            metavar="INPUT", help="Rows to classify: a file, a folder, a glob or a URL."
-        ),
+        typer.Argument(metavar="INPUT", help="Rows to predict: a file, a folder, a glob or a URL."),
     ],
     *,
     out: Annotated[str, option(metavar="PATH", help="A Parquet folder, or a file ending in .csv.")],
     ids: Annotated[
         list[str] | None, option("--id", metavar="COLUMN", help="Copy a column to the output.")
+    ] = None,
+    cost: Annotated[
+        list[str] | None,
+        option(metavar="CLASS=N", help="Missing this class costs N; missing another costs 1."),
+    ] = None,
+    threshold: Annotated[
+        list[str] | None,
+        option(metavar="CLASS=P", help="Predict this class from probability P on."),
+    ] = None,
+    coverage: Annotated[
+        float | None,
+        option(metavar="P", help="Add sets or intervals that hold the truth for this share."),
     ] = None,
     margin: Annotated[
         bool, typer.Option("--margin", help="Add the lead of the top class over the second.")
@@ -41,6 +47,21 @@ def predict(
     explain: Annotated[
         int | None, option(metavar="N", help="Add the N training rows that weighed most.")
     ] = None,
+    unfamiliar: Annotated[
+        bool, typer.Option("--unfamiliar", help="Add whether a row is unlike the training rows.")
+    ] = False,
+    max_unfamiliar: Annotated[
+        float | None,
+        option(metavar="SHARE", help="Hold the result back if more rows are unfamiliar, 0 to 1."),
+    ] = None,
+    min_score: Annotated[
+        float | None,
+        option(metavar="X", help="Hold the result back under this accuracy (0 to 1) or R²."),
+    ] = None,
+    bad_rows: Annotated[
+        str | None,
+        option(metavar="FILE", help="List unreadable rows in this .csv; answer the rest."),
+    ] = None,
     chunk_rows: Annotated[
         int | None, option(metavar="N", help="Rows in each task; chosen to suit by default.")
     ] = None,
@@ -48,57 +69,55 @@ def predict(
     reading: Reading,
     compute: Compute,
 ) -> None:
-    """Classify a table of any size. An interrupted run resumes."""
+    """Predict for a table of any size. An interrupted run resumes."""
+    from knn_dask.cli.predict_report import input_notes, predict_summary, say_predicted
     from knn_dask.workflows.predict import run as workflow
-    from knn_dask.workflows.predict.output import Extras
+    from knn_dask.workflows.predict.extras import Extras, Limits
+    from knn_dask.workflows.predict.summary import PredictionsHeldBackError
 
-    extras = Extras(margin, abstain_below, triples, explain or 0)
-    with compute.active():
-        done = workflow.predict(
-            model, data, out, options.names(ids), extras, reading.options(), chunk_rows
-        )
-    note(*done.notes, *_input_notes(done))
+    extras = Extras(
+        margin=margin,
+        abstain_below=abstain_below,
+        triples=triples,
+        explain=explain or 0,
+        cost=numbers_by_class("--cost", cost),
+        threshold=numbers_by_class("--threshold", threshold),
+        coverage=coverage,
+        unfamiliar=unfamiliar,
+    )
+    limits = Limits(max_unfamiliar, min_score)
+    arguments = options.names(ids), extras, reading.options(), chunk_rows, limits, bad_rows
+    held_back = None
+    try:
+        with compute.active():
+            done = workflow.predict(model, data, out, *arguments)
+    except PredictionsHeldBackError as error:
+        held_back = error
+        done = error.predicted
+    note(*done.notes, *input_notes(done))
     if as_json:
-        counts = [{"label": label, "rows": rows} for label, rows in done.predictions]
-        say_json({"out": out, **asdict(done), "predictions": counts})
+        say_json({"out": out, **predict_summary(done), "held_back": bool(held_back)})
     else:
-        _say_result(done, out)
+        if not held_back:
+            say(f"Wrote {counted(done.rows, 'prediction')} to {out}")
+        if done.bad_rows:
+            listing = "" if held_back else f"; {bad_rows} has the reasons"
+            say(f"Set aside {counted(done.bad_rows, 'unreadable row')}{listing}.")
+        say_predicted(done)
+    if held_back:
+        note(str(held_back))
+        raise typer.Exit(HELD_BACK)
 
 
-def _input_notes(done: "Predicted") -> list[str]:
-    notes = [
-        f"Column {quoted(name)} has an unseen category in {counted(count, 'row')}, such as "
-        f"{listed(done.unseen_examples[name])}; it differs from every training row."
-        for name, count in list(done.unseen.items())[:_MOST_LINES]
-    ]
-    if more := list(done.unseen)[_MOST_LINES:]:
-        notes.append(f"There are unseen categories in {listed(more)} too.")
-    if done.missing:
-        cells = counted(sum(done.missing.values()), "missing cell")
-        notes.append(f"The input has {cells}, in {listed(list(done.missing))}.")
-    if done.resumed_rows:
-        notes.append(f"Resumed: an earlier run had finished {counted(done.resumed_rows, 'row')}.")
-    return notes
-
-
-def _say_result(done: "Predicted", out: str) -> None:
-    say(f"Wrote {counted(done.rows, 'prediction')} to {out}")
-    if not done.rows:
-        return
-    ranked = sorted((pair for pair in done.predictions if pair[1]), key=lambda pair: -pair[1])
-    lines = ranked[:_MOST_LINES]
-    if rest := ranked[_MOST_LINES:]:
-        lines.append((f"({len(rest):,} more)", sum(rows for _, rows in rest)))
-    if done.abstained:
-        lines.append(("(abstained)", done.abstained))
-    shares = [(label, f"{rows:,}", f"{rows / done.rows:.1%}") for label, rows in lines]
-    say_table(("prediction", "rows", "share"), shares)
-    if score := done.score:
-        rows = counted(score.rows, "answered row" if done.abstained else "row")
-        say(
-            f"Accuracy against {quoted(done.target)}: {score.accuracy:.1%} of {rows} "
-            f"(balanced: {score.balanced_accuracy:.1%})."
-        )
-        if score.unknown_labels:
-            unknown = counted(score.unknown_labels, "row")
-            say(f"Counted as wrong: {unknown} of a class that the model lacks.")
+def numbers_by_class(option: str, given: Sequence[str] | None) -> dict[str, float]:
+    """The values of a repeatable CLASS=NUMBER option. A class's name may hold = or a comma."""
+    numbers = {}
+    for text in given or ():
+        several = options.names([text])
+        for pair in several if all("=" in pair for pair in several) else [text]:
+            label, separator, number = pair.rpartition("=")
+            try:
+                numbers[label.strip()] = float(number if separator else "")
+            except ValueError:
+                raise InputError(f"{option} takes CLASS=NUMBER, not {quoted(pair)}.") from None
+    return numbers

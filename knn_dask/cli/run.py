@@ -11,10 +11,19 @@ import typer
 from knn_dask.cli import options
 from knn_dask.cli.jobs import Step, read_job
 from knn_dask.cli.options import Compute
-from knn_dask.cli.output import note, say, say_json
+from knn_dask.cli.output import HELD_BACK, note, say, say_json
 from knn_dask.common.wording import counted
 
-_STEP_COMMANDS = ("fit", "predict", "evaluate", "recommend", "sweep", "profile", "rebuild")
+_STEP_COMMANDS = (
+    "fit",
+    "predict",
+    "update",
+    "evaluate",
+    "recommend",
+    "sweep",
+    "profile",
+    "rebuild",
+)
 
 
 def run(
@@ -49,6 +58,10 @@ def run(
             heading = f"[{number}/{len(plan.steps)}] {step.name}"
             (note if as_json else say)(heading if number == 1 else f"\n{heading}")
             outcomes.append(_run_step(step, common, as_json))
+            if outcomes[-1]["status"] == HELD_BACK:
+                if later := plan.steps[number:]:
+                    note(f"The job stops here, and leaves out {counted(len(later), 'later step')}.")
+                break
     if as_json:
         say_json({"steps": outcomes})
     raise typer.Exit(max(outcome["status"] for outcome in outcomes))
@@ -62,7 +75,7 @@ def _overridden(in_file: Compute, on_command_line: Compute) -> Compute:
 
 
 def _run_step(step: Step, common: list[str], as_json: bool) -> dict[str, Any]:
-    """A step that finishes with a warning status, as rebuild and evaluate can, stops no job."""
+    """A step that fails raises; one that runs to its end gives its status."""
     printed, status = io.StringIO(), 0
     try:
         with redirect_stdout(printed) if as_json else nullcontext(), step.parse(*common) as parsed:

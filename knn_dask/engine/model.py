@@ -13,11 +13,12 @@ from knn_dask.data.schema import Schema
 from knn_dask.data.targets.base import Target
 from knn_dask.data.targets.classes import require_classes
 from knn_dask.engine.outputs.base import Output
+from knn_dask.engine.plans import Replicated, Sharded
 from knn_dask.engine.predictor import Predictor
 from knn_dask.engine.search import Search
-from knn_dask.engine.search_request import Found, SearchRequest
+from knn_dask.engine.search_request import Found, SearchRequest, join
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.shards import ShardedRows
+from knn_dask.parallel.shards import ShardedRows, even_spans
 from knn_dask.spaces.base import Step
 
 _VOTES = "votes"
@@ -51,33 +52,38 @@ class Model:
         searches = [replace(one, index=one.index.persisted(copies)) for one in self.searches]
         return replace(self, searches=searches)
 
-    def predictor_of(self, outputs: Sequence[Output] = ()) -> Predictor:
+    def predictor(self, outputs: Sequence[Output] = ()) -> Predictor:
         """From a table of queries to the target's `columns`, and to any further `outputs`."""
         for output in outputs:
             output.check(self.searches)
-        plans = []
-        for search in self.searches:
-            itemise = max((output.itemise(search.depth) for output in outputs), default=0)
-            answer = partial(_of_search, outputs)
-            request = SearchRequest(search.depth, answer, search.members, itemise=itemise)
-            plans.append(search.index.plan(request))
+        plans = [_plan(search, outputs) for search in self.searches]
         finish = partial(_finish, self.target, self.calibration, outputs)
-        return Predictor(plans, partial(_encode, self.schema), finish)
-
-    def predictor(self, explain: int = 0, triples: bool = False) -> Predictor:
-        from knn_dask.engine.outputs.explanation import Explanation
-        from knn_dask.engine.outputs.triples import Triples
-
-        outputs: list[Output] = [Explanation(explain)] if explain else []
-        return self.predictor_of([*outputs, Triples()] if triples else outputs)
+        return Predictor(plans, partial(as_queries, self.schema), finish)
 
     def predictor_for(self, request: SearchRequest) -> Predictor:
         """From a table of queries to the first search's answer to some other request."""
-        return Predictor([self.searches[0].index.plan(request)], partial(_encode, self.schema))
+        return Predictor([self.searches[0].index.plan(request)], partial(as_queries, self.schema))
 
 
-def _encode(schema: Schema, table: Any) -> Rows:
+def _plan(search: Search, outputs: Sequence[Output]) -> Replicated | Sharded:
+    index = search.index
+    for output in outputs:
+        index = output.prepared(index)
+    depth = max([search.depth, *(output.least_depth for output in outputs)])
+    itemise = max((output.itemise(search.depth) for output in outputs), default=0)
+    answer = partial(_of_search, outputs)
+    return index.plan(SearchRequest(depth, answer, search.members, itemise=itemise))
+
+
+def as_queries(schema: Schema, table: Any) -> Rows:
+    """A user's table, encoded unless it already is."""
     return table if isinstance(table, Rows) else Rows.unlabelled(schema.encode(table))
+
+
+def answer_rows(predictor: Predictor, queries: Rows) -> Answer:
+    """The answer to rows in memory, in blocks that suit the scheduler."""
+    spans = even_spans(len(queries), predictor.block_rows(len(queries), fixed=False))
+    return join(predictor.run([queries[span] for span in spans]))
 
 
 def _of_search(outputs: Sequence[Output], found: Found) -> Answer:
@@ -97,6 +103,4 @@ def _finish(
     result = target.columns(answers)
     for output in outputs:
         result |= output.finish(searches)
-    if "neighbor_label" in result:
-        result["neighbor_class"] = result["neighbor_label"]
     return result

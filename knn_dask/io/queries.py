@@ -1,4 +1,4 @@
-"""Rows to classify: the input's columns, found by name and read as the model's schema says."""
+"""Rows to predict: the input's columns, found by name and read as the model's schema says."""
 
 import re
 from collections.abc import Sequence
@@ -67,8 +67,8 @@ class QueryReader:
 
     def read(self, block: Block) -> Queries:
         """Raises `CellError` for the first column with a cell that cannot be read."""
-        cells = {column.name: self._read(block, name, column) for name, column in self._features}
-        values = self._schema.encode(pd.DataFrame(cells, copy=False), warn=False)
+        cells = self.frame(block)
+        values = self._schema.encode(cells, warn=False)
         gaps = zip(self._features, self._schema.gaps(values).tolist(), strict=True)
         missing = {name: count for (name, _), count in gaps if count}
         unseen, examples = {}, {}
@@ -79,14 +79,23 @@ class QueryReader:
         ids = [block.columns[name] for name in self._ids]
         return Queries(values, ids, self._truth(block), missing, unseen, examples)
 
+    def frame(self, block: Block) -> pd.DataFrame:
+        """The model's columns, before they are encoded: a new category still has its name."""
+        cells = {column.name: self._read(block, name, column) for name, column in self._features}
+        return pd.DataFrame(cells, copy=False)
+
+    def labels(self, block: Block) -> pd.Series:
+        """The target's cells: numbers, or the names of classes in the model's spelling."""
+        assert self._target is not None
+        return pd.Series(self._read(block, self._target.name, self._target))
+
     def _read(self, block: Block, name: str, column: Column) -> Any:
         return column.read(block.cells(name, self._options.missing), self._options.date_order)
 
     def _truth(self, block: Block) -> NDArray[Any] | None:
         if self._target is None:
             return None
-        labels = pd.Series(self._read(block, self._target.name, self._target))
-        truth = self._target.encode(labels)[:, -1]
+        truth = self._target.encode(self.labels(block))[:, -1]
         return truth.astype(np.int64) if self._target.coded else truth
 
 

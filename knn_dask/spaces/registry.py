@@ -5,6 +5,7 @@ from knn_dask.spaces.calibration import Calibration
 from knn_dask.spaces.categories import CategoryNumbers
 from knn_dask.spaces.clamp import Clamp
 from knn_dask.spaces.committee import Beside, Committee, Panel, Probabilities
+from knn_dask.spaces.growth import AmongClasses, LaterAsUnseen
 from knn_dask.spaces.linear import Projection, Stretch
 from knn_dask.spaces.mute import Mute
 from knn_dask.spaces.network.layers import Network
@@ -16,12 +17,14 @@ from knn_dask.spaces.trees.bins import Bins
 from knn_dask.spaces.trees.ensemble import Trees
 
 STEPS: dict[str, type[Step]] = {
+    "among-classes": AmongClasses,
     "beside": Beside,
     "bins": Bins,
     "calibration": Calibration,
     "category-numbers": CategoryNumbers,
     "clamp": Clamp,
     "committee": Committee,
+    "later-as-unseen": LaterAsUnseen,
     "mute": Mute,
     "network": Network,
     "normal-scores": NormalScores,

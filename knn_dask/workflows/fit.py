@@ -1,24 +1,29 @@
 """From a labelled file to a model folder."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from sklearn.base import clone
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.data.targets.registry import target_kind
+from knn_dask.decisions.holding import HeldBackError, check_min_score, judged_by, shortfall
 from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.lookup import row_numbers
+from knn_dask.engine.row_ids import RowIds
 from knn_dask.estimators.base import Estimator
 from knn_dask.estimators.by_name import AUTO, COMMON_SETTINGS, make_estimator, predicts_numbers
 from knn_dask.estimators.saving.folder import as_saved
+from knn_dask.estimators.saving.reading import read_claim
 from knn_dask.estimators.saving.saved import FORMAT_VERSION, KIND, Origin
 from knn_dask.estimators.saving.writing import write_saved
 from knn_dask.estimators.single import SingleRule
 from knn_dask.io.request import TableRequest
-from knn_dask.io.table import Table
-from knn_dask.storage.folders import publish
+from knn_dask.storage.folders import open_folder, publish, publish_file
+from knn_dask.storage.locations import Location
 from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.rule_estimate import guarded
 from knn_dask.validation.subjects import grouped_by, subject_feature
@@ -42,20 +47,94 @@ class Fitted:
     #: The missing cells of each column.
     gaps: list[int]
     by_subject: BySubject | None
+    #: The expected scores of the model that it replaced, if that had the same target.
+    replaced: Mapping[str, float] | None
 
 
-def fit(request: TableRequest, model: PathLike, rule: str = AUTO, /, **settings: Any) -> Fitted:
-    """Fit a rule to a table and publish the model. A setting given as a list is searched."""
+class FitHeldBackError(HeldBackError):
+    """`fitted` is the model that was not published."""
+
+    def __init__(self, message: str, fitted: Fitted) -> None:
+        super().__init__(message)
+        self.fitted = fitted
+
+
+def fit(
+    request: TableRequest,
+    model: PathLike,
+    rule: str = AUTO,
+    report: PathLike | None = None,
+    min_score: float | None = None,
+    /,
+    **settings: Any,
+) -> Fitted:
+    """Fit a rule to a table and publish the model. A setting given as a list is searched.
+
+    Args:
+        report: An HTML file for a page about the model.
+        min_score: A model that is expected to score less is held back, and so is its page.
+    """
     _check_before_reading(request, rule, settings)
+    check_min_score(min_score)
     needs_classes = class_needs(None if predicts_numbers(rule) else rule, settings)
     with (
+        _page_file(report, model, request) as page,
         publish(model, KIND, FORMAT_VERSION, request.inputs) as folder,
         open_training(request, folder, needs_classes, all_features=rule == AUTO) as table,
     ):
-        estimator = _fit(table.dataset, rule, settings)
-        estimator.origin_ = Origin(table.target, table.options.missing, table.options.date_order)
+        dataset = table.dataset
+        check_min_score(min_score, dataset.target.task)
+        ids = None if table.ids is None else RowIds.of(row_numbers(dataset.rows), table.ids)
+        estimator = _fit(dataset, rule, settings).know_rows(dataset.facts, ids)
+        reading = table.options.missing, table.options.date_order
+        estimator.origin_ = Origin(table.target, *reading, request.id, request.weights)
+        by_subject = _by_subject(estimator, dataset)
+        fitted = Fitted(
+            estimator, table, dataset.gaps(), by_subject, _replaced(model, table.target)
+        )
+        if min_score is not None:
+            _hold_back_if_bad(fitted, min_score)
         write_saved(as_saved(estimator), folder)
-        return Fitted(estimator, table, table.dataset.gaps(), _by_subject(estimator, table.dataset))
+        if page is not None:
+            from knn_dask.report.model_page import model_page
+
+            page.write(model_page(estimator.background(), table.target))
+        return fitted
+
+
+def _page_file(
+    report: PathLike | None, model: PathLike, request: TableRequest
+) -> AbstractContextManager[BinaryIO | None]:
+    if report is None:
+        return nullcontext()
+    from knn_dask.report.model_page import is_our_page
+
+    if not str(report).lower().endswith((".html", ".htm")):
+        raise InputError(f"--report takes a name that ends in .html, not {report}.")
+    if Location.of(model).holds(Location.of(report)):
+        raise InputError(f"--report {report} lies inside the model folder; choose another path.")
+    return publish_file(report, request.inputs, is_our_page)
+
+
+def _replaced(model: PathLike, target: str) -> dict[str, float] | None:
+    try:
+        claim = read_claim(open_folder(model, KIND, FORMAT_VERSION))
+    except InputError:  # There is none, or it is damaged and the new one mends that.
+        return None
+    return claim.scores if claim.target in (target, None) else None
+
+
+def _hold_back_if_bad(fitted: Fitted, least: float) -> None:
+    estimator = fitted.estimator
+    measure = judged_by(estimator.task, getattr(estimator, "scoring", None))
+    estimate = estimator.estimate()
+    if estimate is None:
+        reason = "the rows are too few to say how well it will do"
+    elif short := shortfall(measure, estimate.scores[measure], least):
+        reason = f"its expected {short}"
+    else:
+        return
+    raise FitHeldBackError(f"The model was held back: {reason}. Any earlier one stays.", fitted)
 
 
 def _check_before_reading(request: TableRequest, rule: str, settings: Mapping[str, Any]) -> None:
@@ -64,7 +143,7 @@ def _check_before_reading(request: TableRequest, rule: str, settings: Mapping[st
     check_shard_rows(request)
     if request.task is not None:
         target_kind(request.task)
-    header = Table(request.path, request.options)
+    header = request.open()
     named = {"--target": [request.target] if request.target else [], "--drop": request.drop}
     named |= {option: [name] for option, name in request.row_columns.items()}
     for option, names in (named | {"--keep": request.keep}).items():

@@ -7,7 +7,7 @@ import pytest
 
 from knn_dask import load_model, read_table, sweep_k
 from knn_dask.cli.fit import fit
-from knn_dask.rules.registry import RULES
+from knn_dask.rules.registry import COMPARATORS, listed_rules
 from knn_dask.workflows import training
 
 
@@ -26,7 +26,7 @@ def test_help_imports_nothing_heavy():
 
 def test_help_lists_every_rule():
     listed = fit.__annotations__["rule"].__metadata__[0].help.replace(",", "").rstrip(".").split()
-    assert set(RULES) <= set(listed)
+    assert set(listed_rules()) - set(COMPARATORS) <= set(listed)
 
 
 def test_fit_says_how_it_read_and_what_it_chose(cli, penguins, tmp_path):
@@ -63,7 +63,7 @@ def test_shards_give_the_same_model(cli, penguins, tmp_path, where, request, mon
     ).json
     assert summary["shards"] == 3
     folders = {path.name for path in (tmp_path / "split").iterdir() if path.is_dir()}
-    assert folders == {"rows", "spaces"}
+    assert folders == {"rows"}
     queries = read_table(penguins).assign(body_mass_g=4000)
     whole, split = (
         load_model(tmp_path / name).predict_proba(queries) for name in ("whole", "split")

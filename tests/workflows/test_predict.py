@@ -11,7 +11,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.request import TableRequest
 from knn_dask.workflows.fit import fit
-from knn_dask.workflows.predict.output import Extras
+from knn_dask.workflows.predict.extras import Extras
 from knn_dask.workflows.predict.run import predict
 
 TRAINING = "x,y,colour,label\n0,0,red,a\n1,0,red,a\n5,5,blue,b\n6,5,blue,b\n"

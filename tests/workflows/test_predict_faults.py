@@ -22,7 +22,7 @@ from knn_dask.storage.locations import Location
 from knn_dask.workflows.predict import chunks as predict_chunks
 from knn_dask.workflows.predict import parts as predict_parts
 from knn_dask.workflows.predict.counts import ChunkCounts
-from knn_dask.workflows.predict.output import Extras
+from knn_dask.workflows.predict.extras import Extras
 from knn_dask.workflows.predict.run import predict
 from tests.s3 import use_environment
 

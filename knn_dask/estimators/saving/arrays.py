@@ -17,10 +17,15 @@ _NUMERIC_KINDS = "biuf"
 class ArrayList:
     def __init__(self) -> None:
         self._arrays: list[NDArray[Any]] = []
+        self._places: dict[int, int] = {}
 
     def add(self, array: Any) -> int:
-        self._arrays.append(_numeric(np.asarray(array)))
-        return len(self._arrays) - 1
+        """An array that is added again keeps its place."""
+        held = _numeric(np.asarray(array))
+        if id(held) not in self._places:
+            self._places[id(held)] = len(self._arrays)
+            self._arrays.append(held)
+        return self._places[id(held)]
 
     def add_named(self, arrays: Arrays) -> dict[str, int]:
         return {name: self.add(array) for name, array in arrays.items()}

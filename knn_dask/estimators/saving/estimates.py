@@ -19,8 +19,8 @@ def restore_estimate(stored: Any, arrays: ArrayList, model: Model) -> Estimate |
     if stored is None:
         return None
     return Estimate(
-        _scores(stored["scores"]),
-        _scores(stored["baseline"]),
+        restore_scores(stored["scores"]),
+        restore_scores(stored["baseline"]),
         int(stored["rows"]),
         str(stored["method"]),
         int(stored["copies"]),
@@ -29,7 +29,7 @@ def restore_estimate(stored: Any, arrays: ArrayList, model: Model) -> Estimate |
     )
 
 
-def _scores(stored: Any) -> dict[str, float]:
+def restore_scores(stored: Any) -> dict[str, float]:
     return {name: numbers(score).item() for name, score in stored.items()}
 
 

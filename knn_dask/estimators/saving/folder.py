@@ -9,10 +9,7 @@ from knn_dask.data.targets.classes import require_classes
 from knn_dask.estimators.base import Estimator
 from knn_dask.estimators.by_name import ESTIMATORS
 from knn_dask.estimators.saving.reading import invalid_as_damage, read_saved
-from knn_dask.estimators.saving.saved import FORMAT_VERSION as FORMAT_VERSION
-from knn_dask.estimators.saving.saved import KIND as KIND
-from knn_dask.estimators.saving.saved import Origin as Origin
-from knn_dask.estimators.saving.saved import Saved
+from knn_dask.estimators.saving.saved import FORMAT_VERSION, KIND, Origin, Saved
 from knn_dask.estimators.saving.writing import write_saved
 from knn_dask.storage.folders import FolderReader, open_folder, publish
 
@@ -37,9 +34,8 @@ def as_saved(estimator: Estimator) -> Saved:
     parameters: dict[str, Any] = estimator.get_params()
     if isinstance(parameters.get("class_weight"), Mapping):  # JSON keys cannot keep a label's type
         parameters["class_weight"] = require_classes(model.target).class_weight.tolist()
-    importances = getattr(estimator, "feature_importances_", None)
     origin = getattr(estimator, "origin_", Origin())
-    return Saved(model, name, parameters, estimator.estimate(), importances, origin)
+    return Saved(estimator.background(), name, parameters, origin)
 
 
 def read_model(folder: FolderReader) -> Estimator:
@@ -49,11 +45,11 @@ def read_model(folder: FolderReader) -> Estimator:
     with invalid_as_damage(folder):
         if isinstance(weights := parameters.get("class_weight"), list):
             parameters["class_weight"] = dict(
-                zip(saved.model.classes.tolist(), weights, strict=True)
+                zip(saved.background.model.classes.tolist(), weights, strict=True)
             )
         estimator = ESTIMATORS[saved.estimator](**parameters)
-        if estimator.task != saved.model.target.task:
+        if estimator.task != saved.background.model.target.task:
             raise ValueError("the estimator does not fit the target")
-        estimator.adopt(saved.model, saved.estimate, saved.importances)
+        estimator.resume(saved.background)
     estimator.origin_ = saved.origin
     return estimator

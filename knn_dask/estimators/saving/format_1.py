@@ -42,7 +42,8 @@ def upgraded(stored: Any, folder: FolderReader) -> tuple[dict[str, Any], ArrayLi
         "searches": searches,
         "row_data": list(stored["notes"].values()),
         "calibration": [],
-        "estimate": _estimate(stored["findings"]),
+        "estimate": estimate_of_findings(stored["findings"]),
+        "origin": stored["origin"] | {"id": None, "weights": None},
         "importances": stored["findings"].get("feature_importances"),
     }, arrays
 
@@ -81,7 +82,7 @@ def _member(voter: Any, notes: list[str]) -> dict[str, Any]:
     return dict(member)
 
 
-def _estimate(findings: Any) -> dict[str, Any] | None:
+def estimate_of_findings(findings: Any) -> dict[str, Any] | None:
     if not findings:
         return None
     return {

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from knn_dask.common.arrays import Floats
 from knn_dask.common.checks import require_count
@@ -15,9 +15,10 @@ from knn_dask.engine.search import Search
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.estimators.saving import format_1, rows
 from knn_dask.estimators.saving.arrays import ARRAYS, ArrayList, numbers
-from knn_dask.estimators.saving.estimates import restore_estimate
+from knn_dask.estimators.saving.background import restore_background
+from knn_dask.estimators.saving.estimates import restore_scores
 from knn_dask.estimators.saving.saved import DESCRIPTION, Origin, Saved
-from knn_dask.estimators.saving.spaces import restore_space, restore_step
+from knn_dask.estimators.saving.spaces import StoredSteps
 from knn_dask.estimators.saving.targets import restore_target
 from knn_dask.io.options import ReadOptions
 from knn_dask.neighbors.layout import Layout
@@ -38,15 +39,31 @@ def read_saved(folder: FolderReader) -> Saved:
         else:
             arrays = ArrayList.of_table(folder.read_table(ARRAYS))
         model = _restore_model(stored, arrays, folder)
-        importances = stored["importances"]
         return Saved(
-            model,
+            restore_background(stored, arrays, folder, model),
             str(stored["estimator"]),
             dict(stored["parameters"]),
-            restore_estimate(stored["estimate"], arrays, model),
-            None if importances is None else numbers(importances, len(model.schema.columns)),
             _restore_origin(stored["origin"]),
         )
+
+
+class Claim(NamedTuple):
+    """What a model predicts, and the scores that it was expected to have."""
+
+    target: str | None
+    scores: dict[str, float]
+
+
+def read_claim(folder: FolderReader) -> Claim:
+    """From the description alone."""
+    stored = folder.read_json(DESCRIPTION)
+    with invalid_as_damage(folder):
+        is_old = folder.version == 1
+        estimate = (
+            format_1.estimate_of_findings(stored["findings"]) if is_old else stored["estimate"]
+        )
+        scores = {} if estimate is None else restore_scores(estimate["scores"])
+        return Claim(_name(stored["origin"]["target"]), scores)
 
 
 @contextmanager
@@ -61,8 +78,12 @@ def invalid_as_damage(folder: FolderReader) -> Iterator[None]:
 
 def _restore_origin(stored: Any) -> Origin:
     reading = ReadOptions(missing=stored["missing"], date_order=stored["date_order"])
-    target = None if stored["target"] is None else str(stored["target"])
-    return Origin(target, reading.missing, reading.date_order)
+    target, ids, weights = (_name(stored[column]) for column in ("target", "id", "weights"))
+    return Origin(target, reading.missing, reading.date_order, ids, weights)
+
+
+def _name(stored: Any) -> str | None:
+    return None if stored is None else str(stored)
 
 
 def _restore_model(stored: Any, arrays: ArrayList, folder: FolderReader) -> Model:
@@ -79,13 +100,17 @@ def _restore_model(stored: Any, arrays: ArrayList, folder: FolderReader) -> Mode
         sharded
     )
     learning = _StoredLearning(arrays, row_data, widths)
-    searches = []
-    for search in stored["searches"]:
-        space = restore_space(search["space"], arrays)
+    steps = StoredSteps(arrays)
+    spaces = [steps.space(search["space"]) for search in stored["searches"]]
+    for space in spaces:
         space.layout(layout)
-        index = TrainingIndex.build(training, layout, space.attached(training), target)
-        searches.append(learning.search(search["members"], index))
-    calibration = tuple(restore_step(step, arrays) for step in stored["calibration"])
+    attached = [space.attached(training) for space in spaces]
+    indexes = TrainingIndex.build_all(training, layout, attached, target)
+    searches = [
+        learning.search(search["members"], index)
+        for search, index in zip(stored["searches"], indexes, strict=True)
+    ]
+    calibration = tuple(map(steps.step, stored["calibration"]))
     if layout_after(calibration, Layout(target.width)) != Layout(target.width):
         raise ValueError("the calibration does not fit the target")
     return Model(schema, target, training, searches, calibration)

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from knn_dask.common.arrays import Floats
-from knn_dask.engine.model import Model
-from knn_dask.validation.estimate import Estimate
+from knn_dask.decisions.background import Background
 
 KIND, FORMAT_VERSION = "model", 2
 DESCRIPTION = "model.json"
@@ -14,20 +12,24 @@ DESCRIPTION = "model.json"
 
 @dataclass(frozen=True)
 class Origin:
-    """What predicting from files must know of the file that a model was fitted on."""
+    """What reading more files must know of the one that a model was fitted on.
+
+    Attributes:
+        id, weights: The columns that named and weighted its rows.
+    """
 
     target: str | None = None
     missing: tuple[str, ...] = ()
     date_order: str | None = None
+    id: str | None = None
+    weights: str | None = None
 
 
 @dataclass(frozen=True)
 class Saved:
-    """A model, with the class name and the parameters of its estimator."""
+    """A model in its background, with the class name and the parameters of its estimator."""
 
-    model: Model
+    background: Background
     estimator: str
     parameters: Mapping[str, Any]
-    estimate: Estimate | None = None
-    importances: Floats | None = None
     origin: Origin = field(default_factory=Origin)

@@ -18,14 +18,6 @@ def describe_space(space: Space, arrays: ArrayList) -> dict[str, Any]:
     }
 
 
-def restore_space(stored: Any, arrays: ArrayList) -> Space:
-    levels = tuple(map(int, stored["levels"]))
-    mismatch = abs(numbers(stored["mismatch"], len(levels)))
-    metric = Metric(stored["metric"], tuple(mismatch.tolist()), levels)
-    steps = tuple(restore_step(step, arrays) for step in stored["steps"])
-    return Space(str(stored["name"]), steps, metric)
-
-
 def describe_step(step: Step, arrays: ArrayList) -> dict[str, Any]:
     def describe(part: Any) -> Any:
         if isinstance(part, tuple):
@@ -36,10 +28,27 @@ def describe_step(step: Step, arrays: ArrayList) -> dict[str, Any]:
     return {"step": name_of_step(step), "parts": parts}
 
 
-def restore_step(stored: Any, arrays: ArrayList) -> Step:
-    def restore(part: Any) -> Any:
-        if isinstance(part, list):
-            return tuple(map(restore, part))
-        return restore_step(part, arrays) if isinstance(part, dict) else arrays[part]
+class StoredSteps:
+    """Restores the steps of one model. Spaces that shared a step share it again."""
 
-    return STEPS[stored["step"]](**{name: restore(part) for name, part in stored["parts"].items()})
+    def __init__(self, arrays: ArrayList) -> None:
+        self._arrays = arrays
+        self._restored: dict[str, Step] = {}
+
+    def space(self, stored: Any) -> Space:
+        levels = tuple(map(int, stored["levels"]))
+        mismatch = abs(numbers(stored["mismatch"], len(levels)))
+        metric = Metric(stored["metric"], tuple(mismatch.tolist()), levels)
+        return Space(str(stored["name"]), tuple(map(self.step, stored["steps"])), metric)
+
+    def step(self, stored: Any) -> Step:
+        key = repr(stored)
+        if key not in self._restored:
+            parts = {name: self._part(part) for name, part in stored["parts"].items()}
+            self._restored[key] = STEPS[stored["step"]](**parts)
+        return self._restored[key]
+
+    def _part(self, stored: Any) -> Any:
+        if isinstance(stored, list):
+            return tuple(map(self._part, stored))
+        return self.step(stored) if isinstance(stored, dict) else self._arrays[stored]

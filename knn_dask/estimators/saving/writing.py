@@ -9,7 +9,7 @@ import numpy as np
 from knn_dask.common.arrays import Floats
 from knn_dask.engine.search import Search
 from knn_dask.estimators.saving.arrays import ARRAYS, ArrayList
-from knn_dask.estimators.saving.estimates import describe_estimate
+from knn_dask.estimators.saving.background import write_background
 from knn_dask.estimators.saving.rows import write_rows
 from knn_dask.estimators.saving.saved import DESCRIPTION, Saved
 from knn_dask.estimators.saving.spaces import describe_space, describe_step
@@ -22,7 +22,7 @@ from knn_dask.storage.folders import FolderWriter
 
 def write_saved(saved: Saved, folder: FolderWriter) -> None:
     """Into a folder that is being published."""
-    model = saved.model
+    model = saved.background.model
     arrays = ArrayList()
     row_data = _RowDataList(model.rows)
     schema, schema_arrays = model.schema.stored()
@@ -38,8 +38,7 @@ def write_saved(saved: Saved, folder: FolderWriter) -> None:
         "searches": [_describe_search(search, arrays, row_data) for search in model.searches],
         "row_data": row_data.widths(),
         "calibration": [describe_step(step, arrays) for step in model.calibration],
-        "estimate": describe_estimate(saved.estimate, arrays),
-        "importances": None if saved.importances is None else saved.importances.tolist(),
+        **write_background(saved.background, arrays, folder),
     }
     folder.write_json(DESCRIPTION, json.loads(json.dumps(description, default=np.generic.item)))
     folder.write_table(ARRAYS, arrays.as_table(), use_dictionary=False, write_statistics=False)

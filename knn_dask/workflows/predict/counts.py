@@ -3,87 +3,79 @@
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from knn_dask.data.schema import FIRST_CATEGORY, MISSING, UNSEEN
-from knn_dask.io.queries import SHOWN_UNSEEN, Queries
+from knn_dask.io.queries import SHOWN_UNSEEN
+from knn_dask.watching.shift import Histograms
+from knn_dask.workflows.predict.bad_rows import BadRow
+from knn_dask.workflows.predict.class_scores import ClassSums
+from knn_dask.workflows.predict.number_scores import NumberSums
 
-
-@dataclass(frozen=True)
-class Score:
-    """How the answers compare with the labels in the input. Abstentions are not scored.
-
-    Attributes:
-        unknown_labels: The rows whose label is no class of the model. They count as wrong.
-        balanced_accuracy: The mean accuracy of the classes present, unknown labels being one.
-    """
-
-    rows: int
-    accuracy: float
-    balanced_accuracy: float
-    unknown_labels: int
+_Sums = TypeVar("_Sums", ClassSums, NumberSums)
 
 
 @dataclass
 class ChunkCounts:
-    """Counts by column name (`missing`, `unseen`) and by class code (the others)."""
+    """Of the rows that were answered, but for the `bad_rows`, which no total keeps.
+
+    Attributes:
+        predicted: By the position of the class.
+        missing, unseen, examples: By column name.
+    """
 
     rows: int = 0
     abstained: int = 0
-    predicted: Counter[str] = field(default_factory=Counter)
-    labelled: Counter[str] = field(default_factory=Counter)
-    correct: Counter[str] = field(default_factory=Counter)
+    unfamiliar: int = 0
+    set_aside: int = 0
+    predicted: Counter[int] = field(default_factory=Counter)
     missing: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls, queries: Queries, winner: NDArray[np.intp], answered: NDArray[np.bool_]
-    ) -> "ChunkCounts":
-        codes = winner + FIRST_CATEGORY
-        counts = cls(len(codes), int(np.count_nonzero(~answered)), _by_code(codes[answered]))
-        counts.missing = Counter(queries.missing)
-        counts.unseen = Counter(queries.unseen)
-        counts.examples = queries.examples
-        if queries.truth is not None:
-            counts.labelled = _by_code(queries.truth[answered & (queries.truth != MISSING)])
-            counts.correct = _by_code(codes[answered & (queries.truth == codes)])
-        return counts
+    histograms: Histograms | None = None
+    class_sums: ClassSums | None = None
+    number_sums: NumberSums | None = None
+    bad_rows: list[BadRow] = field(default_factory=list)
 
     def add(self, other: "ChunkCounts") -> None:
         self.rows += other.rows
         self.abstained += other.abstained
+        self.unfamiliar += other.unfamiliar
+        self.set_aside += other.set_aside
         self.predicted.update(other.predicted)
-        self.labelled.update(other.labelled)
-        self.correct.update(other.correct)
         self.missing.update(other.missing)
         self.unseen.update(other.unseen)
         for column, more in other.examples.items():
             self.examples[column] = sorted({*self.examples.get(column, ()), *more})[:SHOWN_UNSEEN]
+        if other.histograms:
+            self.histograms = (
+                self.histograms.plus(other.histograms) if self.histograms else other.histograms
+            )
+        self.class_sums = _summed(self.class_sums, other.class_sums)
+        self.number_sums = _summed(self.number_sums, other.number_sums)
 
     def to_json(self) -> str:
-        return json.dumps(vars(self))
+        return json.dumps(vars(self), default=np.ndarray.tolist)
 
     @classmethod
     def from_json(cls, text: bytes) -> "ChunkCounts":
-        counts = cls()
-        counts.add(cls(**json.loads(text)))
-        return counts
-
-    def predictions_of(self, class_position: int) -> int:
-        return self.predicted[str(class_position + FIRST_CATEGORY)]
-
-    def score(self) -> Score | None:
-        if not (rows := self.labelled.total()):
-            return None
-        recalls = [self.correct[code] / count for code, count in sorted(self.labelled.items())]
-        accuracy = self.correct.total() / rows
-        return Score(rows, accuracy, float(np.mean(recalls)), self.labelled[str(UNSEEN)])
+        stored = json.loads(text)
+        typed = {
+            "predicted": Counter({int(place): n for place, n in stored["predicted"].items()}),
+            "histograms": _arrays(Histograms, stored["histograms"]),
+            "class_sums": _arrays(ClassSums, stored["class_sums"]),
+            "number_sums": _arrays(NumberSums, stored["number_sums"]),
+            "bad_rows": [BadRow(*bad) for bad in stored["bad_rows"]],
+        }
+        return cls(**stored | typed)
 
 
-def _by_code(codes: NDArray[np.integer]) -> Counter[str]:
-    counts = np.bincount(codes)
-    return Counter({str(code): int(counts[code]) for code in np.flatnonzero(counts)})
+def _summed(first: _Sums | None, second: _Sums | None) -> _Sums | None:
+    if first is None or second is None:
+        return first or second
+    return type(first)(*map(np.add, first, second))
+
+
+def _arrays(kind: type, stored: list[Any] | None) -> Any:
+    return None if stored is None else kind(*map(np.array, stored))

@@ -1,4 +1,4 @@
-"""The table to classify, matched to a model before any work is spent on it."""
+"""The table to predict, matched to a model before any work is spent on it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from knn_dask.data.names import match_names, require_names
 from knn_dask.data.parsing.cells import ANY_UNIT
 from knn_dask.data.parsing.series import category_text
 from knn_dask.engine.model import Model
-from knn_dask.estimators.saving.folder import Origin
+from knn_dask.estimators.saving.saved import Origin
 from knn_dask.io.formats.parquet import ParquetFile
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.queries import QueryReader, feature_names
@@ -36,7 +36,12 @@ class PredictionInput:
     """
 
     def __init__(
-        self, data: PathLike, options: ReadOptions, model: Model, origin: Origin, ids: Sequence[str]
+        self,
+        data: PathLike | Sequence[PathLike],
+        options: ReadOptions,
+        model: Model,
+        origin: Origin,
+        ids: Sequence[str],
     ) -> None:
         missing = (*origin.missing, *options.missing)
         options = replace(options, missing=missing, verbatim=model.schema.verbatim)

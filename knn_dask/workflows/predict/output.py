@@ -1,85 +1,129 @@
-"""The columns of a prediction."""
+"""From the answer to a chunk to a part of the output, and its counts."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from knn_dask.common.errors import InputError
-from knn_dask.engine.search_request import Answer
-from knn_dask.io.queries import Queries
+from knn_dask.common.arrays import Answer, Floats
+from knn_dask.decisions.background import Background
+from knn_dask.decisions.conformal import Intervals
+from knn_dask.engine.lookup import values_of
+from knn_dask.engine.outputs.base import Output
+from knn_dask.engine.outputs.disagreement import Disagreement
+from knn_dask.engine.outputs.explanation import Explanation
+from knn_dask.engine.outputs.nearness import Nearness
+from knn_dask.engine.outputs.triples import Triples
+from knn_dask.engine.row_ids import RowIds
+from knn_dask.neighbors.rows import Rows
+from knn_dask.watching.familiarity import Familiarity
+from knn_dask.watching.likeness import Likeness
+from knn_dask.watching.shift import ShiftCheck
+from knn_dask.workflows.predict.answers import ClassAnswers, Columns, NumberAnswers
+from knn_dask.workflows.predict.bad_rows import ReadChunk, unused_name
 from knn_dask.workflows.predict.counts import ChunkCounts
-
-
-@dataclass(frozen=True)
-class Extras:
-    """Columns beyond the prediction and the probabilities.
-
-    Attributes:
-        margin: Add the highest probability minus the second highest.
-        abstain_below: Leave the prediction empty where that margin is smaller than this.
-        triples: Add the neutrosophic truth, indeterminacy and falsity.
-        explain: Add this many of the training rows that weighed most.
-    """
-
-    margin: bool = False
-    abstain_below: float | None = None
-    triples: bool = False
-    explain: int = 0
-
-    def __post_init__(self) -> None:
-        if self.abstain_below is not None and not 0 <= self.abstain_below <= 1:
-            raise InputError(
-                f"--abstain-below takes a margin from 0 to 1, not {self.abstain_below}."
-            )
-        if self.explain < 0:
-            raise InputError(f"--explain takes a number of rows, not {self.explain}.")
+from knn_dask.workflows.predict.extras import Extras
+from knn_dask.workflows.predict.input import PredictionInput
 
 
 @dataclass(frozen=True)
 class PartMaker:
-    """Turns the answer to a chunk into a part of the output. It can be sent to workers."""
+    """It can be sent to workers.
 
-    classes: NDArray[Any]
-    ids: Mapping[str, pa.DataType]
+    Attributes:
+        id_types: Of the input's columns that are copied.
+        familiarity: None for a model that has no held-out answers.
+        row_ids: Of the training rows, if they are to be shown.
+    """
+
     extras: Extras
+    id_types: Mapping[str, pa.DataType]
+    answers: ClassAnswers | NumberAnswers
+    shift_check: ShiftCheck
+    familiarity: Familiarity | None
+    likeness: Likeness
+    row_ids: RowIds | None
 
-    def __call__(
-        self, start: int, queries: Queries, answer: Answer
+    @classmethod
+    def of(cls, background: Background, extras: Extras, source: PredictionInput) -> Self:
+        model = background.model
+        extras.check(model.target)
+        answers: ClassAnswers | NumberAnswers
+        if model.target.n_classes:
+            answers = ClassAnswers.of(background, extras)
+        else:
+            answers = NumberAnswers.of(background, extras, source.target is not None)
+        watched = extras.unfamiliar or background.surroundings() is not None
+        return cls(
+            extras,
+            source.id_types,
+            answers,
+            ShiftCheck.of(model, background.ranges()),
+            background.familiarity() if watched else None,
+            Likeness.of(model, background.ranges()),
+            background.ids if extras.explain else None,
+        )
+
+    def outputs(self) -> list[Output]:
+        """What it needs of the model."""
+        outputs: list[Output] = [Nearness()]
+        if isinstance(self.answers.conformal, Intervals):
+            outputs.append(Disagreement())
+        if self.extras.explain:
+            outputs.append(Explanation(self.extras.explain))
+        if self.extras.triples:
+            outputs.append(Triples())
+        return outputs
+
+    def make(
+        self, chunk: ReadChunk, answer: Answer, neighbors: Rows | None
     ) -> tuple[pa.Table, ChunkCounts]:
-        proba, labels, extras = answer["proba"], pa.array(self.classes), self.extras
-        winner = proba.argmax(axis=1)
-        answered = answer["margin"] >= (extras.abstain_below or 0)
-        results = {"prediction": labels.take(pa.array(winner, mask=~answered))}
-        results |= self._per_class("proba", proba)
-        if extras.margin or extras.abstain_below is not None:
-            results["margin"] = answer["margin"]
-        if extras.abstain_below is not None:
-            results["abstained"] = ~answered
-        if extras.triples:
-            results |= self._per_class("truth", answer["truth"])
-            results |= {name: answer[name] for name in ("indeterminacy", "falsity")}
-        for place in range(extras.explain):
-            results |= _neighbor_columns(answer, place, labels)
-        columns = {"row": np.arange(start, start + len(proba))}
-        for (name, dtype), cells in zip(self.ids.items(), queries.ids, strict=True):
-            while name in columns or name in results:
-                name = f"input_{name}"
-            columns[name] = cells.cast(dtype)
-        return pa.table(columns | results), ChunkCounts.of(queries, winner, answered)
+        """`neighbors` are the training rows that the answer's explanations name."""
+        queries = chunk.queries
+        results, counts = self.answers(queries, answer)
+        counts.rows = len(chunk.positions)
+        counts.set_aside = len(chunk.bad_rows)
+        counts.bad_rows = chunk.bad_rows
+        counts.missing = Counter(queries.missing)
+        counts.unseen = Counter(queries.unseen)
+        counts.examples = queries.examples
+        counts.histograms = self.shift_check.count(queries.values)
+        if self.familiarity is not None:
+            unfamiliar = self.familiarity.unfamiliar(queries.values, answer)
+            counts.unfamiliar = int(np.count_nonzero(unfamiliar))
+            if self.extras.unfamiliar:
+                results["unfamiliar"] = unfamiliar
+        if neighbors is not None:
+            for place in range(self.extras.explain):
+                results |= self._neighbor_columns(queries.values, answer, place, neighbors)
+        columns: Columns = {"row": chunk.positions}
+        for (name, dtype), cells in zip(self.id_types.items(), queries.ids, strict=True):
+            columns[unused_name(name, [*columns, *results])] = cells.cast(dtype)
+        return pa.table(columns | results), counts
 
-    def _per_class(self, prefix: str, values: NDArray[Any]) -> dict[str, Any]:
-        return {f"{prefix}_{label}": values[:, j] for j, label in enumerate(self.classes.tolist())}
-
-
-def _neighbor_columns(answer: Answer, place: int, labels: pa.Array) -> dict[str, pa.Array]:
-    absent = answer["neighbor_row"][:, place] < 0
-    row, label, distance, weight = (
-        pa.array(answer[f"neighbor_{field}"][:, place], mask=absent)
-        for field in ("row", "class", "distance", "weight")
-    )
-    columns = {"row": row, "label": labels.take(label), "distance": distance, "weight": weight}
-    return {f"neighbor_{place + 1}_{field}": cells for field, cells in columns.items()}
+    def _neighbor_columns(
+        self, queries: Floats, answer: Answer, place: int, neighbors: Rows
+    ) -> Columns:
+        numbers = answer["neighbor_row"][:, place]
+        absent = numbers < 0
+        row, label, distance, weight = (
+            pa.array(answer[f"neighbor_{field}"][:, place], mask=absent)
+            for field in ("row", "label", "distance", "weight")
+        )
+        near_in = np.full(len(numbers), None)
+        near_in[~absent] = self.likeness.near_in(
+            queries[~absent], values_of(neighbors, numbers[~absent])
+        )
+        columns = {"row": row}
+        if self.row_ids is not None:
+            columns["id"] = self.row_ids.named(numbers)
+        columns |= {
+            "label": self.answers.labels(label),
+            "distance": distance,
+            "weight": weight,
+            "near_in": pa.array(near_in, pa.string()),
+        }
+        return {f"neighbor_{place + 1}_{field}": cells for field, cells in columns.items()}

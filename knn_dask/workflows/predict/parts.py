@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
+from knn_dask.decisions.holding import HeldBackError
 from knn_dask.io.formats.spreadsheet import csv_bytes
 from knn_dask.parallel.disks import UnsavedTable, try_saving
 from knn_dask.parallel.progress import progress
@@ -69,7 +70,7 @@ def publish_parts(out: PathLike, inputs: Sequence[str], resume_key: str) -> Iter
     with publishing as folder:
         try:
             yield folder
-        except InputError:  # The input or the options must change, and then no part can be used.
+        except (InputError, HeldBackError):  # Something must change; then no part can be used.
             for part in folder.names():
                 folder.remove(part)
             raise
@@ -83,4 +84,6 @@ def _as_csv(folder: FolderWriter, names: list[str]) -> Iterator[bytes]:
 
 
 def _is_our_csv(head: bytes) -> bool:
-    return bool(re.match(rb'"row",.*"prediction","proba_', head))
+    return bool(
+        re.match(rb'"row",.*"prediction"(\n|,"(proba_|lower"|unfamiliar"|neighbor_1_))', head)
+    )

@@ -1,0 +1,53 @@
+"""What `knn-dask fit` says about each class, and about thresholds for a rare one."""
+
+import shlex
+from typing import Any
+
+import numpy as np
+
+from knn_dask.cli.class_table import say_class_table, say_ranking
+from knn_dask.cli.output import say, say_table
+from knn_dask.common.wording import quoted
+from knn_dask.decisions.per_class import CUTOFF_TITLES, ClassScores, cutoffs, rare_class
+from knn_dask.estimators.base import Estimator
+from knn_dask.validation.measures import Scored
+
+
+def class_summary(estimator: Estimator) -> dict[str, Any]:
+    if (scored := _held_out_classes(estimator)) is None:
+        return {}
+    keys = "label", *ClassScores._fields
+    summary: dict[str, Any] = {
+        "class_scores": [dict(zip(keys, line, strict=True)) for line in _class_lines(scored)]
+    }
+    if (rare := rare_class(scored)) is not None:
+        label = estimator.fitted_model().classes[rare]
+        summary["thresholds"] = [{"label": label, **one._asdict()} for one in cutoffs(scored, rare)]
+    return summary
+
+
+def say_classes(estimator: Estimator) -> None:
+    estimate = estimator.estimate()
+    if estimate is None or (scored := _held_out_classes(estimator)) is None:
+        return
+    say_ranking(estimate.scores.get("auc", np.nan), estimate.scores["log_loss"])
+    say_class_table(_class_lines(scored))
+    rare = rare_class(scored)
+    if rare is None or not (tried := cutoffs(scored, rare)):
+        return
+    label = estimator.fitted_model().classes[rare]
+    example = shlex.quote(f"{label}={tried[len(tried) // 2].threshold:g}")
+    say(f"{quoted(label)} is rare. With predict --threshold {example} or the like, expect:")
+    say_table(CUTOFF_TITLES, [one.shown() for one in tried], left=0)
+
+
+def _held_out_classes(estimator: Estimator) -> Scored | None:
+    estimate, target = estimator.estimate(), estimator.fitted_model().target
+    if estimate is None or estimate.held_out is None or not target.n_classes:
+        return None
+    return estimate.held_out.scored(target)
+
+
+def _class_lines(scored: Scored) -> list[Any]:
+    labels = scored.target.decode(np.arange(scored.target.n_classes)).tolist()
+    return list(zip(labels, *ClassScores.of(scored), strict=True))

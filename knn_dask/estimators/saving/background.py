@@ -1,0 +1,98 @@
+"""How a model's ranges, surroundings, identifiers and additions are stored, and restored."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from knn_dask.decisions.background import Background, Later
+from knn_dask.engine.model import Model
+from knn_dask.engine.row_ids import RowIds
+from knn_dask.estimators.saving.arrays import ArrayList, numbers
+from knn_dask.estimators.saving.estimates import describe_estimate, restore_estimate
+from knn_dask.estimators.saving.rows import labels_in_range
+from knn_dask.spaces.base import require_shape
+from knn_dask.storage.folders import FolderReader, FolderWriter
+from knn_dask.validation.estimate import Estimate
+from knn_dask.watching.ranges import LANDMARKS, Ranges
+from knn_dask.watching.refit import Additions
+from knn_dask.watching.surroundings import Surroundings
+
+_IDS = "ids.parquet"
+
+
+def write_background(
+    background: Background, arrays: ArrayList, folder: FolderWriter
+) -> dict[str, Any]:
+    """Its part of the description. Identifiers have a file of their own."""
+    ids, importances = background.ids, background.importances
+    if ids is not None:
+        folder.write_table(_IDS, pa.table({"row": ids.numbers, "id": ids.values}))
+    surroundings = background.surroundings()
+    return {
+        "estimate": describe_estimate(background.estimate(), arrays),
+        "importances": None if importances is None else importances.tolist(),
+        "ranges": arrays.add_named(vars(background.ranges())),
+        "surroundings": None if surroundings is None else arrays.add_named(vars(surroundings)),
+        "additions": asdict(background.additions),
+    }
+
+
+def restore_background(
+    stored: Any, arrays: ArrayList, folder: FolderReader, model: Model
+) -> Background:
+    """Format 1 has no ranges: they are found from the rows when they are wanted."""
+    estimate = restore_estimate(stored["estimate"], arrays, model)
+    importances = stored["importances"]
+    if importances is not None:
+        importances = numbers(importances, len(model.schema.columns))
+    background = Background.of(model, Later(estimate), importances)
+    if folder.version == 1:
+        return replace(background, surroundings=Later(None))
+    surroundings = stored["surroundings"]
+    if surroundings is not None:
+        surroundings = _surroundings(arrays.named(surroundings), estimate, model)
+    return replace(
+        background,
+        ranges=Later(_ranges(arrays.named(stored["ranges"]), model)),
+        surroundings=Later(surroundings),
+        ids=_ids(folder.read_table(_IDS)) if _IDS in folder.names() else None,
+        additions=_additions(stored["additions"], model),
+    )
+
+
+def _ranges(named: Any, model: Model) -> Ranges:
+    ranges = Ranges(**named | {"sampled": int(named["sampled"].item())})
+    width = model.schema.width
+    require_shape((width, LANDMARKS), ranges.landmarks)
+    require_shape((width, 2), ranges.extremes, ranges.fences)
+    require_shape((width,), ranges.importances)
+    if ranges.sampled < 1:
+        raise ValueError("the ranges come from no rows")
+    return ranges
+
+
+def _surroundings(named: Any, estimate: Estimate | None, model: Model) -> Surroundings:
+    surroundings = Surroundings(**named)
+    rows = len(surroundings.place)
+    require_shape((rows, len(model.searches)), surroundings.nearest)
+    require_shape((rows,), surroundings.place, surroundings.disagreement)
+    held_out = None if estimate is None else estimate.held_out
+    if not (rows and held_out and labels_in_range(surroundings.place, len(held_out.labels))):
+        raise ValueError("the surroundings do not fit the held-out rows")
+    return surroundings
+
+
+def _ids(table: pa.Table) -> RowIds:
+    rows = table["row"].to_numpy()
+    if not len(rows) or rows.dtype != np.int64 or (np.diff(rows) <= 0).any():
+        raise ValueError("the identifiers are not in the order of the rows")
+    return RowIds(rows, table["id"].combine_chunks())
+
+
+def _additions(stored: Any, model: Model) -> Additions:
+    if not 0 <= stored["rows"] < model.n_rows:
+        raise ValueError("more rows were added than there are")
+    findings, digests = (tuple(map(str, stored[name])) for name in ("findings", "digests"))
+    return Additions(int(stored["rows"]), findings, digests)

@@ -1,0 +1,114 @@
+"""One self-contained page about a model, from its held-out answers."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from knn_dask.common.amounts import percent
+from knn_dask.common.wording import counted, listed
+from knn_dask.decisions.background import Background
+from knn_dask.decisions.class_weights import class_weight_notes
+from knn_dask.decisions.per_class import CUTOFF_TITLES, ClassScores, cutoffs, rare_class
+from knn_dask.report import answers
+from knn_dask.report.canvas import svg_bytes
+from knn_dask.report.confusion import confusion_counts, confusion_matrix
+from knn_dask.report.frame import embedded, render
+from knn_dask.validation.estimate import Estimate
+from knn_dask.validation.measures import MEASURES, Scored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MEANINGS = {
+    "accuracy": "The share of rows that get the right class.",
+    "balanced_accuracy": "The share of each class that is found, averaged over the classes.",
+    "auc": "How often a row of a class outranks a row of another: 0.5 is guessing, 1 is perfect.",
+    "log_loss": "How surprised the probabilities are by the truth. Lower is better.",
+    "rmse": "The typical error, in which large ones count most.",
+    "mae": "The mean size of an error.",
+    "r2": "The share of the target's variance that is explained.",
+}
+
+
+class Listing(NamedTuple):
+    """A table whose first `texts` columns are words, and whose others are numbers."""
+
+    header: list[str]
+    rows: list[list[str]]
+    texts: int = 1
+
+
+def model_page(background: Background, target: str | None) -> bytes:
+    model, estimate = background.model, background.estimate()
+    tables: dict[str, Listing] = {}
+    figures: dict[str, Figure] = {}
+    cautions = class_weight_notes(background)
+    rare = None
+    if estimate is not None and estimate.held_out is not None:
+        scored = estimate.held_out.scored(model.target)
+        tables["scores"] = _scores(estimate)
+        if model.target.n_classes:
+            tables |= _class_tables(scored, model.classes.tolist())
+            figures |= _class_figures(scored)
+            missed = model.classes[ClassScores.of(scored).recall == 0].tolist()
+            cautions += [f"No row of {listed(missed)} is found."] if missed else []
+            rare = rare_class(scored)
+        else:
+            figures["predicted"] = answers.predicted_against_actual(scored)
+    if background.importances is not None:
+        names = [column.name for column in model.schema.columns]
+        figures["importances"] = answers.importance_bars(names, background.importances)
+    if added := background.additions.rows:
+        cautions.append(f"These figures are from before {counted(added, 'row')} were added.")
+    return render(
+        "model.html",
+        target=target,
+        extent=f"{counted(model.n_rows, 'row')} and {counted(len(model.schema.columns), 'column')}",
+        estimate=estimate,
+        cautions=cautions,
+        n_classes=model.target.n_classes,
+        rare=None if rare is None else model.classes[rare],
+        most_curves=answers.MOST_CURVES,
+        tables=tables,
+        figures={name: embedded(svg_bytes(figure)) for name, figure in figures.items()},
+    )
+
+
+def is_our_page(head: bytes) -> bool:
+    return b'<meta name="generator" content="knn-dask">' in head
+
+
+def _scores(estimate: Estimate) -> Listing:
+    def shown(name: str, score: float) -> str:
+        return percent(score) if MEASURES[name].unit == "%" else MEASURES[name].show(score)
+
+    rows = [
+        [
+            MEASURES[name].title.removesuffix(" %"),
+            meaning,
+            shown(name, estimate.scores[name]),
+            shown(name, estimate.baseline[name]),
+        ]
+        for name, meaning in _MEANINGS.items()
+        if name in estimate.scores
+    ]
+    constant = "Always the mean" if "rmse" in estimate.scores else "Ignoring the columns"
+    return Listing(["Measure", "Meaning", "This model", constant], rows, texts=2)
+
+
+def _class_tables(scored: Scored, labels: list[object]) -> dict[str, Listing]:
+    lines = zip(labels, *ClassScores.of(scored), strict=True)
+    header = ["Class", "Share", "Right when predicted (precision)", "Found (recall)"]
+    rows = [[str(label), *map(percent, scores)] for label, *scores in lines]
+    tables = {"classes": Listing(header, rows)}
+    if (rare := rare_class(scored)) is not None and (tried := cutoffs(scored, rare)):
+        titles = [title.capitalize() for title in CUTOFF_TITLES]
+        tables["thresholds"] = Listing(titles, [cutoff.shown() for cutoff in tried])
+    return tables
+
+
+def _class_figures(scored: Scored) -> "dict[str, Figure]":
+    return {
+        "confusion": confusion_matrix(confusion_counts(scored)),
+        "roc": answers.roc_curves(scored),
+        "precision": answers.precision_recall_curves(scored),
+        "calibration": answers.calibration_curve(scored),
+    }

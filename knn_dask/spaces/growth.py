@@ -1,0 +1,70 @@
+"""Steps that let a learned map serve categories and classes that came after it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.data.schema import UNSEEN
+from knn_dask.neighbors.layout import Layout
+from knn_dask.spaces.base import Space, Step, layout_after, require_shape
+
+
+@dataclass(frozen=True)
+class LaterAsUnseen(Step):
+    """Gives the code of an unseen category to every code from its column's `levels` on."""
+
+    levels: Ints
+
+    def __call__(self, values: Floats) -> Floats:
+        known = values.copy()
+        codes = known[:, values.shape[1] - len(self.levels) :]
+        codes[codes >= self.levels] = UNSEEN
+        return known
+
+    def layout(self, given: Layout) -> Layout:
+        require_shape((len(given.levels),), self.levels)
+        if (self.levels <= UNSEEN).any():
+            raise ValueError("a column has no code for unseen categories")
+        return Layout(given.numeric, tuple(map(int, self.levels)))
+
+
+def with_more_levels(spaces: Sequence[Space], before: Layout, after: Layout) -> list[Space]:
+    """A space that compares codes tells new categories apart. To any other they are unseen."""
+    mask = LaterAsUnseen(np.array(before.levels))  # one, so that the steps after it stay shared
+
+    def widened(space: Space) -> Space:
+        try:
+            levels = layout_after(space.steps, after).levels
+        except ValueError:
+            return replace(space, steps=(mask, *space.steps))
+        return replace(space, metric=replace(space.metric, levels=levels))
+
+    return list(map(widened, spaces))
+
+
+@dataclass(frozen=True)
+class AmongClasses(Step):
+    """Lets `steps` share out what the classes at `places` have together, and leaves the others."""
+
+    places: Ints
+    steps: Sequence[Step]
+
+    def __call__(self, values: Floats) -> Floats:
+        theirs = values[:, self.places]
+        together = theirs.sum(axis=1, keepdims=True)
+        shares = np.full(theirs.shape, 1 / len(self.places))
+        np.divide(theirs, together, out=shares, where=together > 0)
+        for step in self.steps:
+            shares = step(shares)
+        answers = values.copy()
+        answers[:, self.places] = shares * together
+        return answers
+
+    def layout(self, given: Layout) -> Layout:
+        theirs = Layout(len(self.places))
+        placed = self.places.dtype.kind == "i" and np.isin(self.places, range(given.width)).all()
+        if not placed or layout_after(self.steps, theirs) != theirs:
+            raise ValueError("the calibration does not fit the classes")
+        return given

@@ -1,0 +1,167 @@
+"""Which columns of new rows have shifted, or left the range that they had in training."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from knn_dask.common.amounts import amount
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.wording import counted, quoted
+from knn_dask.engine.model import Model
+from knn_dask.watching.ranges import LANDMARKS, Ranges, plain_numbers, widened
+
+#: A column is cut at so many of its training values, each of which is also a bin by itself.
+_MARKS = 9
+#: A column has shifted if this share of its rows has changed bins, and more than chance moves.
+_SHIFTED = 0.15
+#: Chance moves this times the root of bins over rows on average, and rarely that much more.
+_CHANCE, _RARELY_MORE = 0.4, 1.5
+#: A column has left its range if this share of its rows has, and clearly more than chance allows.
+_LEFT, _TIMES_CHANCE = 0.02, 5
+
+
+class Histograms(NamedTuple):
+    """Counts that add up over blocks of rows, with a line for each watched feature.
+
+    Attributes:
+        bins: Under and at each mark; then above the last, and gaps.
+        outside: The numbers outside the training range, and those that are far outside it.
+        extremes: The least and the greatest value.
+    """
+
+    bins: Ints
+    outside: Ints
+    extremes: Floats
+
+    def plus(self, other: "Histograms") -> "Histograms":
+        low = np.fmin(self.extremes[:, 0], other.extremes[:, 0])
+        high = np.fmax(self.extremes[:, 1], other.extremes[:, 1])
+        extremes = np.column_stack([low, high])
+        return Histograms(self.bins + other.bins, self.outside + other.outside, extremes)
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A column that is unlike itself in training.
+
+    Attributes:
+        moved: The share of its rows that would have to change for it to look as it did.
+        outside: The rows outside the training range, if it has left that range.
+        seen, trained: The least and greatest numbers, now and in training.
+    """
+
+    column: str
+    moved: float
+    outside: int
+    seen: tuple[float, float] | None
+    trained: tuple[float, float] | None
+
+    def __str__(self) -> str:
+        if not (self.outside and self.seen and self.trained):
+            return (
+                f"Column {quoted(self.column)} has shifted: {self.moved:.0%} of its values would "
+                "have to change for it to look as it did in training."
+            )
+        seen, trained = (" to ".join(map(amount, ends)) for ends in (self.seen, self.trained))
+        return (
+            f"Column {quoted(self.column)} is out of range in {counted(self.outside, 'row')}: it "
+            f"runs from {seen}, but from {trained} in training."
+        )
+
+
+@dataclass(frozen=True)
+class ShiftCheck:
+    """Counts blocks of encoded rows, and judges the counts. It can be sent to workers."""
+
+    names: list[str]
+    features: Ints
+    marks: Floats
+    trained_shares: Floats
+    #: Infinite for categories.
+    extremes: Floats
+    sampled: int
+
+    @classmethod
+    def of(cls, model: Model, ranges: Ranges) -> Self:
+        schema = model.schema
+        features = np.flatnonzero([feature.role == "value" for feature in schema.features])
+        names = [schema.columns[schema.features[j].column].name for j in features]
+        landmarks = ranges.landmarks[features]
+        marks = np.array(list(map(_marks, landmarks))).reshape(-1, _MARKS)
+        is_number = plain_numbers(model)[features, None]
+        extremes = np.where(is_number, ranges.extremes[features], [-np.inf, np.inf])
+        shares = _bins(landmarks, marks) / LANDMARKS
+        return cls(names, features, marks, shares, extremes, ranges.sampled)
+
+    def count(self, values: Floats) -> Histograms:
+        columns = np.ascontiguousarray(values.T[self.features])
+        columns.sort(axis=1)
+        bins = _bins(columns, self.marks)
+        present = len(values) - bins[:, -1]
+        outside = np.zeros((len(columns), 2), np.int64)
+        extremes = np.full((len(columns), 2), np.nan)
+        far = self._far_outside()
+        for j in np.flatnonzero(present):
+            column = columns[j, : present[j]]
+            extremes[j] = column[0], column[-1]
+            outside[j] = _beyond(column, self.extremes[j]), _beyond(column, far[j])
+        return Histograms(bins, outside, extremes)
+
+    def shifts(self, counts: Histograms) -> list[Shift]:
+        """Those that have left their range first, then the most changed."""
+        rows = int(counts.bins[:1].sum())
+        if not rows:
+            return []
+        moved = np.abs(counts.bins / rows - self.trained_shares).sum(axis=1) / 2
+        bins = np.count_nonzero(self.trained_shares, axis=1)
+        noise = np.sqrt(1 / rows + 1 / min(self.sampled, LANDMARKS**2))
+        shifted = moved > np.maximum(_SHIFTED, (_CHANCE * np.sqrt(bins) + _RARELY_MORE) * noise)
+        outside, far = counts.outside.T
+        by_chance = 1 + 2 * rows / (self.sampled + 1)
+        left = (far > 0) | (outside > max(_LEFT * rows, _TIMES_CHANCE * by_chance))
+        found = [
+            self._shift(j, float(moved[j]), int(outside[j]) if left[j] else 0, counts.extremes[j])
+            for j in np.flatnonzero(shifted | left).tolist()
+        ]
+        return sorted(found, key=lambda shift: (-shift.outside, -shift.moved))
+
+    def _far_outside(self) -> Floats:
+        """A constant column has no width to measure that by."""
+        low, high = self.extremes.T
+        has_width = np.isfinite(low) & (high > low)
+        far = np.tile([-np.inf, np.inf], (len(low), 1))
+        far[has_width] = widened(self.extremes[has_width])
+        return far
+
+    def _shift(self, j: int, moved: float, outside: int, seen: Floats) -> Shift:
+        if not np.isfinite([*self.extremes[j], *seen]).all():
+            return Shift(self.names[j], moved, 0, None, None)
+        low, high = self.extremes[j].tolist()
+        return Shift(self.names[j], moved, outside, (float(seen[0]), float(seen[1])), (low, high))
+
+
+def _marks(landmarks: Floats) -> Floats:
+    """Deciles. Among category codes they fall on the commonest categories."""
+    present = landmarks[~np.isnan(landmarks)]
+    if not len(present):
+        return np.zeros(_MARKS)
+    return present[np.arange(1, _MARKS + 1) * len(present) // (_MARKS + 1)]
+
+
+def _bins(columns: Floats, marks: Floats) -> Ints:
+    """For sorted columns, whose gaps come last."""
+    edges = np.empty((len(columns), 2 * _MARKS + 1))
+    edges[:, 0:-1:2] = marks
+    edges[:, 1:-1:2] = np.nextafter(marks, np.inf)
+    edges[:, -1] = np.inf
+    edges.sort(axis=1)
+    under = np.array(list(map(np.searchsorted, columns, edges)), np.int64).reshape(edges.shape)
+    return np.diff(under, prepend=0, append=columns.shape[1])
+
+
+def _beyond(ordered: Floats, ends: Floats) -> int:
+    if np.isnan(ends).any():
+        return 0
+    inside = ordered.searchsorted(ends[1], "right") - ordered.searchsorted(ends[0])
+    return len(ordered) - int(inside)

@@ -1,0 +1,127 @@
+"""Scoring predicted classes against the input's labels, by sums that add up over chunks."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.data.schema import FIRST_CATEGORY, UNSEEN
+from knn_dask.data.targets.classes import Classes
+from knn_dask.decisions.per_class import ClassScores
+from knn_dask.validation import measures
+from knn_dask.validation.measures import Scored
+
+#: For the AUC, probabilities are counted in so many levels of log odds, up to this size.
+_LEVELS, _WIDEST_LOG_ODDS = 1024, 12.0
+#: With more classes the levels are fewer, so that the counts of a chunk stay small.
+_MOST_COUNTS, _FEWEST_LEVELS = 1 << 15, 64
+
+
+class OneClass(NamedTuple):
+    label: Any
+    rows: int
+    precision: float
+    recall: float
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """How the answers compare with the labels in the input. Abstentions are not scored.
+
+    Attributes:
+        balanced_accuracy: The mean accuracy of the classes present, unknown labels being one.
+        unknown_labels: The rows whose label is no class of the model. They count as wrong, and
+            have no part in `auc` and `log_loss`.
+        cost: Of all the mistakes, if costs were given.
+        covered: The share of the rows whose class is in their set, if sets were asked for.
+    """
+
+    rows: int
+    accuracy: float
+    balanced_accuracy: float
+    unknown_labels: int
+    auc: float
+    log_loss: float
+    classes: list[OneClass]
+    cost: float | None
+    covered: float | None
+
+
+class ClassSums(NamedTuple):
+    """Labels that the model lacks are one more class, after its own.
+
+    Attributes:
+        losses: What `Classes.sum_losses` gives for the classes that were chosen.
+        levels: (classes, 2, levels): the rows of the others, and of the class, at each level of
+            its probability.
+    """
+
+    losses: Floats
+    chosen: Floats
+    levels: Floats
+    log_loss: Floats
+    covered: Floats
+
+    @classmethod
+    def of(cls, codes: Ints, chosen: Ints, proba: Floats, sets: Flags | None) -> "ClassSums":
+        """`codes` are the labels' category codes, none of them a gap."""
+        n_classes = proba.shape[1]
+        known = codes != UNSEEN
+        labels = np.where(known, codes - FIRST_CATEGORY, n_classes)
+        target = _numbered(n_classes + 1)
+        totals = Scored(target, labels, target.ideal(chosen), np.ones(len(labels))).totals
+        losses = np.column_stack([totals.weight, totals.hits, totals.squared_error])
+        scored = Scored(_numbered(n_classes), labels[known], proba[known], np.ones(known.sum()))
+        log_loss = measures.log_loss(scored) * known.sum() if known.any() else 0.0
+        covered = 0 if sets is None else sets[known, labels[known]].sum()
+        counts = np.bincount(chosen, minlength=n_classes + 1).astype(float)
+        return cls(losses, counts, _levels(scored), np.array(log_loss), np.array(covered))
+
+    def score(self, labels: list[Any], costs: Floats | None, has_sets: bool) -> ClassScore | None:
+        totals = _numbered(len(self.losses)).totals(self.losses)._replace(class_weight=1.0)
+        if not (rows := int(totals.weight.sum())):
+            return None
+        unknown = int(totals.weight[-1])
+        _, precision, recall = ClassScores.of_totals(totals.weight, self.chosen, totals.hits)
+        columns = totals.weight.astype(int).tolist(), precision.tolist(), recall.tolist()
+        return ClassScore(
+            rows,
+            float(measures.accuracy(totals)),
+            float(measures.balanced_accuracy(totals)),
+            unknown,
+            _auc(self.levels),
+            float(self.log_loss) / (rows - unknown) if rows > unknown else np.nan,
+            list(map(OneClass, labels, *columns)),
+            None if costs is None else float((totals.weight - totals.hits) @ [*costs, 1.0]),
+            float(self.covered) / rows if has_sets else None,
+        )
+
+
+def _numbered(n_classes: int) -> Classes:
+    return Classes(np.arange(n_classes), np.ones(n_classes))
+
+
+def _levels(scored: Scored) -> Floats:
+    proba, n_classes = scored.answers, scored.target.n_classes
+    count = int(np.clip(_MOST_COUNTS // n_classes, _FEWEST_LEVELS, _LEVELS))
+    least = np.exp(-_WIDEST_LOG_ODDS)
+    log_odds = np.log(np.maximum(proba, least) / np.maximum(1 - proba, least))
+    level = ((log_odds / _WIDEST_LOG_ODDS + 1) / 2 * (count - 2)).round().astype(np.int64)
+    level += 2 * count * np.arange(n_classes)
+    level[np.arange(len(proba)), scored.labels] += count
+    counts = np.bincount(level.ravel(), minlength=n_classes * 2 * count)
+    return counts.reshape(n_classes, 2, count).astype(float)
+
+
+def _auc(levels: Floats) -> float:
+    """Each level stands for its rows, as one row of that weight."""
+    count = levels.shape[-1]
+    level = np.tile(np.arange(count, dtype=float), 2)
+    answers, is_class = np.column_stack([-level, level]), np.repeat([0, 1], count)
+    areas = [
+        measures.macro_auc(Scored(_numbered(2), is_class, answers, counts.ravel()))
+        for counts in levels
+        if counts.sum(axis=1).all()
+    ]
+    return float(np.mean(areas)) if areas else np.nan

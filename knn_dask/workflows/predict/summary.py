@@ -1,0 +1,108 @@
+"""What a prediction run did and met, and whether its result may be published."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from knn_dask.common.errors import InputError
+from knn_dask.decisions.background import Background
+from knn_dask.decisions.class_weights import class_weight_notes
+from knn_dask.decisions.holding import HeldBackError, shortfall
+from knn_dask.watching.shift import Shift
+from knn_dask.workflows.predict.class_scores import ClassScore
+from knn_dask.workflows.predict.counts import ChunkCounts
+from knn_dask.workflows.predict.extras import Limits
+from knn_dask.workflows.predict.input import PredictionInput
+from knn_dask.workflows.predict.number_scores import NumberScore
+from knn_dask.workflows.predict.output import PartMaker
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """What a run did and met.
+
+    Attributes:
+        rows: Those that were answered; the `bad_rows` were set aside.
+        resumed_rows: The rows that an interrupted run had already answered.
+        predictions: The number of rows given to each class, as pairs of label and count.
+        missing: The number of gaps in each feature column that has any.
+        unseen: Likewise, of the cells with a category that training lacked.
+        unseen_examples: A few of those categories.
+        unfamiliar: The share of the rows that is, if the model can tell.
+        score: Against the target column, if the input has it.
+    """
+
+    rows: int
+    bad_rows: int
+    resumed_rows: int
+    abstained: int
+    predictions: list[tuple[Any, int]]
+    missing: dict[str, int]
+    unseen: dict[str, int]
+    unseen_examples: dict[str, list[str]]
+    shifted: list[Shift]
+    unfamiliar: float | None
+    target: str | None
+    score: ClassScore | NumberScore | None
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        counts: ChunkCounts,
+        resumed_rows: int,
+        background: Background,
+        source: PredictionInput,
+        maker: PartMaker,
+    ) -> Self:
+        def in_order(by_column: dict[str, Any]) -> dict[str, Any]:
+            return {name: by_column[name] for name in source.features if name in by_column}
+
+        notes = [*source.notes, *class_weight_notes(background)]
+        if maker.answers.conformal is not None and np.isinf(maker.answers.conformal.limit):
+            notes.append("The held-out rows are too few for that coverage to rule anything out.")
+        if reasons := background.refit_reasons():
+            notes.append(f"A refit is due: {'; '.join(reasons)}.")
+        return cls(
+            rows=counts.rows,
+            bad_rows=counts.set_aside,
+            resumed_rows=resumed_rows,
+            abstained=counts.abstained,
+            predictions=maker.answers.predictions(counts),
+            missing=in_order(counts.missing),
+            unseen=in_order(counts.unseen),
+            unseen_examples=in_order(counts.examples),
+            shifted=maker.shift_check.shifts(counts.histograms) if counts.histograms else [],
+            unfamiliar=counts.unfamiliar / max(counts.rows, 1) if maker.familiarity else None,
+            target=source.target,
+            score=maker.answers.score(counts),
+            notes=notes,
+        )
+
+
+class PredictionsHeldBackError(HeldBackError):
+    """`predicted` says what the run found."""
+
+    def __init__(self, message: str, predicted: Predicted) -> None:
+        super().__init__(message)
+        self.predicted = predicted
+
+
+def hold_back_if_bad(done: Predicted, limits: Limits, measure: str) -> None:
+    reasons = []
+    most = limits.max_unfamiliar
+    if most is not None and done.unfamiliar is not None and done.unfamiliar > most:
+        reasons.append(
+            f"{done.unfamiliar:.1%} of the rows are unfamiliar, over the most allowed, {most:.1%}"
+        )
+    if limits.min_score is not None:
+        if done.score is None:
+            raise InputError("--min-score needs labels, but no answered row has one.")
+        if reason := shortfall(measure, getattr(done.score, measure), limits.min_score):
+            reasons.append(f"the {reason}")
+    if reasons:
+        raise PredictionsHeldBackError(
+            f"The predictions were held back: {', and '.join(reasons)}. Any earlier ones stay.",
+            done,
+        )

@@ -1,0 +1,68 @@
+"""Unfamiliar rows and shifted columns."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from knn_dask import InputError, KNNClassifier, load_model
+from tests.decisions.tables import loans
+
+X, y = loans(0, 2000)
+NEW = loans(1, 2000)[0]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return KNNClassifier(5).fit(X, y)
+
+
+def test_fresh_rows_are_familiar_and_unshifted(model):
+    assert 0 < model.unfamiliar(NEW).mean() <= 0.03
+    for rows in (1, 10, 100, 2000):
+        assert model.shifted_columns(NEW[:rows]).empty
+
+
+@pytest.mark.parametrize("factor", [1000, 0.001])
+def test_other_units_are_found_even_where_ranks_hide_them(factor):
+    model = KNNClassifier(5, scale="rank").fit(X, y)
+    wrong = NEW.assign(income=NEW["income"] * factor)
+    assert model.unfamiliar(wrong).mean() > 0.95
+    (line,) = model.shifted_columns(wrong).itertuples()
+    assert (line.column, line.outside) == ("income", len(NEW))
+    assert line.trained == (X["income"].min(), X["income"].max())
+
+
+def test_one_wild_training_value_hides_no_others():
+    model = KNNClassifier(5).fit(X.assign(debt=X["debt"].where(X.index > 0, 1e6)), y)
+    assert model.unfamiliar(NEW).mean() <= 0.03
+    assert model.unfamiliar(NEW.assign(debt=NEW["debt"] * 1000)).mean() > 0.95
+
+
+def test_usual_values_in_an_unusual_combination_are_unfamiliar():
+    line = np.random.default_rng(0).uniform(0, 1, 300)
+    model = KNNClassifier(3).fit(np.column_stack([line, line]), line > 0.5)
+    assert model.unfamiliar([[0.5, 0.5], [0.2, 0.8]]).tolist() == [False, True]
+
+
+def test_shifts_inside_the_range_are_found(model):
+    changed = NEW.assign(debt=NEW["debt"].clip(0.01, 0.5), purpose="car", income=np.nan)
+    found = model.shifted_columns(changed)
+    assert set(found["column"]) == {"debt", "purpose", "income"}
+    assert not found["outside"].any()
+
+
+def test_neither_copies_nor_a_subjects_other_rows_make_new_ones_look_remote():
+    twice = KNNClassifier(5).fit(pd.concat([X[:600]] * 2), pd.concat([y[:600]] * 2))
+    assert twice.unfamiliar(NEW).mean() <= 0.04
+    visits = pd.concat([X[:600], X[:600].assign(income=X["income"] + 1)])
+    grouped = KNNClassifier(5).fit(visits, pd.concat([y[:600]] * 2), groups=visits.index)
+    assert grouped.unfamiliar(NEW).mean() <= 0.04
+
+
+def test_a_model_of_format_1_asks_for_a_refit():
+    old = load_model(Path(__file__).parents[1] / "stored" / "format-1" / "auto")
+    for method in (old.unfamiliar, old.predict_set):
+        with pytest.raises(InputError, match="Refit"):
+            method(None)
