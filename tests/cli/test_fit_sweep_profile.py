@@ -25,7 +25,9 @@ def test_help_imports_nothing_heavy():
 
 
 def test_help_lists_every_rule():
-    listed = fit.__annotations__["rule"].__metadata__[0].help.replace(",", "").rstrip(".").split()
+    listed = (
+        fit.__annotations__["rule"].__metadata__[0].help.replace(",", "").replace(".", "").split()
+    )
     assert set(listed_rules()) - set(COMPARATORS) <= set(listed)
 
 
@@ -73,6 +75,7 @@ def test_shards_give_the_same_model(cli, penguins, tmp_path, where, request, mon
 
 def test_a_table_too_large_for_a_worker_is_sharded(cli, penguins, tmp_path, monkeypatch):
     monkeypatch.setattr(training, "worker_memories", lambda: [120_000])
+    monkeypatch.setattr(training, "largest_shard_bytes", lambda: 10_000)
     assert cli("fit", penguins, "--model", tmp_path / "m", "-k", 3, "--json").json["shards"] > 1
 
 
@@ -128,7 +131,8 @@ def test_profile_writes_the_suspects(cli, tmp_path):
         (["--rule", "fuzzy", "--set", "p=-1"], "above 0"),
         (["-k", "3", "--metric", "cosine"], "numeric columns only"),
         (["-k", "3", "--class-weight", "Adelie"], "--class-weight takes"),
-        (["--target", "bill_length_mm"], "regression"),
+        (["--target", "bill_length_mm", "--rule", "fuzzy"], "regression"),
+        (["--report", "page.pdf"], "ends in .html"),
         (["--rule", "geometric", "--shard-rows", "100"], "conditional"),
         (["--shard-rows", "0"], "at least 1"),
     ],

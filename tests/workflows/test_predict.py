@@ -29,8 +29,10 @@ class Bench:
         path.write_text(text, "utf-8")
         return path
 
-    def fit(self, text=TRAINING, k=1, **options):
-        request = TableRequest(self.write(text, "train.csv"), options=ReadOptions(**options))
+    def fit(self, text=TRAINING, k=1, task=None, **options):
+        request = TableRequest(
+            self.write(text, "train.csv"), options=ReadOptions(**options), task=task
+        )
         fit(request, self.model, "knn", n_neighbors=k, scale=None)
         return self
 
@@ -83,7 +85,7 @@ def test_files_are_matched_by_name_and_numbered_as_one_input(bench):
 )
 def test_predictions_have_the_labels_own_type(bench, labels):
     text = f"x,label\n0,{labels[0]}\n9,{labels[1]}\n".replace("True", "true")
-    output = bench.fit(text).predict(text)
+    output = bench.fit(text, task="classification").predict(text)
     assert output["prediction"].tolist() == labels
     assert type(output["prediction"].tolist()[0]) is type(labels[0])
     assert list(output)[2:] == [f"proba_{label}" for label in labels]
@@ -169,7 +171,7 @@ def test_margin_abstention_and_deciding_rows(bench):
     assert list(output["margin"]) == pytest.approx([0.5, 0, 1], abs=1e-9)
     assert list(output["abstained"]) == list(output["prediction"].isna()) == [False, True, False]
     assert list(output.filter(like="neighbor").iloc[0]) == pytest.approx(
-        [1, "a", 1, 0.75, 2, "b", 3, 0.25]
+        [1, "a", 1, 0.75, "x", 2, "b", 3, 0.25, ""]
     )
     assert output.filter(like="neighbor_2").iloc[2].isna().all()  # An exact match votes alone.
     assert (bench.done.abstained, bench.done.score.rows, bench.done.score.accuracy) == (1, 2, 0.5)

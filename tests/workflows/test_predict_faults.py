@@ -110,7 +110,7 @@ def test_an_input_that_changes_during_the_run_is_not_published(job):
 def test_a_part_may_be_written_twice(job, monkeypatch):
     write = predict_parts.write_part
     monkeypatch.setattr(
-        "knn_dask.workflows.predict.run.write_part", lambda *a: write(*a) and write(*a)
+        "knn_dask.workflows.predict.tasks.write_part", lambda *a: write(*a) and write(*a)
     )
     assert job.run().rows == 600
     assert_complete(job)
