@@ -118,7 +118,8 @@ def _bins(proba: Floats) -> Ints:
             rows = 0
         group_of_tenth[place] = group
         rows += size
-    return group_of_tenth.take(tenth)
+    groups: Ints = group_of_tenth[tenth]
+    return groups
 
 
 def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
