@@ -67,12 +67,13 @@ class TimeColumn(Column):
 
     def encode(self, cells: pd.Series) -> Floats:
         seconds = self._seconds(cells)
-        known = ~np.isnan(seconds)
-        features = np.full((len(cells), len(self.roles)), np.nan)
-        features[:, 0] = seconds
-        if self.cycles:
-            points = [_circle(cycle)[_step(cycle, seconds[known])] for cycle in self.cycles]
-            features[known, 1:] = np.hstack(points)
+        if not self.cycles:
+            return seconds[:, None]
+        gaps = np.isnan(seconds)
+        filled = np.where(gaps, 0, seconds)
+        points = [_circle(cycle).take(_step(cycle, filled), axis=0) for cycle in self.cycles]
+        features = np.hstack([seconds[:, None], *points])
+        features[gaps] = np.nan
         return features
 
     def _seconds(self, cells: pd.Series) -> Floats:
@@ -100,6 +101,8 @@ def _iso_times(cells: pd.Series) -> Times | None:
     """The cells in UTC, if all of them are times already or ISO strings."""
     if cells.dtype.kind in "fiub":
         return None
+    if cells.dtype == np.dtype("datetime64[us]"):
+        return np.asarray(cells)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.astype(object)
     times = pd.to_datetime(cells, errors="coerce", utc=True, format="ISO8601")
