@@ -1,6 +1,7 @@
 """How much the nearest rows disagree about a number."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
@@ -31,7 +32,8 @@ class Disagreement(Output):
     def prepared(self, index: TrainingIndex) -> TrainingIndex:
         # An entry has only the mean label of identical rows, which may disagree among themselves.
         squares = index.indexes.map(partial(_mean_squares, index.target), index.rows.shards)
-        return index.with_row_data(_SQUARES, squares)
+        # Those means are each shard's own, so they do not hold for rows regrouped by place.
+        return replace(index, placement=None).with_row_data(_SQUARES, squares)
 
     def of_search(self, found: Found) -> Answer:
         table = found.table.trimmed(self.least_depth)
