@@ -26,6 +26,7 @@ from knn_dask import save_model
 from knn_dask.engine.model import answer_rows, as_queries
 from knn_dask.engine.outputs.nearness import Nearness
 from knn_dask.parallel.scheduler import use_scheduler
+from knn_dask.watching.ranges import LEAST_IMPORTANCE
 from knn_dask.watching.shift import ShiftCheck
 from knn_dask.workflows.predict.run import predict
 
@@ -63,7 +64,8 @@ def flagged_in_other_units(model, X):
     importances = pd.Series(model.feature_importances_, X.columns)
     numeric = importances[X.select_dtypes("number").columns]
     shares = []
-    for name in numeric[numeric > 0].nlargest(SCALED_COLUMNS).index:
+    used = numeric[numeric >= LEAST_IMPORTANCE * importances.mean()]
+    for name in used.nlargest(SCALED_COLUMNS).index:
         rows = X[X[name].fillna(0) != 0][:SCALED_ROWS]
         if len(rows):
             shares.append(

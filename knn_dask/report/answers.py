@@ -70,7 +70,9 @@ def calibration_curve(scored: Scored) -> Figure:
         np.bincount(group, scored.weights * line) / weight for line in (proba, came_true)
     )
     axes.plot(stated, true, color=ACCENT, lw=1)
-    axes.scatter(stated, true, s=12 + 200 * weight / weight.sum(), color=ACCENT, zorder=3)
+    axes.scatter(
+        stated, true, s=12 + 200 * weight / weight.sum(), color=ACCENT, zorder=3, clip_on=False
+    )
     return figure
 
 

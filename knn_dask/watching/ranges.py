@@ -14,7 +14,7 @@ from knn_dask.neighbors.rows import Rows
 LANDMARKS = 200
 _SAMPLED_ROWS, _SAMPLED_CELLS, _FEWEST_ROWS = 20_000, 4_000_000, 1000
 #: A column is used if it has this share of what an average column has of the distances.
-_LEAST_IMPORTANCE = 0.05
+LEAST_IMPORTANCE = 0.05
 #: The bulk of a column leaves out this share at either end, where a few wild values may lie.
 _TAIL = 0.005
 #: A value is far outside a range if it misses it by this share of the range's width.
@@ -57,7 +57,7 @@ class Ranges:
         varies = extremes[:, 1] > extremes[:, 0]
         if importances is None or not importances.any():
             importances = np.ones(len(schema.columns))
-        used = importances >= _LEAST_IMPORTANCE * importances.mean()
+        used = importances >= LEAST_IMPORTANCE * importances.mean()
         columns = [feature.column for feature in schema.features]
         shares = np.where(varies & used[columns], importances[columns] / importances.sum(), 0.0)
         fenced = plain_numbers(model) & (shares > 0)

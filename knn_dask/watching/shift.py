@@ -17,7 +17,8 @@ _MARKS = 9
 _SHIFTED = 0.15
 #: Chance moves this times the root of bins over rows on average, and rarely that much more.
 _CHANCE, _RARELY_MORE = 0.4, 1.5
-#: A column has left its range if this share of its rows has, and clearly more than chance allows.
+#: A column has left its range if this share of its rows has, or a few by far; and in either case
+#: so many times as many as would set a new least or greatest value by chance.
 _LEFT, _TIMES_CHANCE = 0.02, 5
 
 
@@ -81,6 +82,7 @@ class ShiftCheck:
     #: Infinite for categories.
     extremes: Floats
     sampled: int
+    trained_rows: int
 
     @classmethod
     def of(cls, model: Model, ranges: Ranges) -> Self:
@@ -92,7 +94,7 @@ class ShiftCheck:
         is_number = plain_numbers(model)[features, None]
         extremes = np.where(is_number, ranges.extremes[features], [-np.inf, np.inf])
         shares = _bins(landmarks, marks) / LANDMARKS
-        return cls(names, features, marks, shares, extremes, ranges.sampled)
+        return cls(names, features, marks, shares, extremes, ranges.sampled, model.n_rows)
 
     def count(self, values: Floats) -> Histograms:
         columns = np.ascontiguousarray(values.T[self.features])
@@ -115,11 +117,11 @@ class ShiftCheck:
             return []
         moved = np.abs(counts.bins / rows - self.trained_shares).sum(axis=1) / 2
         bins = np.count_nonzero(self.trained_shares, axis=1)
-        noise = np.sqrt(1 / rows + 1 / min(self.sampled, LANDMARKS**2))
+        noise = np.sqrt(1 / rows + 1 / self.sampled)
         shifted = moved > np.maximum(_SHIFTED, (_CHANCE * np.sqrt(bins) + _RARELY_MORE) * noise)
         outside, far = counts.outside.T
-        by_chance = 1 + 2 * rows / (self.sampled + 1)
-        left = (far > 0) | (outside > max(_LEFT * rows, _TIMES_CHANCE * by_chance))
+        by_chance = _TIMES_CHANCE * 2 * rows / (self.trained_rows + 1)
+        left = (far > by_chance) | (outside > max(_LEFT * rows, _TIMES_CHANCE + by_chance))
         found = [
             self._shift(j, float(moved[j]), int(outside[j]) if left[j] else 0, counts.extremes[j])
             for j in np.flatnonzero(shifted | left).tolist()

@@ -24,6 +24,8 @@ from knn_dask.io.table import Table, named_blocks
 from knn_dask.storage.folders import open_folder, publish
 from knn_dask.workflows.predict.input import PredictionInput
 
+_READ_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class Updated:
@@ -42,7 +44,7 @@ class _NewRows(NamedTuple):
     y: pd.Series
     weights: pd.Series | None
     ids: pd.Series | None
-    #: Of the files' names and of what was read from them.
+    #: Of the files' names and bytes.
     digest: str
     notes: list[str]
 
@@ -107,15 +109,23 @@ def _read(
     if ids:
         texts = pa.chunked_array(block.cells(ids).text() for block in blocks)
         about["ids"] = texts.to_pandas()
-    hashes = (pd.util.hash_pandas_object(frame, index=False).sum() for frame in (X, about))
-    digest = hashlib.sha256(repr([*source.stamps(), *map(int, hashes)]).encode()).hexdigest()
     labelled = about["y"].notna()
     notes = list(source.notes)
     if not labelled.all():
         notes.append(f"Left out {counted(int((~labelled).sum()), 'row')} with no label.")
     about = about[labelled]
     y = _as_labels(about["y"], estimator.fitted_model())
-    return _NewRows(X[labelled], y, about.get("weights"), about.get("ids"), digest, notes)
+    return _NewRows(X[labelled], y, about.get("weights"), about.get("ids"), _digest(table), notes)
+
+
+def _digest(table: Table) -> str:
+    digest = hashlib.sha256()
+    for source in table.sources:
+        digest.update(source.url.encode(errors="replace"))
+        with source.open() as stream:
+            while data := stream.read(_READ_BYTES):
+                digest.update(data)
+    return digest.hexdigest()
 
 
 def _column(table: Table, name: str | None) -> str | None:
