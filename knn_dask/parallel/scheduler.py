@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dask
+from dask.base import named_schedulers
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
@@ -146,11 +147,13 @@ if hasattr(os, "register_at_fork"):
 
 
 def local_scheduler() -> Any:
-    """The scheduler for tasks in this process. Left to choose, Dask would import distributed."""
+    """The scheduler for tasks in this process. Given a name, Dask would import distributed."""
     if in_task():
-        return "sync"
+        return named_schedulers["sync"]
     chosen = dask.config.get("scheduler", None)
-    return "threads" if chosen in (None, *_DISTRIBUTED, *_INHERITED) else chosen
+    if chosen in (None, *_DISTRIBUTED, *_INHERITED):
+        chosen = "threads"
+    return named_schedulers.get(chosen, chosen)
 
 
 def thread_count() -> int:

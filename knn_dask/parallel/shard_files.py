@@ -77,13 +77,14 @@ class FrameShards:
         name = f"{SCRATCH}/{len(self._items):05}.parquet"
         table = pa.Table.from_pandas(frame, preserve_index=False)
         receipt = self._scratch.write_table(name, table, compression="none", use_dictionary=False)
-        self._items.append(Call(ClientDisk().read, _read_frame, self._scratch, receipt))
+        reading = Call(ClientDisk().read, _read_frame, self._scratch, receipt, frame.attrs)
+        self._items.append(reading)
 
     def shards(self) -> Shards[pd.DataFrame]:
         return Shards(self._items, lazy=True)
 
 
-def _read_frame(scratch: FolderWriter, receipt: Receipt) -> pd.DataFrame:
+def _read_frame(scratch: FolderWriter, receipt: Receipt, attrs: dict[str, Any]) -> pd.DataFrame:
     place = scratch.url(receipt.name)
     try:
         table = scratch.read_table(receipt.name)
@@ -94,6 +95,7 @@ def _read_frame(scratch: FolderWriter, receipt: Receipt) -> pd.DataFrame:
     # Arrow's own pool would keep the freed frame, which counts against the worker's limit.
     pool = pa.system_memory_pool()
     frame = table.to_pandas(memory_pool=pool, use_threads=False, self_destruct=True)
+    frame.attrs = attrs  # Only recent versions of Arrow store them.
     del table
     pa.default_memory_pool().release_unused()
     return frame
