@@ -1,11 +1,13 @@
 """`knn-dask sweep`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
 from knn_dask.cli.output import note, say, say_json, say_table
 from knn_dask.cli.row_options import AboutRows
+from knn_dask.common.amounts import amount
 from knn_dask.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,13 +15,13 @@ if TYPE_CHECKING:
 
 _SHOWN = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1000)
 #: The heading and the format of each measure.
-_COLUMNS = {
-    "accuracy": ("accuracy", ".2%"),
-    "balanced_accuracy": ("balanced", ".2%"),
-    "brier": ("Brier", ".4f"),
-    "rmse": ("RMSE", ",.6g"),
-    "mae": ("MAE", ",.6g"),
-    "r2": ("R²", "z.4f"),
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "accuracy": ("accuracy", "{:.2%}".format),
+    "balanced_accuracy": ("balanced", "{:.2%}".format),
+    "brier": ("Brier", "{:.4f}".format),
+    "rmse": ("RMSE", amount),
+    "mae": ("MAE", amount),
+    "r2": ("R²", "{:z.4f}".format),
 }
 
 
@@ -100,7 +102,7 @@ def sweep_summary(result: "Sweep") -> dict[str, Any]:
 
 
 def _scores(row: Any) -> list[str]:
-    return [format(row[name], spec) for name, (_, spec) in _COLUMNS.items() if name in row]
+    return [show(row[name]) for name, (_, show) in _COLUMNS.items() if name in row]
 
 
 def _headings(result: "Sweep") -> list[str]:

@@ -3,9 +3,9 @@
 from math import isnan
 
 
-def amount(value: float) -> str:
+def amount(value: float, sign: str = "") -> str:
     """A number in the user's own unit, to about four digits."""
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
+    return f"{value:{sign},.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:{sign}z.4g}"
 
 
 def percent(share: float) -> str:

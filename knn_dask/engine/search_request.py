@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer as Answer
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import Answer, Flags, Floats, Ints
 from knn_dask.data.targets.base import Target
 from knn_dask.engine.member import Member
 from knn_dask.neighbors.index import Index

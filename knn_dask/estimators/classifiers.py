@@ -170,7 +170,7 @@ class NeutrosophicKNNClassifier(SingleRuleClassifier):
 
     def triples(self, X: Any) -> tuple[Any, Any, Any]:
         """Truth, (rows, classes); indeterminacy and falsity, (rows,). A row's all sum to 1."""
-        predictor = self.fitted_model().predictor_of([Triples()])
+        predictor = self.fitted_model().predictor([Triples()])
         truth, row = np.empty((0, len(self.classes_))), np.empty(0)
         found = self._answer(X, predictor, truth=truth, indeterminacy=row, falsity=row)
         return found["truth"], found["indeterminacy"], found["falsity"]

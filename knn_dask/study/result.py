@@ -10,6 +10,7 @@ import pandas as pd
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed
+from knn_dask.report.confusion import confusion_matrix
 from knn_dask.study.comparison import Comparison, compare, mean_by_dataset
 from knn_dask.study.report import figures
 from knn_dask.study.scores import score_columns
@@ -169,7 +170,7 @@ class Study:
         counts = self.confusion.query("rule == @rule and dataset == @dataset")
         if counts.empty:
             raise InputError(f"The study has no predictions of {rule!r} on {dataset!r}.")
-        return figures.confusion_matrix(counts)
+        return confusion_matrix(counts)
 
 
 def check_measure(measure: str, task: str) -> None:

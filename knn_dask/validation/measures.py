@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from knn_dask.common.amounts import amount
 from knn_dask.common.arrays import Floats
 from knn_dask.common.errors import InputError
 from knn_dask.data.targets.base import Target
@@ -73,7 +74,7 @@ class Measure:
     def show(self, value: float, sign: str = "") -> str:
         if self.decimals is not None:
             return f"{value * self.factor:{sign}z.{self.decimals}f}"
-        return f"{value:{sign},.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:{sign}z.4g}"
+        return amount(value, sign)
 
     def score(self, scored: Scored) -> float:
         if self.of_rows is not None:

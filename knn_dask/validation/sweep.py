@@ -7,7 +7,7 @@ from knn_dask.common.checks import require_count
 from knn_dask.engine.dataset import Dataset
 from knn_dask.parallel.collections import computed
 from knn_dask.validation.sweep_result import Sweep
-from knn_dask.validation.sweeper import Sweeper as Sweeper
+from knn_dask.validation.sweeper import Sweeper
 from knn_dask.validation.task import evident_task
 
 

@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import io
 import math
-import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from knn_dask.common.errors import InputError
+from knn_dask.report.canvas import ACCENT, FAINT, INK, canvas, label
 from knn_dask.study.comparison import Comparison
 from knn_dask.study.statistics import indistinguishable_runs
 from knn_dask.validation.measures import MEASURES
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-INK, ACCENT, FAINT = "#1f2937", "#2563eb", "#d1d5db"
-MAX_CLASSES_DRAWN = 40
-_LONGEST_LABEL = 32
 _WIDTH = 10
 
 
@@ -33,7 +28,7 @@ def critical_difference(ranks: pd.Series, pairs: pd.DataFrame) -> Figure:
     runs = indistinguishable_runs(list(ranks.index), pairs)
     on_left, bars_end = math.ceil(count / 2), 0.45 * len(runs) + 0.3
     depth = bars_end + on_left
-    figure, axes = _canvas(_WIDTH, 0.7 + 0.26 * depth)
+    figure, axes = canvas(_WIDTH, 0.7 + 0.26 * depth)
     low = min(math.floor(ranks.min()), count - 1)
     high = max(math.ceil(ranks.max()), low + 1)
     margin = 0.03 * (high - low)
@@ -43,7 +38,7 @@ def critical_difference(ranks: pd.Series, pairs: pd.DataFrame) -> Figure:
         end = low - margin if left else high + margin
         axes.plot([rank, rank, end], [0, level, level], color=INK, lw=0.8, clip_on=False)
         axes.annotate(
-            f"{_label(rule)}  {rank:.2f}" if left else f"{rank:.2f}  {_label(rule)}",
+            f"{label(rule)}  {rank:.2f}" if left else f"{rank:.2f}  {label(rule)}",
             (end, level),
             xytext=(-4 if left else 4, 0),
             textcoords="offset points",
@@ -69,12 +64,12 @@ def spread(compared: Comparison) -> Figure:
     if not compared.over_folds:
         best = values.min(axis=1) if measure.lower_is_better else values.max(axis=1)
         values, title = values.sub(best, axis=0), f"{title}, minus the best on the same data set"
-    figure, axes = _canvas(_WIDTH, 0.8 + 0.3 * values.shape[1])
+    figure, axes = canvas(_WIDTH, 0.8 + 0.3 * values.shape[1])
     offsets = np.linspace(-0.2, 0.2, len(values) + 2)[1:-1]
     for place, rule in enumerate(values):
         axes.scatter(values[rule], place + offsets, s=18, color=ACCENT, alpha=0.45, lw=0)
         axes.vlines(values[rule].mean(), place - 0.33, place + 0.33, color=INK, lw=2)
-    axes.set_yticks(range(values.shape[1]), [_label(rule) for rule in values])
+    axes.set_yticks(range(values.shape[1]), [label(rule) for rule in values])
     axes.set(ylim=(values.shape[1] - 0.5, -0.5), xlabel=title)
     axes.grid(axis="x", color=FAINT, lw=0.5)
     return figure
@@ -89,7 +84,7 @@ def score_against_k(curves: pd.DataFrame) -> Figure:
     # A small data set ends early. Its last value is held, or the mean would jump where it ends.
     table = curves.pivot(index="k", columns=["rule", "dataset"], values=name).ffill()
     shared = set.intersection(*(set(table[rule]) for rule in rules))
-    figure, axes = _canvas(_WIDTH, max(3.6, 0.22 * len(rules)))
+    figure, axes = canvas(_WIDTH, max(3.6, 0.22 * len(rules)))
     lines = []
     for place, rule in enumerate(rules):
         mean = MEASURES[name].factor * table[rule][sorted(shared or table[rule])].mean(axis=1)
@@ -101,75 +96,6 @@ def score_against_k(curves: pd.DataFrame) -> Figure:
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
     axes.grid(color=FAINT, lw=0.5)
-    labels = [_label(rule) for rule in rules]
+    labels = [label(rule) for rule in rules]
     figure.legend(lines, labels, loc="outside right upper", frameon=False)
     return figure
-
-
-def confusion_matrix(counts: pd.DataFrame) -> Figure:
-    """Rows by actual and predicted class, shaded by their share of the actual class."""
-    matrix = _confusion_table(counts)
-    size = len(matrix)
-    cell = max(0.085 * len(str(matrix.max(axis=None))) + 0.06, 0.26, min(0.7, 3.5 / size))
-    labels = [_label(name) for name in matrix.index]
-    side = size * cell + 0.7 + 0.08 * max(map(len, labels))
-    figure, axes = _canvas(side, side)
-    shares = matrix.div(matrix.sum(axis=1).clip(lower=1), axis=0).to_numpy()
-    edges = np.arange(size + 1) - 0.5
-    axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1, ec="white", lw=0.5)
-    for (row, column), rows in np.ndenumerate(matrix.to_numpy()):
-        if rows:
-            colour = "white" if shares[row, column] > 0.55 else INK
-            axes.text(column, row, str(rows), ha="center", va="center", color=colour, size=8.5)
-    upright = 0.085 * max(map(len, labels)) < cell
-    axes.set_xticks(range(size), labels, rotation=0 if upright else 90)
-    axes.set_yticks(range(size), labels)
-    axes.set(xlabel="Predicted", ylabel="Actual", aspect="equal", ylim=(size - 0.5, -0.5))
-    axes.spines[:].set_visible(False)
-    axes.tick_params(length=0)
-    return figure
-
-
-def svg_bytes(figure: Figure) -> bytes:
-    """Render a figure the same way every time, leaving its text to the viewer's fonts."""
-    from matplotlib import rc_context
-
-    buffer = io.BytesIO()
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(buffer, format="svg", bbox_inches="tight", metadata={"Date": None})
-    return buffer.getvalue()
-
-
-def _confusion_table(counts: pd.DataFrame) -> pd.DataFrame:
-    """A square table. Past what can be read, the classes with the fewest errors are merged."""
-    classes = list(pd.unique(pd.concat([counts["actual"], counts["predicted"]])))
-    if len(classes) > MAX_CLASSES_DRAWN:
-        wrong = counts["rows"].where(counts["actual"] != counts["predicted"], 0)
-        worst = wrong.groupby(counts["actual"]).sum().nlargest(MAX_CLASSES_DRAWN - 1).index
-        others = f"({len(classes) - len(worst)} others)"
-        classes = [*(name for name in classes if name in worst), others]
-        sides = counts[["actual", "predicted"]]
-        counts = counts.assign(**sides.where(sides.isin(list(worst)), others))
-    table = counts.groupby(["actual", "predicted"])["rows"].sum().unstack(fill_value=0)
-    return table.reindex(index=classes, columns=classes, fill_value=0)
-
-
-def _canvas(width: float, height: float) -> tuple[Figure, Axes]:
-    # Imported here so that workers, which only score, never pay for it.
-    from matplotlib.figure import Figure
-
-    figure = Figure((width, height), layout="constrained")
-    axes = figure.subplots()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.set_axisbelow(True)
-    return figure, axes
-
-
-def _label(name: object) -> str:
-    """A user's name as short, literal text: SVG forbids control characters, and $ starts maths."""
-    text = "".join(character if character.isprintable() else " " for character in str(name))
-    if len(text) > _LONGEST_LABEL:
-        half = _LONGEST_LABEL // 2
-        text = f"{text[: half - 1]}…{text[-half:]}"
-    return text.replace("$", r"\$")

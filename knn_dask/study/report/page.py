@@ -1,24 +1,28 @@
 """The files a reader opens: one self-contained page, and its tables and figures on their own."""
 
-from base64 import b64encode
-
-import jinja2
-
-from knn_dask import __version__
 from knn_dask.common.wording import counted
-from knn_dask.study.report.figures import MAX_CLASSES_DRAWN, svg_bytes
+from knn_dask.report import answers
+from knn_dask.report.canvas import svg_bytes
+from knn_dask.report.confusion import MAX_CLASSES_DRAWN
+from knn_dask.report.frame import embedded, render
 from knn_dask.study.report.tables import ShownTable, show_p, study_tables
 from knn_dask.study.result import Study
 from knn_dask.study.statistics import ALPHA
 from knn_dask.validation.measures import MEASURES
 
 PAGE = "report.html"
+_OF_CLASSES = {
+    "calibration": answers.calibration_curve,
+    "roc": answers.roc_curves,
+    "precision": answers.precision_recall_curves,
+}
+_OF_NUMBERS = {"predicted": answers.predicted_against_actual}
 
 
 def report_files(study: Study) -> dict[str, bytes]:
     """The content of each file of the report, by name."""
     tables, figures = study_tables(study), _figures(study)
-    files = {PAGE: _page(study, tables, figures).encode()}
+    files = {PAGE: _page(study, tables, figures)}
     for name, table in tables.items():
         files[f"{name}.csv"] = table.to_csv()
         files[f"{name}.tex"] = table.to_latex().encode()
@@ -69,18 +73,16 @@ def _figures(study: Study) -> dict[str, bytes]:
         figures[f"{study.curves.columns[-1]}-by-k"] = study.plot_k()
     if compared.over_folds and not compared.ranks.empty and not study.confusion.empty:
         figures["confusion"] = study.plot_confusion()
+    if not compared.ranks.empty and (scored := study.answers.get(compared.ranks.index[0])):
+        drawings = _OF_CLASSES if scored.target.n_classes else _OF_NUMBERS
+        figures |= {name: draw(scored) for name, draw in drawings.items()}
     return {name: svg_bytes(figure) for name, figure in figures.items()}
 
 
-def _page(study: Study, tables: dict[str, ShownTable], figures: dict[str, bytes]) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("knn_dask.study.report", "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return templates.get_template(PAGE).render(
+def _page(study: Study, tables: dict[str, ShownTable], figures: dict[str, bytes]) -> bytes:
+    return render(
+        PAGE,
+        "knn_dask.study.report",
         study=study,
         compared=study.comparison,
         measure=MEASURES[study.measure],
@@ -88,9 +90,8 @@ def _page(study: Study, tables: dict[str, ShownTable], figures: dict[str, bytes]
         curve_measure=MEASURES[study.curves.columns[-1]],
         verdict=verdict(study),
         tables=tables,
-        figures={name: b64encode(svg).decode() for name, svg in figures.items()},
+        figures={name: embedded(svg) for name, svg in figures.items()},
         show_p=show_p,
         alpha=ALPHA,
         max_classes=MAX_CLASSES_DRAWN,
-        version=__version__,
     )
