@@ -12,6 +12,7 @@ from knn_dask.data.targets.classes import Classes
 from knn_dask.engine.dataset import Dataset
 from knn_dask.io.corpus import list_corpus
 from knn_dask.io.labelled import read_labelled
+from knn_dask.io.request import TableRequest
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.parallel.shards import ShardedRows
@@ -88,7 +89,7 @@ def wilcoxon_tests(control: str, scores: pd.DataFrame) -> pd.DataFrame:
 def corpus_table(folder: Path, file: str) -> tuple[Any, Any]:
     """Features and labels of a corpus file, as its manifest describes it."""
     (entry,) = (one for one in list_corpus(folder / "corpus") if one.name == f"{file}.arff")
-    table = read_labelled(entry.path, entry.target, entry.drop)
+    table = read_labelled(TableRequest(entry.path, entry.target, entry.drop))
     return table.X, table.y
 
 
