@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.data.columns import nominal
 from knn_dask.data.columns.text import MOST_TOPICS
@@ -208,15 +206,11 @@ def _most_features(column: ColumnType, n_categories: int) -> int:
     return column.length or 1
 
 
-def stream_labelled(request: TableRequest | PathLike, *more: Any, **named: Any) -> LabelledStream:
+def stream_labelled(request: TableRequest) -> LabelledStream:
     """As `read_labelled`, in bounded memory: the rows come from `chunks`."""
-    return LabelledStream(_as_request(request, *more, **named), in_memory=False)
+    return LabelledStream(request, in_memory=False)
 
 
-def read_labelled(request: TableRequest | PathLike, *more: Any, **named: Any) -> Labelled:
+def read_labelled(request: TableRequest) -> Labelled:
     """Read a table to learn from."""
-    return LabelledStream(_as_request(request, *more, **named), in_memory=True).whole()
-
-
-def _as_request(given: Any, *more: Any, **named: Any) -> TableRequest:
-    return given if isinstance(given, TableRequest) else TableRequest(given, *more, **named)
+    return LabelledStream(request, in_memory=True).whole()
