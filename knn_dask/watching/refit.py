@@ -20,7 +20,9 @@ _MOST_UNFAMILIAR = 0.1
 _FEWEST_UNFAMILIAR = 5
 _MOST_IGNORED = 0.05
 #: New rows are answered worse if their loss is this many times, and standard errors, higher.
-_TIMES_WORSE, _STANDARD_ERRORS = 1.1, 3
+_TIMES_WORSE, _STANDARD_ERRORS = 1.1, 4
+#: Of fewer rows, one surprise would decide that.
+_FEWEST_JUDGED = 30
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def many_unfamiliar(unfamiliar: Flags) -> list[str]:
 
 def answered_worse(new: Scored, held_out: HeldOut) -> list[str]:
     """`new` has the model's answers from before it was given those rows."""
+    if len(new.labels) < _FEWEST_JUDGED:
+        return []
     old = held_out.scored(new.target)
     old_losses, new_losses = (
         ((one.answers - one.target.ideal(one.labels)) ** 2).sum(axis=1) for one in (old, new)
