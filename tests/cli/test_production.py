@@ -254,3 +254,13 @@ def test_predict_imports_no_library_that_it_does_not_need():
         "assert not heavy & set(sys.modules), heavy & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_the_nightly_job_can_run_twice(cli):
+    for folder in ("data/loans", "jobs"):
+        shutil.copytree(ROOT / folder, folder)
+    cli("fit", "data/loans/history.csv", "--id", "loan", "--model", "out/loans", "-k", 50)
+    for added in (200, 0):
+        _, update, decide = cli("run", "jobs/nightly.toml", "--json").json["steps"]
+        assert (update["result"]["added_rows"], decide["result"]["bad_rows"]) == (added, 1)
+    assert len(pd.read_csv("out/decisions.csv")) == 399
