@@ -108,6 +108,15 @@ def test_values_that_kernels_would_trust_are_checked(saved, name, value):
         load_model(file.parents[1])
 
 
+def test_a_space_that_would_leave_gaps_is_refused(tmp_path):
+    save_model(KNNClassifier(3).fit(X, y), tmp_path / "m")
+    stored = json.loads((tmp_path / "m" / "model.json").read_text())
+    stored["searches"][0]["space"]["steps"] = []
+    (tmp_path / "m" / "model.json").write_text(json.dumps(stored))
+    with pytest.raises(InputError, match="leaves gaps"):
+        load_model(tmp_path / "m")
+
+
 def test_a_newer_format_is_refused_by_name(saved):
     marker = fresh_copy(saved) / "_knn-dask.json"
     marker.write_text(json.dumps(json.loads(marker.read_text()) | {"format_version": 99}))

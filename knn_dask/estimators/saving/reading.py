@@ -18,7 +18,7 @@ from knn_dask.estimators.saving.arrays import ARRAYS, ArrayList, numbers
 from knn_dask.estimators.saving.background import restore_background
 from knn_dask.estimators.saving.estimates import restore_scores
 from knn_dask.estimators.saving.saved import DESCRIPTION, Origin, Saved
-from knn_dask.estimators.saving.spaces import StoredSteps
+from knn_dask.estimators.saving.spaces import StoredSteps, check_space
 from knn_dask.estimators.saving.targets import restore_target
 from knn_dask.io.options import ReadOptions
 from knn_dask.neighbors.layout import Layout
@@ -103,7 +103,7 @@ def _restore_model(stored: Any, arrays: ArrayList, folder: FolderReader) -> Mode
     steps = StoredSteps(arrays)
     spaces = [steps.space(search["space"]) for search in stored["searches"]]
     for space in spaces:
-        space.layout(layout)
+        check_space(space, layout)
     attached = [space.attached(training) for space in spaces]
     indexes = TrainingIndex.build_all(training, layout, attached, target)
     searches = [

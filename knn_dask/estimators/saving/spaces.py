@@ -1,9 +1,14 @@
 """How spaces and their steps are described, and restored."""
 
+from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
 from knn_dask.estimators.saving.arrays import ArrayList, numbers
+from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.base import Space, Step
 from knn_dask.spaces.registry import STEPS, name_of_step
 
@@ -26,6 +31,18 @@ def describe_step(step: Step, arrays: ArrayList) -> dict[str, Any]:
 
     parts = {name: describe(part) for name, part in step.parts().items()}
     return {"step": name_of_step(step), "parts": parts}
+
+
+def check_space(space: Space, given: Layout) -> None:
+    """A ValueError unless its steps fit each other and fill the gaps, which no search survives."""
+    space.layout(given)
+    gaps = np.zeros((1, given.width))
+    gaps[:, : given.numeric] = np.nan
+    rows = Rows.unlabelled(gaps)
+    for step in takewhile(lambda step: not step.reads_training_rows, space.steps):
+        rows = step.of_rows(rows)
+    if np.isnan(rows.values).any():
+        raise ValueError("a space leaves gaps")
 
 
 class StoredSteps:
