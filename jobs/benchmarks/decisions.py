@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import warnings
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -96,18 +97,19 @@ def share_of_checks(model, X, folder):
 
 def measure(task, X, y, test_X, test_y, folder):
     model, fitting = timed(lambda: estimator("normal", task).fit(X, y))
-    record = {
-        f"covered_{asked}": coverage(model, task, test_X, test_y, asked) for asked in COVERAGES
-    }
+    added = slice(max(int(ADDED_SHARE * len(y)), 1))
+    copy = deepcopy(model)  # which has yet to do all that fitting puts off
+    _, updating = timed(lambda: copy.update(test_X[added], test_y[added]))
+    record = {"update": updating / fitting, "refit_due": bool(copy.refit_due_)}
+    for asked in COVERAGES:
+        record[f"covered_{asked}"] = coverage(model, task, test_X, test_y, asked)
     record["unfamiliar"] = model.unfamiliar(test_X).mean()
     record["shifted"] = len(model.shifted_columns(test_X))
     record["other_units"] = flagged_in_other_units(model, test_X)
     record["checks"] = share_of_checks(model, test_X, folder)
     if task == "classification":
         record |= cost_ratio(model, X, y, test_X, test_y)
-    added = slice(max(int(ADDED_SHARE * len(y)), 1))
-    _, updating = timed(lambda: model.update(test_X[added], test_y[added]))
-    return record | {"update": updating / fitting, "refit_due": bool(model.refit_due_)}
+    return record
 
 
 def start_up(folder):

@@ -64,26 +64,12 @@ def predict(
     options = replace(options or ReadOptions(), keep_ragged=bad_rows is not None)
     source = PredictionInput(data, options, fitted, saved.origin, ids)
     _check_limits(limits, saved, source)
-    tasks = ChunkTasks(
-        source,
-        fitted,
-        PartMaker.of(saved.background, extras, source),
-        chunk_rows,
-        bad_rows is not None,
-    )
+    measure = judged_by(fitted.target.task, saved.parameters.get("scoring"))
+    maker = PartMaker.of(saved.background, extras, source)
+    tasks = ChunkTasks(source, fitted, maker, chunk_rows)
     stamps = source.stamps()
-    key = repr(
-        (
-            __version__,
-            model_folder.fingerprint,
-            stamps,
-            source.options,
-            source.ids,
-            extras,
-            tasks.rows,
-            tasks.set_aside,
-        )
-    )
+    settings = source.options, source.ids, extras, tasks.rows
+    key = repr((__version__, model_folder.fingerprint, stamps, settings))
     inputs = [model_folder.root.url, *stamps]
     with (
         publish_parts(out, inputs, key) as folder,
@@ -100,10 +86,8 @@ def predict(
         if total.set_aside and not total.rows:
             raise InputError(f"No row of {data} can be read. {counts.bad_rows[-1].reason}")
         resumed_rows = sum(earlier.rows for earlier in finished.values())
-        done = Predicted.of(total, resumed_rows, saved.background, source, tasks.maker)
-        hold_back_if_bad(
-            done, limits, judged_by(fitted.target.task, saved.parameters.get("scoring"))
-        )
+        done = Predicted.of(total, resumed_rows, saved.background, source, maker)
+        hold_back_if_bad(done, limits, measure)
     return done
 
 
@@ -118,7 +102,7 @@ def _refuse_nested(option: str, path: PathLike, *others: PathLike) -> None:
 
 def _check_limits(limits: Limits, saved: Saved, source: PredictionInput) -> None:
     if limits.max_unfamiliar is not None:
-        saved.background.familiarity()
+        saved.background.familiarity()  # refuses a model that cannot tell
     check_min_score(limits.min_score, saved.background.model.target.task)
     if limits.min_score is not None and source.target is None:
         column = quoted(saved.origin.target) if saved.origin.target else "known to be the target"

@@ -28,7 +28,7 @@ _NEIGHBOR_COLUMNS = 6
 
 
 class ChunkTasks:
-    """Chunks have up to so many `rows`. Those that cannot be read may be `set_aside`."""
+    """Chunks have up to so many `rows`. If the source keeps ragged rows, bad rows are set aside."""
 
     def __init__(
         self,
@@ -36,10 +36,8 @@ class ChunkTasks:
         model: Model,
         maker: PartMaker,
         chunk_rows: int | None,
-        set_aside: bool,
     ) -> None:
-        self.maker = maker
-        self.set_aside = set_aside
+        self._maker = maker
         self._source = source
         self._model = model
         self._predictor = model.persisted().predictor(maker.outputs())
@@ -76,14 +74,14 @@ class ChunkTasks:
     ) -> Iterator[Task]:
         source = self._source
         shared = folder if workers_can_see(folder.location.url) else None
-        reader, maker = broadcast(source.reader), broadcast(self.maker)
-        finder = RowFinder(self._model.rows) if self.maker.extras.explain else None
+        reader, maker = broadcast(source.reader), broadcast(self._maker)
+        finder = RowFinder(self._model.rows) if self._maker.extras.explain else None
         for chunk in chunks(source.table, source.reader.names, self.rows, finished):
             _expect(folder, chunk, finished.get(chunk.start, ChunkCounts()))
             if chunk.block is None:
                 continue
             planned.append(chunk._replace(block=None))
-            read = task(read_chunk, reader, chunk.start, chunk.block, self.set_aside)
+            read = task(read_chunk, reader, chunk.start, chunk.block, source.options.keep_ragged)
             answer = self._predictor.task(Call(ReadChunk.as_rows, read))
             neighbors = finder.task(task(getitem, answer, "neighbor_row")) if finder else None
             part = Call(PartMaker.make, maker, read, answer, neighbors)
