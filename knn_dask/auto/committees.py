@@ -17,9 +17,9 @@ from knn_dask.spaces.committee import Committee, Panel
 from knn_dask.spaces.examples import Course, Examples, Learner
 
 #: A model with less of the weight than this is not worth learning further, or worth keeping.
-_WORTH_LEARNING, _WORTH_KEEPING = 0.15, 0.05
+_WORTH_LEARNING, _WORTH_KEEPING = 0.12, 0.05
 #: Pulls the models' weights towards equal ones, as so many rows would.
-_SHRINKAGE = 4.0
+_SHRINKAGE = 20.0
 _MOST_JUDGING_ROWS = 20_000
 #: Learning takes up to this many times the memory of the examples.
 _WORKING_COPIES = 8

@@ -20,6 +20,8 @@ _MODELS_ONLY_FROM = 3000
 #: The learners' settings suit this many rows, and grow or shrink from there.
 _TYPICAL_ROWS = 10_000
 _FEWER_FOLDS_FROM = (30_000, 100_000)
+#: Trees of one cut add up to a curve for each column.
+_CURVES = Boosting("curves", leaves=2, rate=0.4, least_rows=5, feature_share=0.3)
 
 
 @dataclass(frozen=True)
@@ -54,42 +56,67 @@ def plan_for(effort: str, rows: int, has_classes: bool) -> Plan:
     size = rows / _TYPICAL_ROWS
     folds = 5 - int(np.searchsorted(_FEWER_FOLDS_FROM, rows))
     trees = _trees(size)
-    steady, restless = _networks(size)
+    steady, restless, smooth = _networks(size)
     with_networks = rows >= _NETWORKS_FROM[effort]
     learners: tuple[Learner, ...]
     if effort == "normal":
-        network = restless if has_classes else steady
-        learners = (*trees, network) if with_networks else trees
+        networks = (restless, smooth) if has_classes else (steady, smooth)
+        learners = (*trees, *networks) if with_networks else trees
         views = _MODEL_VIEWS if rows >= _MODELS_ONLY_FROM else _CHEAP_VIEWS + _MODEL_VIEWS
-        return Plan(views, 0.001, learners, most_models=3, folds=folds, rounds=2)
-    curves = Boosting("curves", leaves=2, rate=0.4, feature_share=0.3)
-    slow = [replace(one, rate=one.rate / 2, most_trees=3000) for one in (curves, *trees)]
+        return Plan(views, 0.001, learners, most_models=4, folds=folds, rounds=2)
+    slow = [replace(one, rate=one.rate / 2, most_trees=3000) for one in (_CURVES, *trees)]
     long = [replace(one, width=128, most_steps=2 * one.most_steps) for one in (steady, restless)]
-    learners = (*slow, *long) if with_networks else tuple(slow)
+    learners = (*slow, *long, smooth) if with_networks else tuple(slow)
     views = _CHEAP_VIEWS + _MODEL_VIEWS
-    return Plan(views, 0.0003, learners, most_models=5, folds=folds + 3, rounds=3)
+    return Plan(views, 0.0003, learners, most_models=6, folds=folds + 3, rounds=3)
 
 
 def _trees(size: float) -> tuple[Boosting, ...]:
-    leaves = int(np.clip(32 * size**0.5, 12, 255))
+    """Large tables get larger trees. Very large and very small ones get longer steps."""
+    leaves = int(np.clip(28 * size**0.55, 12, 255))
     haste = float(np.clip(max(size**0.15, size**-0.2), 1, 2))
-    ridge_rows = float(np.clip(20 * size**0.5, 3, 20))
+    least_rows = float(np.clip(15 * size**0.5, 2, 15))
+    trees = Boosting("trees", leaves, 0.07 * haste, least_rows)
     return (
-        Boosting("small trees", leaves // 4, 0.13 * haste, ridge_rows / 4, ridge_rows / 2, 0.8),
-        Boosting("trees", leaves, 0.07 * haste, ridge_rows, ridge_rows / 4),
-        Boosting(
-            "random trees", leaves, 0.12 * haste, ridge_rows, ridge_rows / 4, random_cuts=True
-        ),
+        replace(trees, name="small trees", leaves=leaves // 4, rate=0.13 * haste),
+        trees,
+        replace(trees, name="random trees", rate=0.11 * haste, random_cuts=True),
     )
 
 
-def _networks(size: float) -> tuple[Training, Training]:
-    """One that settles into fine detail, and one whose long steps keep it from learning noise."""
+def _networks(size: float) -> tuple[Training, Training, Training]:
+    """One settles into fine detail, one's long steps keep it from learning noise, one is plain."""
     steps = int(np.clip(1000 * size**0.5, 400, 6000))
-    batch = int(np.clip(256 * size**0.4, 128, 1024))
-    width = 128 if size > 3 else 64
     calm = max(size, 1) ** -0.25
-    return (
-        Training("steady network", 0.025 * calm, 0.03, 0.35, 1.0, 2, width, batch, steps),
-        Training("restless network", 0.05 * calm, 0.1 * calm, 0.25, 5.0, 3, width, batch, steps),
+    steady = Training(
+        "steady network",
+        rate=0.025 * calm,
+        decay=0.03,
+        step_gain=0.35,
+        column_cost=1.0,
+        layers=2,
+        width=128 if size > 3 else 64,
+        batch=int(np.clip(256 * size**0.4, 128, 1024)),
+        most_steps=steps,
     )
+    restless = replace(
+        steady,
+        name="restless network",
+        rate=0.05 * calm,
+        decay=0.1 * calm,
+        step_gain=0.25,
+        column_cost=5.0,
+        layers=3,
+    )
+    smooth = replace(
+        steady,
+        name="smooth network",
+        rate=0.015,
+        decay=0.2 * calm,
+        step_gain=0.15,
+        column_cost=10.0,
+        layers=1,
+        width=64,
+        most_steps=steps // 2,
+    )
+    return steady, restless, smooth

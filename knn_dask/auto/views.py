@@ -22,14 +22,14 @@ from knn_dask.validation.scoring import RuleAtKs
 
 _KS = (1, 3, 5, 8, 13, 21, 34, 63)
 #: Tried only on tables of `_ROWS_A_VOTER` times as many rows.
-_WIDE_KS = (32, 128, 512)
+_WIDE_KS = (64, 256, 1024)
 _ROWS_A_VOTER = 2
 _KRIGED_ROWS = 32
 _NUGGETS = (0.1, 2.0)
 _LOCAL_ROWS = 48
 _STEEPNESSES = (0, 2, 5)
 #: In the local view, the columns make up so many times as much of a distance as the answers do.
-_LOCAL_COLUMNS = 7.0
+_LOCAL_COLUMNS = 25.0
 #: In the view of scores they make up about as much as the answers of so many rows span.
 _FAINT_ROWS = 100
 

@@ -84,8 +84,10 @@ def gradient(features: Floats, label: Ints) -> Floats:
 
 
 def _root(metric: Floats) -> Floats:
-    """A matrix whose Euclidean distances are those of a Mahalanobis `metric`, of unit trace."""
+    """A matrix whose Euclidean distances are those of a Mahalanobis `metric`, of unit trace.
+
+    The longest direction comes first.
+    """
     floor = 1e-9 * np.eye(len(metric))
     stretch, axes = np.linalg.eigh(metric / (np.trace(metric) + 1e-300) + floor)
-    matrix: Floats = axes * np.sqrt(np.maximum(stretch, 0))
-    return matrix
+    return np.ascontiguousarray((axes * np.sqrt(np.maximum(stretch, 0)))[:, ::-1])

@@ -17,6 +17,8 @@ _CHECKPOINT_GROWTH = 0.1
 _PATIENCE = 3
 #: Newton's step is far too long in a leaf whose rows are all but impossible under the model.
 _LONGEST_STEP = 4.0
+#: A leaf is shrunk as if it had so many more rows, with nothing to learn from them.
+_RIDGE_ROWS = 4.0
 _ROW_SHARE = 0.7
 #: A tree's shape gains little from more rows than this; its leaves' scores still see them all.
 _MOST_SHAPING_ROWS = 150_000
@@ -52,17 +54,15 @@ class Boosting:
 
     Attributes:
         rate: The share of Newton's step that a leaf takes.
-        ridge_rows: A leaf is shrunk as if it had so many more rows, with nothing to learn.
-        least_rows: Of a leaf. Both count rows of mean curvature.
+        least_rows: Of a leaf, counted in rows of mean curvature.
         feature_share: Of the features, that each tree may use.
     """
 
     name: str
     leaves: int
     rate: float
-    ridge_rows: float = 20.0
-    least_rows: float = 5.0
-    feature_share: float = 0.5
+    least_rows: float
+    feature_share: float = 0.75
     random_cuts: bool = False
     most_trees: int = 1000
 
@@ -114,7 +114,7 @@ class _Booster:
         self.pairs.real = slope[:, output]
         self.pairs.imag = curvature[:, output]
         one_row = float(curvature[:, output].mean()) + _TINY
-        limits = Limits(plan.ridge_rows * one_row, plan.least_rows * one_row, plan.random_cuts)
+        limits = Limits(_RIDGE_ROWS * one_row, plan.least_rows * one_row, plan.random_cuts)
         nodes, depth = grow(self._sample(), limits, self.histograms)
         sums = np.zeros((len(nodes), examples.outputs, 2))
         _sum_by_leaf(self.bins, nodes, depth, slope, curvature, self.leaf, sums)
