@@ -1,4 +1,4 @@
-"""Choosing members by their held-out probabilities, and scoring that choice honestly."""
+"""Choosing members by their held-out answers, and scoring that choice honestly."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,27 +15,31 @@ from knn_dask.validation.estimate import HeldOut
 from knn_dask.validation.scoring import PARTS
 
 #: Pulls the weights towards equal ones, the more so the fewer the rows.
-_SHRINKAGE = 5.0
+_SHRINKAGE = 15.0
 _LEAST_WEIGHT = 0.03
 
 
-def _errors(held_out: HeldOut, target: Target) -> Floats:
-    """Of answers (rows, candidates, width), scaled so that their squares are weighted losses."""
-    weights = held_out.weights * target.importance(held_out.labels)
-    errors = held_out.answers - target.ideal(held_out.labels)[:, None]
-    errors *= np.sqrt(weights / (weights.mean() or 1.0))[:, None, None]
-    return errors / (np.sqrt(np.mean(errors**2)) or 1.0)
+def products_by_part(held_out: HeldOut, target: Target) -> Floats:
+    """Weighted inner products of the candidates' errors: (PARTS, candidates, candidates).
+
+    The answers are (rows, candidates, width). The products are scaled to a mean loss of 1.
+    """
+    roots = np.sqrt(held_out.weights * target.importance(held_out.labels))
+    products = []
+    for part in range(PARTS):
+        rows = slice(part, None, PARTS)
+        by_candidate = held_out.answers[rows].transpose(1, 0, 2)
+        errors = np.subtract(by_candidate, target.ideal(held_out.labels[rows]), order="C")
+        errors *= roots[rows, None]
+        flat = errors.reshape(len(errors), -1)
+        products.append(flat @ flat.T)
+    mean_loss = np.mean(np.diag(np.sum(products, axis=0)))
+    return np.array(products) / (float(mean_loss) or 1.0)
 
 
-def loss_by_part(held_out: HeldOut, target: Target) -> Floats:
-    """Summed squared errors: (PARTS, candidates)."""
-    losses = (_errors(held_out, target) ** 2).sum(axis=2)
-    return np.array([losses[part::PARTS].sum(axis=0) for part in range(PARTS)])
-
-
-def best_of_each(family: Ints, brier: Floats) -> Ints:
-    """The candidate with the least `brier` in each family."""
-    order = np.lexsort((brier.astype(np.float32), family))  # so that rounding breaks no tie
+def best_of_each(family: Ints, loss: Floats) -> Ints:
+    """The candidate with the least `loss` in each family."""
+    order = np.lexsort((loss.astype(np.float32), family))  # so that rounding breaks no tie
     return np.compress(np.diff(family[order], prepend=-1) != 0, order)
 
 
@@ -45,7 +49,7 @@ class Blend:
 
     Attributes:
         family: Of each candidate. A family is one vote in one view, at different k.
-        toll: The share of the Brier score that a view must save to be worth its search.
+        toll: The share of the loss that a view must save to be worth its search.
         single: Choose one candidate only.
     """
 
@@ -70,32 +74,29 @@ class Blend:
 
     @cached_property
     def _products(self) -> Floats:
-        """For each part, the inner products of the candidates' errors."""
-        errors = _errors(self.held_out, self.target)
-        parts = (errors[part::PARTS].transpose(1, 0, 2) for part in range(PARTS))
-        flat = (part.reshape(len(self.view), -1) for part in parts)
-        return np.array([part @ part.T for part in flat])
+        return products_by_part(self.held_out, self.target)
 
     def weights(self) -> Floats:
         """The weight of each candidate, chosen on all the scored rows."""
         return self._choose(self._products.sum(axis=0))
 
     def cross_validated(self) -> Floats:
-        """The blend's probabilities for each row, had that row had no say in the choice."""
-        total, blended = self._products.sum(axis=0), np.empty(self.held_out.answers.shape[::2])
+        """The blend's answers for each row, had that row had no say in the choice."""
+        total = self._products.sum(axis=0)
+        blended = np.empty(self.held_out.answers.shape[::2])
         for part, own in enumerate(self._products):
             blended[part::PARTS] = self._choose(total - own) @ self.held_out.answers[part::PARTS]
         return blended
 
     def _choose(self, products: Floats) -> Floats:
-        brier = np.diag(products)
+        loss = np.diag(products)
         if self.single:
-            return one_hot(np.array([brier.astype(np.float32).argmin()]), len(brier)).ravel()
-        usable = best_of_each(self.family, brier)
-        weights = self._least_brier(products, usable)
+            return one_hot(np.array([loss.astype(np.float32).argmin()]), len(loss)).ravel()
+        usable = best_of_each(self.family, loss)
+        weights = self._least_loss(products, usable)
         while self.toll and len(views := np.unique(self.view[weights > 0])) > 1:
             fewer = [usable[np.isin(self.view[usable], views[views != view])] for view in views]
-            trials = [self._least_brier(products, candidates) for candidates in fewer]
+            trials = [self._least_loss(products, candidates) for candidates in fewer]
             best = min(trials, key=lambda trial: trial @ products @ trial)
             if best @ products @ best > (1 + self.toll) * (weights @ products @ weights):
                 break
@@ -103,13 +104,13 @@ class Blend:
         weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
         return weights / float(weights.sum())
 
-    def _least_brier(self, products: Floats, usable: Ints) -> Floats:
-        """The convex weights on the `usable` candidates with the least penalised Brier score."""
+    def _least_loss(self, products: Floats, usable: Ints) -> Floats:
+        """The convex weights on the `usable` candidates with the least penalised loss."""
         among = products[np.ix_(usable, usable)]
         ridge = (
             _SHRINKAGE * np.diag(among).min() / len(self.held_out.labels)
             + 1e-9 * np.trace(among)
-            + 1e-9
+            + 1e-12
         )
         root = np.linalg.cholesky(among + ridge * np.eye(len(usable)))
         found = nnls(root.T, np.linalg.solve(root, np.ones(len(usable))), maxiter=1000)[0]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knn_dask.common.errors import InputError
+from knn_dask.data.targets.base import Target
+from knn_dask.neighbors.layout import Layout
 from knn_dask.spaces.examples import Learner
 from knn_dask.spaces.network.training import Training
 from knn_dask.spaces.trees.boosting import Boosting
@@ -13,10 +15,12 @@ EFFORTS = ("quick", "normal", "best")
 
 _CHEAP_VIEWS = ("plain", "weighted", "whitened", "discriminant", "gradient")
 _MODEL_VIEWS = ("scores", "local")
-#: The rows from which trees and networks repay their cost, and the cheap views no longer do.
-_TREES_FROM = {"normal": 400, "best": 100}
+#: The rows from which trees and networks repay their cost.
+_TREES_FROM = 80
 _NETWORKS_FROM = {"normal": 700, "best": 200}
-_MODELS_ONLY_FROM = 3000
+#: From this many rows, linear maps add to the models only where there are many numbers to mix.
+_FEW_VIEWS_FROM = 3000
+_MANY_NUMBERS = 16
 #: The learners' settings suit this many rows, and grow or shrink from there.
 _TYPICAL_ROWS = 10_000
 _FEWER_FOLDS_FROM = (30_000, 100_000)
@@ -50,8 +54,8 @@ def check_effort(effort: object) -> None:
         raise InputError(f"Unknown effort {effort!r}: choose quick, normal or best.")
 
 
-def plan_for(effort: str, rows: int, has_classes: bool) -> Plan:
-    if effort == "quick" or rows < _TREES_FROM[effort]:
+def plan_for(effort: str, rows: int, layout: Layout, target: Target) -> Plan:
+    if effort == "quick" or rows < _TREES_FROM:
         return Plan(_CHEAP_VIEWS, toll=0.01)
     size = rows / _TYPICAL_ROWS
     folds = 5 - int(np.searchsorted(_FEWER_FOLDS_FROM, rows))
@@ -60,15 +64,26 @@ def plan_for(effort: str, rows: int, has_classes: bool) -> Plan:
     with_networks = rows >= _NETWORKS_FROM[effort]
     learners: tuple[Learner, ...]
     if effort == "normal":
-        networks = (restless, smooth) if has_classes else (steady, smooth)
+        networks = (restless, smooth) if target.n_classes else (steady, smooth)
         learners = (*trees, *networks) if with_networks else trees
-        views = _MODEL_VIEWS if rows >= _MODELS_ONLY_FROM else _CHEAP_VIEWS + _MODEL_VIEWS
+        views = views_for(rows, layout)
         return Plan(views, 0.001, learners, most_models=4, folds=folds, rounds=2)
     slow = [replace(one, rate=one.rate / 2, most_trees=3000) for one in (_CURVES, *trees)]
     long = [replace(one, width=128, most_steps=2 * one.most_steps) for one in (steady, restless)]
     learners = (*slow, *long, smooth) if with_networks else tuple(slow)
     views = _CHEAP_VIEWS + _MODEL_VIEWS
     return Plan(views, 0.0003, learners, most_models=6, folds=folds + 3, rounds=3)
+
+
+def views_for(rows: int, layout: Layout) -> tuple[str, ...]:
+    """The views that repay their cost at normal effort."""
+    if rows < _NETWORKS_FROM["normal"]:
+        return "weighted", "whitened", "discriminant", "gradient", "scores"
+    if rows < _FEW_VIEWS_FROM:
+        return "weighted", "whitened", "discriminant", "gradient", *_MODEL_VIEWS
+    if layout.numeric >= _MANY_NUMBERS:
+        return "whitened", "gradient", *_MODEL_VIEWS
+    return _MODEL_VIEWS
 
 
 def _trees(size: float) -> tuple[Boosting, ...]:

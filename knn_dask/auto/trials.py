@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.auto.blend import best_of_each, loss_by_part
+from knn_dask.auto.blend import best_of_each, products_by_part
 from knn_dask.auto.views import RECIPE_NAMED, Family, Material
 from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.engine.dataset import Dataset
@@ -76,7 +76,7 @@ class Trial:
         candidates = [Member(rule, k) for rule, ks in votes for k in ks]
         sizes = [sum(len(ks) for _, ks in family) for family in families]
         family = np.repeat(np.arange(len(families)), sizes)
-        loss = loss_by_part(held_out, self.dataset.target)
+        loss = products_by_part(held_out, self.dataset.target).diagonal(axis1=1, axis2=2)
         kept = np.unique([best_of_each(family, loss.sum(axis=0) - part) for part in (0, *loss)])
         held_out = replace(held_out, answers=held_out.answers[:, kept])
         return TriedView(name, [candidates[i] for i in kept], family[kept], held_out, spaces[0])

@@ -1,6 +1,5 @@
 """k-NN that chooses its own distances, votes and k."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import pandas as pd
@@ -10,6 +9,7 @@ from knn_dask.auto.effort import check_effort
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model
 from knn_dask.engine.search import Search
+from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.estimators.base import Estimator
 from knn_dask.estimators.tasks import Classifier, Regressor
 from knn_dask.parallel.scheduler import one_blas_thread
@@ -34,9 +34,10 @@ class Automatic(Estimator):
         check_effort(self.effort)
         with one_blas_thread():
             choice = choose(dataset, bool(self.single), self.effort)
-        dataset = replace(dataset, target=choice.target)
-        searches = [Search.fit(dataset.index_in(space), members) for space, members in choice.views]
-        model = Model(dataset.schema, dataset.target, dataset.rows, searches, choice.calibration)
+        spaces, members = zip(*choice.views, strict=True)
+        indexes = TrainingIndex.build_all(dataset.rows, dataset.layout, spaces, choice.target)
+        searches = list(map(Search.fit, indexes, members))
+        model = Model(dataset.schema, choice.target, dataset.rows, searches, choice.calibration)
         return self.adopt(model.persisted(), choice.estimate, choice.importances)
 
     @property
