@@ -21,7 +21,9 @@ from knn_dask.spaces.refinement import refined_weights
 from knn_dask.validation.scoring import RuleAtKs
 
 _KS = (1, 3, 5, 8, 13, 21, 34, 63)
-#: Tried only on tables of `_ROWS_A_VOTER` times as many rows.
+#: With so many classes the candidates' answers are large, and fewer are tried.
+_MANY_CLASSES = 200
+#: None is more than the table's rows over `_ROWS_A_VOTER`.
 _WIDE_KS = (64, 256, 1024)
 _ROWS_A_VOTER = 2
 _KRIGED_ROWS = 32
@@ -59,6 +61,8 @@ class Material:
 
 def _neighbourly_votes(material: Material) -> list[Family]:
     kriged = [RuleAtKs(Kriging(nugget), [_KRIGED_ROWS]) for nugget in _NUGGETS]
+    if material.normal.rows.label.max() >= _MANY_CLASSES:
+        return [[RuleAtKs(Weighted("dudani"), _KS[1::2])], kriged]
     return [[RuleAtKs(Weighted("distance"), _KS)], [RuleAtKs(Weighted("dudani"), _KS)], kriged]
 
 

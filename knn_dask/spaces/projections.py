@@ -6,11 +6,14 @@ Each takes centred features (rows, width) and returns a matrix (width, direction
 import numpy as np
 from scipy import linalg
 
-from knn_dask.common.arrays import Floats, Ints
-from knn_dask.rules.base import one_hot
+from knn_dask.common.arrays import Floats, Ints, Singles
 
 _RIDGE = 0.1
 _MOST_OUTPUTS = 12
+_LONGEST_CODE = 100
+_INDISTINCT = 2e-3
+#: The copy of the features is this long, against Fisher's directions.
+_FAINTNESS = 0.7
 
 
 def principal_axes(features: Floats, width: int) -> Floats:
@@ -29,13 +32,15 @@ def _class_means(features: Floats, label: Ints) -> tuple[Floats, Ints, Ints]:
 
 def whitening(features: Floats, label: Ints) -> Floats:
     """Makes the spread within classes the same in all directions, with Ledoit-Wolf shrinkage."""
+    from sklearn.covariance import ledoit_wolf_shrinkage
+
     means, place, _ = _class_means(features, label)
-    residuals, identity = features - means[place], np.eye(features.shape[1])
+    residuals = features - means[place]
     covariance = residuals.T @ residuals / len(residuals)
     level = np.trace(covariance) / len(covariance) + 1e-12
-    noise = (np.mean((residuals**2).sum(axis=1) ** 2) - (covariance**2).sum()) / len(residuals)
-    shrinkage = np.clip(noise / (((covariance - level * identity) ** 2).sum() + 1e-30), 1e-9, 1)
-    variances, axes = np.linalg.eigh((1 - shrinkage) * covariance + shrinkage * level * identity)
+    shrinkage = np.clip(ledoit_wolf_shrinkage(residuals, assume_centered=True), 1e-9, 1)
+    sphere = level * np.eye(len(covariance))
+    variances, axes = np.linalg.eigh((1 - shrinkage) * covariance + shrinkage * sphere)
     matrix: Floats = axes / np.sqrt(variances)
     return matrix
 
@@ -51,7 +56,7 @@ def discriminant(features: Floats, label: Ints) -> Floats:
     _, apart, directions = np.linalg.svd(between, full_matrices=False)
     correlation = apart / np.sqrt(1 + apart**2)
     fisher = white @ directions.T * correlation
-    faint = 0.49 * (correlation**2).sum() / (features.var(axis=0).sum() + 1e-12)
+    faint = _FAINTNESS**2 * (correlation**2).sum() / (features.var(axis=0).sum() + 1e-12)
     return _root(fisher @ fisher.T + faint * np.eye(len(fisher)))
 
 
@@ -62,18 +67,11 @@ def gradient(features: Floats, label: Ints) -> Floats:
     product is the metric. The smoother is then thrown away.
     """
     present = np.unique(label, return_inverse=True)[1]
-    targets, rows = one_hot(present, present.max() + 1), features.astype(np.float32)
-    squares = (rows**2).sum(axis=1)
-    distance = rows @ (-2 * rows.T)
-    distance += squares
-    distance += squares[:, None]
-    np.sqrt(np.maximum(distance, 0, out=distance), out=distance)
-    reach = 2 * distance.mean() + 1e-12
-    similarity = np.exp(distance / -reach)
-    # The kernel has no gradient at a row itself, nor at what float32 cannot tell from it.
-    pull = np.where(distance > 2e-3 * reach, similarity, 0) / np.maximum(distance, 2e-3 * reach)
+    rows = features.astype(np.float32)
+    similarity, pull = _laplace_kernel(rows)
     similarity[np.diag_indices(len(rows))] = 1 + _RIDGE
     factor = linalg.cho_factor(similarity.T, overwrite_a=True, check_finite=False)
+    targets = _class_codes(present.max() + 1)[present]
     weights = linalg.cho_solve(factor, (targets - targets.mean(axis=0)).astype(np.float32))
     outputs = np.linalg.svd(weights, full_matrices=False)[2][: min(_MOST_OUTPUTS, present.max())]
     outer = np.zeros((rows.shape[1], rows.shape[1]))
@@ -81,6 +79,28 @@ def gradient(features: Floats, label: Ints) -> Floats:
         slopes = pull @ (weight[:, None] * rows) - (pull @ weight)[:, None] * rows
         outer += slopes.T @ slopes
     return _root(outer)
+
+
+def _class_codes(classes: int) -> Floats:
+    """One-hot; or for very many classes, random directions, which are nearly as far apart."""
+    if classes <= _LONGEST_CODE:
+        return np.eye(classes)
+    return np.random.default_rng(0).normal(size=(classes, _LONGEST_CODE))
+
+
+def _laplace_kernel(rows: Singles) -> tuple[Singles, Singles]:
+    """The rows' similarities, and each divided by its distance. No third such matrix is made."""
+    squares = (rows**2).sum(axis=1)
+    distance = rows @ (-2 * rows.T)
+    distance += squares
+    distance += squares[:, None]
+    np.sqrt(np.maximum(distance, 0, out=distance), out=distance)
+    reach = 2 * distance.mean() + 1e-12
+    similarity = distance / -reach
+    np.exp(similarity, out=similarity)
+    # The kernel has no gradient at a row itself, nor at what float32 cannot tell from it.
+    distance[distance <= _INDISTINCT * reach] = np.inf
+    return similarity, np.divide(similarity, distance, out=distance)
 
 
 def _root(metric: Floats) -> Floats:

@@ -18,6 +18,7 @@ from knn_dask.spaces.network.slots import Cells, Slots
 #: Z-scores level off towards this.
 _CLIP = 3.0
 _LEAST_DEVIATION = 0.3
+_COUNTED_ROWS = 50_000
 #: Of a category in a column of more slots than `_MANY_SLOTS`, which would otherwise be memorised.
 _MANY_SLOTS, _GAIN_OF_MANY = 25, 0.5
 
@@ -41,10 +42,11 @@ class Design(NamedTuple):
 
 
 def design_of(slots: Slots, cells: Cells, examples: Examples, step_gain: float) -> Design:
-    slot, along = cells.slot.ravel(), cells.along.ravel()
+    slot = cells.slot[:_COUNTED_ROWS].ravel()
+    along = cells.along[:_COUNTED_ROWS].ravel()
     lower = np.bincount(slot, 1 - along, slots.count)
     upper = np.bincount(slot + 1, along, slots.count + 1)[:-1]
-    share = (lower + upper) / len(examples)
+    share = (lower + upper) / min(len(examples), _COUNTED_ROWS)
     sizes = np.diff(slots.starts)
     gain = np.repeat(np.where(sizes > _MANY_SLOTS, _GAIN_OF_MANY, 1.0), sizes)
     z = np.zeros(slots.count)

@@ -7,7 +7,7 @@ import numpy as np
 from knn_dask.common.arrays import Singles
 from knn_dask.spaces.examples import Loss
 from knn_dask.spaces.network.embedding import Design, make_vectors, pass_back
-from knn_dask.spaces.network.layers import Network, activate, look_up
+from knn_dask.spaces.network.layers import BLOCK, Network, activate, look_up
 from knn_dask.spaces.network.slots import Cells, Slots
 
 
@@ -46,9 +46,14 @@ class Weights:
         make_vectors(self.design, self.lines, self.own, np.exp(self.log_scales), room)
         return room[:-1]
 
-    def forward(self, cells: Cells) -> tuple[Singles, list[Singles], list[Singles]]:
-        """The scores; and each activation's values and slopes."""
-        state = look_up(cells, self.vectors())
+    def scores(self, cells: Cells) -> Singles:
+        """For many rows, a few at a time."""
+        vectors = self.vectors()
+        blocks = np.array_split(np.arange(len(cells.slot)), len(cells.slot) // BLOCK + 1)
+        return np.vstack([self.forward(look_up(cells.of(rows), vectors))[0] for rows in blocks])
+
+    def forward(self, state: Singles) -> tuple[Singles, list[Singles], list[Singles]]:
+        """From the rows' sums of vectors: the scores, and each activation's values and slopes."""
         states, slopes = [], []
         for bias, matrix in zip(self.biases, [*self.hidden, self.head], strict=True):
             slopes.append(activate(state, bias))
@@ -65,7 +70,7 @@ def find_slopes(
     weights: Weights, cells: Cells, targets: Singles, mass: Singles, loss: Loss, out: Weights
 ) -> None:
     """The slopes of the rows' losses, each times its `mass`, summed."""
-    scores, states, activation_slopes = weights.forward(cells)
+    scores, states, activation_slopes = weights.forward(look_up(cells, weights.vectors()))
     ones = np.ones(len(scores), np.float32)
     slopes = (loss.expected(scores) - targets) * mass[:, None]
     out.flat[:] = 0

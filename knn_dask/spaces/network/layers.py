@@ -10,7 +10,8 @@ from knn_dask.neighbors.layout import Layout
 from knn_dask.spaces.base import Step, require_shape
 from knn_dask.spaces.network.slots import Cells, Slots
 
-_BLOCK = 512
+#: So many rows' states stay in the cache.
+BLOCK = 512
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,12 @@ class Network(Step):
 
     def __call__(self, values: Floats) -> Floats:
         scores = np.empty((len(values), len(self.head_bias)))
-        for first in range(0, len(values), _BLOCK):
-            state = look_up(self.slots.cells(values[first : first + _BLOCK]), self.vectors)
+        for first in range(0, len(values), BLOCK):
+            state = look_up(self.slots.cells(values[first : first + BLOCK]), self.vectors)
             for bias, matrix in zip(self.biases, [*self.hidden, self.head], strict=True):
                 activate(state, bias)
                 state = _product(state, matrix)
-            scores[first : first + _BLOCK] = state + self.head_bias
+            scores[first : first + BLOCK] = state + self.head_bias
         return scores
 
     def layout(self, given: Layout) -> Layout:

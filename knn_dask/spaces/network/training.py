@@ -84,7 +84,7 @@ class Training:
                 slopes.log_scales += self.column_cost / len(learned) * np.exp(weights.log_scales)
                 optimiser.descend(slopes)
             course.networks.append(optimiser.average.stored(slots))
-            course.losses.append(held.mean_loss(optimiser.average.forward(held_cells)[0]))
+            course.losses.append(held.mean_loss(optimiser.average.scores(held_cells)))
         return course
 
 
