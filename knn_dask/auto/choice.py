@@ -91,8 +91,9 @@ def _final_views(trial: Trial, plan: Plan, tried: list[TriedView], blend: Blend)
     learned_once = len(trial.split.folds) == 1 and trial.split.folds[0].leave_out
     views = []
     for place, one in enumerate(tried):
+        final_k = RECIPE_NAMED[one.name].final_k
         members = [
-            Member(candidate.rule, min(candidate.k, len(dataset)), float(weight))
+            Member(candidate.rule, final_k(trial.material, candidate.k), float(weight))
             for candidate, weight in zip(one.candidates, weights[blend.view == place], strict=True)
             if weight > 0
         ]

@@ -101,7 +101,7 @@ def _trees(size: float) -> tuple[Boosting, ...]:
 
 def _networks(size: float) -> tuple[Training, Training, Training]:
     """One settles into fine detail, one's long steps keep it from learning noise, one is plain."""
-    steps = int(np.clip(1000 * size**0.5, 400, 6000))
+    steps = int(np.clip(1000 * size**0.6, 400, 6000))
     calm = max(size, 1) ** -0.25
     steady = Training(
         "steady network",
@@ -110,7 +110,7 @@ def _networks(size: float) -> tuple[Training, Training, Training]:
         step_gain=0.35,
         column_cost=1.0,
         layers=2,
-        width=128 if size > 3 else 64,
+        width=96 if size > 20 else 64,
         batch=int(np.clip(256 * size**0.4, 128, 1024)),
         most_steps=steps,
     )

@@ -24,8 +24,11 @@ _KS = (1, 3, 5, 8, 13, 21, 34, 63)
 #: With so many classes the candidates' answers are large, and fewer are tried.
 _MANY_CLASSES = 200
 #: None is more than the table's rows over `_ROWS_A_VOTER`.
-_WIDE_KS = (64, 256, 1024)
+_WIDE_KS = (32, 256)
 _ROWS_A_VOTER = 2
+#: Where the largest of those wins, noise is what is left to remove, so this many rows vote. Trying
+#: that k itself would cost more than all the other trials.
+_WIDEST_K = 1024
 _KRIGED_ROWS = 32
 _NUGGETS = (0.1, 2.0)
 _LOCAL_ROWS = 48
@@ -73,6 +76,14 @@ def _levelled(material: Material, steepness: int) -> Levelled:
 def _wide_votes(material: Material) -> list[Family]:
     most = material.normal.table_rows // _ROWS_A_VOTER
     return [[RuleAtKs(_levelled(material, 0), sorted({min(k, most) for k in _WIDE_KS}))]]
+
+
+def _widened(material: Material, k: int) -> int:
+    return min(_WIDEST_K, material.normal.table_rows // _ROWS_A_VOTER) if k == _WIDE_KS[-1] else k
+
+
+def _as_tried(material: Material, k: int) -> int:
+    return min(k, material.normal.table_rows)
 
 
 def _local_votes(material: Material) -> list[Family]:
@@ -137,6 +148,7 @@ class Recipe:
     """How one view is learned, from the labels of some rows of the sample.
 
     Attributes:
+        final_k: The k of a member, from the k that it was chosen at.
         by_fold: Whether it fits those labels closely enough to need learning anew for each fold.
         ranks_columns: Whether its stretch of a column says how much that column matters.
     """
@@ -145,6 +157,7 @@ class Recipe:
     description: str
     learn: Callable[[Material, Ints], Space]
     votes: Callable[[Material], list[Family]] = _neighbourly_votes
+    final_k: Callable[[Material, int], int] = _as_tried
     by_fold: bool = True
     ranks_columns: bool = False
 
@@ -155,7 +168,9 @@ RECIPES = (
     Recipe("whitened", "alike once shared noise is removed", _whitened),
     Recipe("discriminant", "alike in what separates the answers", _discriminant),
     Recipe("gradient", "alike in mixtures of columns that matter", _gradient, ranks_columns=True),
-    Recipe("scores", "rated alike by learned models", _scores, _wide_votes, by_fold=False),
+    Recipe(
+        "scores", "rated alike by learned models", _scores, _wide_votes, _widened, by_fold=False
+    ),
     Recipe("local", "alike in the details that models miss", _local, _local_votes),
 )
 RECIPE_NAMED = {recipe.name: recipe for recipe in RECIPES}

@@ -52,7 +52,7 @@ class LogLoss:
 
     def expected(self, scores: Singles) -> Singles:
         if scores.shape[1] == 1:
-            return np.asarray(1 / (1 + np.exp(-np.clip(scores, -_SUREST, _SUREST))))
+            return np.asarray(1 / (1 + np.exp(-scores.clip(-_SUREST, _SUREST))))
         by_class = np.ascontiguousarray(scores.T)  # NumPy is slow along a short last axis
         odds = np.exp(np.maximum(by_class - by_class.max(axis=0), -_SUREST))
         return np.ascontiguousarray((odds / odds.sum(axis=0)).T)

@@ -1,5 +1,6 @@
 """Gradient boosting. Each tree is shaped to one output, and its leaves then step in all of them."""
 
+from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ _RIDGE_ROWS = 4.0
 _ROW_SHARE = 0.7
 #: A tree's shape gains little from more rows than this; its leaves' scores still see them all.
 _MOST_SHAPING_ROWS = 150_000
+#: So many samples of the rows are drawn, and then take turns.
+_BAGS = 32
 _FEWEST_FEATURES = 4
 _MOST_FEATURES = 100
 _TINY = 1e-9
@@ -104,6 +107,7 @@ class _Booster:
         self.scores = np.repeat(self.start, len(examples), axis=0)
         self.pairs = np.empty(len(examples), np.complex64)
         self.leaf = np.empty(len(examples), np.int32)
+        self.bags: deque[Words] = deque()
 
     def next_tree(self) -> Tree:
         plan, examples = self.plan, self.examples
@@ -113,7 +117,7 @@ class _Booster:
         output = self._neediest(slope)
         self.pairs.real = slope[:, output]
         self.pairs.imag = curvature[:, output]
-        one_row = float(curvature[:, output].mean()) + _TINY
+        one_row = float(curvature[:, output].sum()) / len(curvature) + _TINY
         limits = Limits(_RIDGE_ROWS * one_row, plan.least_rows * one_row, plan.random_cuts)
         nodes, depth = grow(self._sample(), limits, self.histograms)
         sums = np.zeros((len(nodes), examples.outputs, 2))
@@ -131,12 +135,16 @@ class _Booster:
         return int(np.searchsorted(need[:-1], self.random.random() * need[-1]))
 
     def _sample(self) -> Sample:
-        share = min(_ROW_SHARE, _MOST_SHAPING_ROWS / len(self.bins))
-        rows = np.flatnonzero(self.random.random(len(self.bins), np.float32) < share)
+        if len(self.bags) < _BAGS:
+            share = min(_ROW_SHARE, _MOST_SHAPING_ROWS / len(self.bins))
+            drawn = self.random.random(len(self.bins), np.float32) < share
+            self.bags.append(np.flatnonzero(drawn).astype(np.int32))
+        else:
+            self.bags.rotate()
         features = np.sort(self.random.permutation(self.varying)[: self.width])
         draws = self.random.random((2 * self.plan.leaves, self.width), np.float32)
         sizes = self.sizes[features]
-        return Sample(self.bins, self.pairs, features, sizes, rows.astype(np.int32), draws)
+        return Sample(self.bins, self.pairs, features, sizes, self.bags[-1].copy(), draws)
 
 
 @kernel
