@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from knn_dask.common.errors import InputError as InputError
     from knn_dask.estimators.auto import AutoKNNClassifier as AutoKNNClassifier
     from knn_dask.estimators.auto import AutoKNNRegressor as AutoKNNRegressor
+    from knn_dask.estimators.base import RefitWarning as RefitWarning
     from knn_dask.estimators.classifiers import FuzzyKNNClassifier as FuzzyKNNClassifier
     from knn_dask.estimators.classifiers import (
         GeometricFuzzyKNNClassifier as GeometricFuzzyKNNClassifier,
@@ -39,6 +40,7 @@ _EXPORTS = {
     "KNNClassifier": "estimators.classifiers",
     "KNNRegressor": "estimators.regressor",
     "NeutrosophicKNNClassifier": "estimators.classifiers",
+    "RefitWarning": "estimators.base",
     "RuleClassifier": "estimators.rule_classifier",
     "Splitting": "study.splits",
     "evaluate": "workflows.evaluate",
