@@ -18,6 +18,8 @@ from knn_dask.spaces.examples import Course, Examples, Learner
 
 #: A model with less of the weight than this is not worth learning further, or worth keeping.
 _WORTH_LEARNING, _WORTH_KEEPING = 0.12, 0.05
+#: One with more than this is learned whatever it costs.
+_ESSENTIAL = 0.27
 #: Pulls the models' weights towards equal ones, as so many rows would.
 _SHRINKAGE = 20.0
 _MOST_JUDGING_ROWS = 20_000
@@ -41,8 +43,8 @@ def learn_committee(lessons: Lessons, plan: Plan) -> Committee:
     runner = _Runner(lessons)
     learned = runner.run([_Job(learner, 0) for learner in plan.learners], "Trying models")
     weights = _weigh(lessons, _panels(learned, plan.learners, 1))
-    useful = _heaviest(weights, _WORTH_LEARNING)[: plan.most_models]
-    learners = [plan.learners[place] for place in useful]
+    work = [learned[_Job(learner, 0)].course.work for learner in plan.learners]
+    learners = [plan.learners[place] for place in _affordable(weights, work, plan.budget)]
     jobs = [_Job(learner, fold) for learner in learners for fold in range(1, lessons.folds)]
     learned |= runner.run(jobs, "Learning models")
     panels = _panels(learned, learners, lessons.folds)
@@ -140,6 +142,16 @@ def _scores(panel: Panel, judges: Examples) -> Singles:
     """(models, rows, outputs)."""
     prepared = panel.prepare(judges.values)
     return np.array([model(prepared) for model in panel.models], np.float32)
+
+
+def _affordable(weights: Floats, work: list[int], budget: int) -> list[int]:
+    """The places of the models that are to go on: the essential ones, and others while they fit."""
+    chosen: list[int] = []
+    for place in _heaviest(weights, _WORTH_LEARNING):
+        budget_left = budget - sum(work[other] for other in chosen)
+        if not chosen or work[place] <= budget_left or weights[place] > _ESSENTIAL * weights.sum():
+            chosen.append(place)
+    return chosen
 
 
 def _heaviest(weights: Floats, least_share: float) -> list[int]:

@@ -18,11 +18,13 @@ _MODEL_VIEWS = ("scores", "local")
 #: The rows from which trees and networks repay their cost.
 _TREES_FROM = 80
 _NETWORKS_FROM = {"normal": 700, "best": 200}
-#: From this many rows, linear maps add to the models only where there are many numbers to mix.
+#: From this many rows, whitening adds to the models only where there are many numbers to mix.
 _FEW_VIEWS_FROM = 3000
 _MANY_NUMBERS = 16
 #: The learners' settings suit this many rows, and grow or shrink from there.
 _TYPICAL_ROWS = 10_000
+#: Numbers take longer to learn than classes, and gain more from a second kind of model.
+_CLASS_BUDGET, _NUMBER_BUDGET = 600, 2100
 _FEWER_FOLDS_FROM = (30_000, 100_000)
 #: Trees of one cut add up to a curve for each column.
 _CURVES = Boosting("curves", leaves=2, rate=0.4, least_rows=5, feature_share=0.3)
@@ -33,7 +35,8 @@ class Plan:
     """The work to be done.
 
     Attributes:
-        learners: Each is tried on one of the `folds`; at most `most_models` go on to the others.
+        learners: Each is tried on one of the `folds`; the best go on to the others.
+        budget: The trees and steps of one fold, beyond which only essential models go on.
         rounds: Of refining the local view, at most.
         toll: The share of the loss that a view of a large table must save to be worth its search.
     """
@@ -41,7 +44,7 @@ class Plan:
     views: tuple[str, ...]
     toll: float
     learners: tuple[Learner, ...] = ()
-    most_models: int = 0
+    budget: int = 0
     folds: int = 0
     rounds: int = 0
 
@@ -67,12 +70,13 @@ def plan_for(effort: str, rows: int, layout: Layout, target: Target) -> Plan:
         networks = (restless, smooth) if target.n_classes else (steady, smooth)
         learners = (*trees, *networks) if with_networks else trees
         views = views_for(rows, layout)
-        return Plan(views, 0.001, learners, most_models=4, folds=folds, rounds=2)
+        budget = _CLASS_BUDGET if target.n_classes else _NUMBER_BUDGET
+        return Plan(views, 0.001, learners, budget=budget, folds=folds, rounds=2)
     slow = [replace(one, rate=one.rate / 2, most_trees=3000) for one in (_CURVES, *trees)]
     long = [replace(one, width=128, most_steps=2 * one.most_steps) for one in (steady, restless)]
     learners = (*slow, *long, smooth) if with_networks else tuple(slow)
     views = _CHEAP_VIEWS + _MODEL_VIEWS
-    return Plan(views, 0.0003, learners, most_models=6, folds=folds + 3, rounds=3)
+    return Plan(views, 0.0003, learners, budget=10 * _NUMBER_BUDGET, folds=folds + 3, rounds=3)
 
 
 def views_for(rows: int, layout: Layout) -> tuple[str, ...]:
@@ -82,7 +86,7 @@ def views_for(rows: int, layout: Layout) -> tuple[str, ...]:
     if rows < _FEW_VIEWS_FROM:
         return "weighted", "whitened", "discriminant", "gradient", *_MODEL_VIEWS
     if layout.numeric >= _MANY_NUMBERS:
-        return "whitened", "gradient", *_MODEL_VIEWS
+        return "whitened", *_MODEL_VIEWS
     return _MODEL_VIEWS
 
 

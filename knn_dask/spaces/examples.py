@@ -125,6 +125,10 @@ class Course(Protocol):
     def losses(self) -> list[float]:
         """On the rows that it did not learn from."""
 
+    @property
+    def work(self) -> int:
+        """The trees grown or the steps taken, either of which costs about the same."""
+
     def at(self, checkpoint: int) -> Step:
         """The model as it then was: a step from rows to their scores."""
 

@@ -35,6 +35,7 @@ class Trained:
 
     networks: list[Network]
     losses: list[float]
+    work: int
 
     def at(self, checkpoint: int) -> Network:
         return self.networks[checkpoint]
@@ -71,9 +72,10 @@ class Training:
         optimiser = _Optimiser(self, weights)
         slopes = weights.blank()
         batches = _batches(len(learned), self.batch, random)
-        course = Trained([], [])
+        networks: list[Network] = []
+        losses: list[float] = []
         for count in checkpoints(_FIRST_CHECKPOINT, self.most_steps, _CHECKPOINT_GROWTH):
-            if has_stalled(course.losses, _PATIENCE):
+            if has_stalled(losses, _PATIENCE):
                 break
             while optimiser.steps < count:
                 rows = next(batches)
@@ -83,9 +85,9 @@ class Training:
                 )
                 slopes.log_scales += self.column_cost / len(learned) * np.exp(weights.log_scales)
                 optimiser.descend(slopes)
-            course.networks.append(optimiser.average.stored(slots))
-            course.losses.append(held.mean_loss(optimiser.average.scores(held_cells)))
-        return course
+            networks.append(optimiser.average.stored(slots))
+            losses.append(held.mean_loss(optimiser.average.scores(held_cells)))
+        return Trained(networks, losses, optimiser.steps)
 
 
 def _initialise(weights: Weights, examples: Examples, random: np.random.Generator) -> None:

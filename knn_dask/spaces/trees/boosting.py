@@ -45,6 +45,10 @@ class Grown:
     counts: list[int]
     losses: list[float]
 
+    @property
+    def work(self) -> int:
+        return len(self.trees)
+
     def at(self, checkpoint: int) -> Trees:
         nodes, depths, scores = zip(*self.trees[: 1 + self.counts[checkpoint]], strict=True)
         roots = np.cumsum([0, *map(len, nodes)])[:-1]
