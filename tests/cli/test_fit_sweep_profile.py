@@ -59,7 +59,7 @@ def test_shards_give_the_same_model(cli, penguins, tmp_path, where, request, mon
     if where != "threads":
         request.getfixturevalue("client")
     if where == "no shared disk":
-        monkeypatch.setattr("knn_dask.parallel.scheduler._all_true", lambda answers: False)
+        monkeypatch.setattr("knn_dask.parallel.shard_files.workers_can_see", lambda path: False)
     summary = cli(
         "fit", penguins, "--model", tmp_path / "split", "--shard-rows", 100, *options
     ).json

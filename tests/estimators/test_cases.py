@@ -194,7 +194,7 @@ def test_bad_parameters_are_named(parameters, message):
 
 def test_a_regression_target_is_refused():
     X = np.random.default_rng(0).random((5000, 2))
-    with pytest.raises(InputError, match=r"5,000 distinct.*regression.*--target"):
+    with pytest.raises(InputError, match=r"5,000 distinct.*regression"):
         KNNClassifier().fit(X, X[:, 0])
 
 

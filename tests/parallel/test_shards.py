@@ -161,5 +161,5 @@ def test_a_cluster_gives_the_answers_of_one_thread(rule, client, monkeypatch, tm
 
 def test_a_column_that_is_numeric_in_some_partitions_only_is_refused():
     X = da.from_array(np.array([[1], [2], [3], ["4+"]], object), chunks=(2, 1))
-    with pytest.raises(InputError, match="'x0' holds only numbers in some partitions"):
+    with pytest.raises(InputError, match="'x0' holds only numbers or dates in some partitions"):
         KNNClassifier(1).fit(X, list("ABCD"))
