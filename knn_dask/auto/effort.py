@@ -15,12 +15,13 @@ EFFORTS = ("quick", "normal", "best")
 
 _CHEAP_VIEWS = ("plain", "weighted", "whitened", "discriminant", "gradient")
 _MODEL_VIEWS = ("scores", "local")
+_TOLLS = {"quick": 0.01, "normal": 0.0004, "best": 0.0001}
 #: The rows from which trees and networks repay their cost.
 _TREES_FROM = 80
 _NETWORKS_FROM = {"normal": 700, "best": 200}
-#: From this many rows, whitening adds to the models only where there are many numbers to mix.
+#: From this many rows, whitening adds to the models only where the table is largely numbers.
 _FEW_VIEWS_FROM = 3000
-_MANY_NUMBERS = 16
+_FEWEST_NUMBERS = 5
 #: The learners' settings suit this many rows, and grow or shrink from there.
 _TYPICAL_ROWS = 10_000
 #: Numbers take longer to learn than classes, and gain more from a second kind of model.
@@ -59,7 +60,7 @@ def check_effort(effort: object) -> None:
 
 def plan_for(effort: str, rows: int, layout: Layout, target: Target) -> Plan:
     if effort == "quick" or rows < _TREES_FROM:
-        return Plan(_CHEAP_VIEWS, toll=0.01)
+        return Plan(_CHEAP_VIEWS, _TOLLS["quick"])
     size = rows / _TYPICAL_ROWS
     folds = 5 - int(np.searchsorted(_FEWER_FOLDS_FROM, rows))
     trees = _trees(size)
@@ -71,12 +72,14 @@ def plan_for(effort: str, rows: int, layout: Layout, target: Target) -> Plan:
         learners = (*trees, *networks) if with_networks else trees
         views = views_for(rows, layout)
         budget = _CLASS_BUDGET if target.n_classes else _NUMBER_BUDGET
-        return Plan(views, 0.001, learners, budget=budget, folds=folds, rounds=2)
+        return Plan(views, _TOLLS[effort], learners, budget=budget, folds=folds, rounds=2)
     slow = [replace(one, rate=one.rate / 2, most_trees=3000) for one in (_CURVES, *trees)]
     long = [replace(one, width=128, most_steps=2 * one.most_steps) for one in (steady, restless)]
     learners = (*slow, *long, smooth) if with_networks else tuple(slow)
     views = _CHEAP_VIEWS + _MODEL_VIEWS
-    return Plan(views, 0.0003, learners, budget=10 * _NUMBER_BUDGET, folds=folds + 3, rounds=3)
+    return Plan(
+        views, _TOLLS[effort], learners, budget=10 * _NUMBER_BUDGET, folds=folds + 3, rounds=3
+    )
 
 
 def views_for(rows: int, layout: Layout) -> tuple[str, ...]:
@@ -85,7 +88,7 @@ def views_for(rows: int, layout: Layout) -> tuple[str, ...]:
         return "weighted", "whitened", "discriminant", "gradient", "scores"
     if rows < _FEW_VIEWS_FROM:
         return "weighted", "whitened", "discriminant", "gradient", *_MODEL_VIEWS
-    if layout.numeric >= _MANY_NUMBERS:
+    if layout.numeric >= max(_FEWEST_NUMBERS, sum(layout.levels) / 2):
         return "whitened", *_MODEL_VIEWS
     return _MODEL_VIEWS
 
