@@ -23,8 +23,9 @@ _ESSENTIAL = 0.27
 #: Pulls the models' weights towards equal ones, as so many rows would.
 _SHRINKAGE = 20.0
 _MOST_JUDGING_ROWS = 20_000
-#: Learning takes up to this many times the memory of the examples.
+#: Learning takes up to this many times the memory of the examples, besides a worker's own.
 _WORKING_COPIES = 8
+_BARE_WORKER_BYTES = 500_000_000
 
 
 class _Job(NamedTuple):
@@ -62,7 +63,7 @@ class _Runner:
     """Runs jobs as tasks; or here in turn, if workers have no room, which gives the same models."""
 
     def __init__(self, lessons: Lessons) -> None:
-        needed = _WORKING_COPIES * lessons.examples.values.nbytes
+        needed = _BARE_WORKER_BYTES + _WORKING_COPIES * lessons.examples.values.nbytes
         self.here = in_task() or (current_client() is not None and needed > min(worker_memories()))
         self.lessons = lessons if self.here else broadcast(lessons)
 

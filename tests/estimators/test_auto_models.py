@@ -1,0 +1,156 @@
+"""The views that models shape: what they gain, and the promises that they must keep."""
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import brier_score_loss, log_loss
+
+from knn_dask import AutoKNNClassifier, AutoKNNRegressor, load_model, save_model
+from knn_dask.common.errors import InputError
+from knn_dask.estimators.rule_classifier import RuleClassifier
+from knn_dask.spaces.calibration import Calibration
+from knn_dask.validation.calibration import calibrate
+from knn_dask.validation.estimate import HeldOut
+
+
+def thresholds(rows, seed=0):
+    """Sharp steps, a telling gap and a column of many categories, among noise."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.lognormal(size=(rows, 6)), columns=list("abcdef"))
+    X["shop"] = rng.integers(0, 40, rows)
+    X.loc[rng.random(rows) < 0.3, "c"] = np.nan
+    signal = 2.0 * ((X["a"] > 1) & (X["b"] < 1.5)) + X["c"].isna() + (X["shop"] % 3 == 0)
+    return X.astype({"shop": "category"}), (signal + rng.normal(0, 0.4, rows)).to_numpy()
+
+
+@pytest.fixture(scope="module")
+def classifier():
+    X, y = thresholds(800)
+    return AutoKNNClassifier().fit(X, y > 1.5)
+
+
+def test_does_as_well_as_boosting_where_trees_are_at_home(classifier):
+    (X, y), (new, truth) = thresholds(800), thresholds(2000, seed=1)
+    peers = classifier, HistGradientBoostingClassifier().fit(X, y > 1.5)
+    ours, theirs = (brier_score_loss(truth > 1.5, one.predict_proba(new)[:, 1]) for one in peers)
+    assert ours < theirs
+    accuracy = classifier.score(new, truth > 1.5)
+    assert classifier.expected_accuracy_ == pytest.approx(accuracy, abs=0.03)
+    assert classifier.predict_proba(new).min() > 0
+
+
+def test_answers_ignore_row_order_blocks_and_saving(classifier, tmp_path):
+    (X, y), (new, _) = thresholds(800), thresholds(30, seed=1)
+    expected = classifier.predict_proba(new)
+    order = np.random.default_rng(0).permutation(len(y))
+    shuffled = AutoKNNClassifier().fit(X.iloc[order], y[order] > 1.5)
+    np.testing.assert_allclose(shuffled.predict_proba(new), expected, atol=1e-9)
+    np.testing.assert_array_equal(classifier.predict_proba(new[7:8]), expected[7:8])
+    save_model(classifier, tmp_path / "model")
+    np.testing.assert_array_equal(load_model(tmp_path / "model").predict_proba(new), expected)
+
+
+def test_a_number_is_the_weighted_sum_of_its_rows_on_shards_too():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(310, 3))
+    y = X[:, 0] * X[:, 1] + rng.normal(0, 0.2, 310)
+    model = AutoKNNRegressor().fit(X[:300], y[:300])
+    assert "scores" in set(model.members_["view"])
+    lines = model.explain(X[300:], n_rows=300)
+    sums = (lines["weight"] * y[lines["row"]]).groupby(lines["query"]).sum()
+    np.testing.assert_allclose(sums, model.predict(X[300:]))
+    sharded = AutoKNNRegressor().fit(da.from_array(X[:300], (110, 3)), y[:300])
+    np.testing.assert_allclose(sharded.predict(X[300:]), sums, atol=1e-9)
+
+
+def test_skewed_targets_with_many_zeros_and_one_wild_value():
+    (X, y), (new, truth) = thresholds(600), thresholds(2000, seed=1)
+    y, truth = (np.where(signal > 1.5, np.exp(signal), 0) for signal in (y, truth))
+    boosted = HistGradientBoostingRegressor().fit(X, y).score(new, truth)
+    y[3] = 1e12
+    model = AutoKNNRegressor().fit(X, y)
+    assert model.score(new, truth) > boosted - 0.03
+    assert model.predict(new).min() >= 0
+
+
+@pytest.mark.parametrize("effort", ["quick", "normal"])
+def test_one_wild_cell_does_not_hide_its_column(effort):
+    X = np.random.default_rng(0).normal(size=(700, 4))
+    y = X[:, 0] > 0
+    X[3, 0] = 1e20
+    assert AutoKNNClassifier(effort=effort).fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.97
+
+
+def test_a_flag_in_a_few_rows_of_a_large_table_marks_its_class():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(21_000, 2)), np.arange(21_000) % 2000 == 0])
+    y = np.where(X[:, 2], 2, X[:, 0] + rng.normal(size=len(X)) > 0)
+    flagged = np.column_stack([rng.normal(size=(50, 2)), np.ones(50)])
+    assert (AutoKNNClassifier().fit(X, y).predict(flagged) == 2).all()
+
+
+def test_an_equal_row_counts_for_as_much_as_equal_rows_have_agreed():
+    rng = np.random.default_rng(0)
+    distinct = rng.normal(size=(400, 3))
+    twins = np.vstack([distinct, distinct[:200]])
+    coins = rng.random(600) < 0.5
+    unrelated = AutoKNNClassifier().fit(twins, coins)
+    coins[400:] = coins[:200]
+    copied = AutoKNNClassifier().fit(twins, coins)
+
+    def confidence(model):
+        return model.predict_proba(distinct[200:])[np.arange(200), coins[200:400] * 1].mean()
+
+    assert copied.expected_accuracy_ < 0.58
+    assert confidence(copied) > confidence(unrelated) + 0.05
+
+
+def test_models_do_not_learn_from_the_future():
+    rng = np.random.default_rng(0)
+    day = np.repeat(np.arange(30), 20)
+    X = np.column_stack([rng.permutation(30)[day], rng.normal(size=600)])
+    assert (
+        AutoKNNClassifier().fit(X, rng.permutation(30)[day] % 2, time=day).expected_accuracy_ < 0.75
+    )
+
+
+def test_effort_decides_what_is_tried():
+    X, y = thresholds(120)
+    quick, best = (AutoKNNRegressor(effort=effort).fit(X, y) for effort in ("quick", "best"))
+    assert "levelled" not in set(quick.members_["rule"])
+    assert best.score(*thresholds(500, seed=1)) > quick.score(*thresholds(500, seed=1))
+    with pytest.raises(InputError, match="quick, normal or best"):
+        AutoKNNRegressor(effort="most").fit(X, y)
+
+
+def test_levelled_votes_against_their_definition():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 3)), rng.integers(0, 2, 60)
+    queries = np.vstack([rng.normal(size=(5, 3)), X[:2]])
+    settings = {"steepness": 2, "coordinates": 2, "ridge": 0.1, "trust": 3.0}
+    found = RuleClassifier("levelled", 20, None, settings).fit(X, y).predict_proba(queries)
+    for query, proba in zip(queries, found, strict=True):
+        distance = np.linalg.norm(X - query, axis=1)
+        near = np.argsort(distance)[:20]
+        equal, near = near[distance[near] == 0], near[distance[near] > 0]
+        weights = (1.001 * distance[near[-1]] - distance[near]) / distance[near] ** 2
+        weights /= weights.sum()
+        centred = X[near, :2] - X[near, :2].mean(axis=0)
+        scatter = centred.T @ centred + 0.1 * len(near) * np.eye(2)
+        weights += centred @ np.linalg.solve(scatter, query[:2] - weights @ X[near, :2])
+        share = (weights @ y[near] + 3 * y[equal].sum()) / (1 + 3 * len(equal))
+        assert proba[1] == pytest.approx(np.clip(share, 0, 1))
+
+
+def test_calibration_repairs_timid_shares_and_keeps_the_winner():
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet([0.5] * 3, 3000)
+    labels = (rng.random((3000, 1)) > truth.cumsum(axis=1)).sum(axis=1)
+    timid = np.sqrt(truth) / np.sqrt(truth).sum(axis=1, keepdims=True)
+    step, answers = calibrate(HeldOut(np.arange(3000), labels, timid, np.ones(3000)), np.ones(3000))
+    assert log_loss(labels, answers) == pytest.approx(log_loss(labels, truth), abs=0.005)
+    assert step(np.eye(3)).min() > 0
+    barely = np.array([[0.5, np.nextafter(0.5, 1)]])
+    assert Calibration(np.array([4.0]), np.array([0.8]))(barely).argmax() == 1
