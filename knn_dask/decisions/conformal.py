@@ -33,13 +33,14 @@ class Sets:
     @classmethod
     def of(cls, held_out: HeldOut, surroundings: Surroundings, coverage: float) -> Self:
         place = surroundings.place
-        strangeness = _strangeness(held_out.answers[place], surroundings, surroundings.nearest)
+        strangeness = _strangeness(held_out.answers[place], surroundings.held_out_remoteness)
         of_truth = strangeness[np.arange(len(place)), held_out.labels[place]]
         return cls(surroundings, _limit(of_truth, held_out.weights[place], coverage))
 
     def members(self, queries: Floats, answer: Answer) -> Flags:
         """(rows, classes), from a model's answer with `Nearness`."""
-        strangeness = _strangeness(answer["proba"], self.surroundings, answer[NEAREST])
+        remoteness = self.surroundings.remoteness(queries, answer[NEAREST])
+        strangeness = _strangeness(answer["proba"], remoteness)
         return strangeness <= self.limit + _ROUNDING
 
 
@@ -68,13 +69,12 @@ def check_coverage(coverage: object) -> None:
     require_number("The coverage", coverage, "between 0 and 1, such as 0.9", lambda p: 0 < p < 1)
 
 
-def _strangeness(proba: Floats, surroundings: Surroundings, nearest: Floats) -> Floats:
+def _strangeness(proba: Floats, remoteness: Floats) -> Floats:
     """One less the probability. Neighbours are often unanimous, so that alone would tie most rows.
 
     Among equal probabilities, those of a remote row are taken to lie nearer to a half.
     """
-    remoteness = surroundings.remoteness(nearest)[:, None]
-    doubt = (1 - 1 / (1 + remoteness)) * 10.0**-_DECIMALS / 2
+    doubt = (1 - 1 / (1 + remoteness[:, None])) * 10.0**-_DECIMALS / 2
     rounded = (proba + _ROUNDING).round(_DECIMALS)
     strangeness: Floats = 1 - rounded + np.where(rounded > 0.5, doubt, -doubt)
     return strangeness

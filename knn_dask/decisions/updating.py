@@ -36,11 +36,16 @@ def updated(old: Background, batch: Batch, ids: pd.Series | None, class_weight: 
     if ids is not None:
         new_ids = RowIds.of(batch.rows.number, ids[batch.used])
         row_ids = new_ids if old.ids is None else old.ids.followed_by(new_ids)
+    surroundings = old.surroundings()
+    if surroundings is not None:
+        period = surroundings.period.including(batch.rows.values)
+        surroundings = replace(surroundings, period=period)
     return replace(
         old,
         model=model,
         estimate=Later(estimate),
         ranges=Later(partial(Ranges.of, model, old.importances)),
+        surroundings=Later(surroundings),
         ids=row_ids,
         additions=old.additions.plus(len(batch.rows), findings),
     )

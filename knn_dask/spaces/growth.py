@@ -9,6 +9,7 @@ from knn_dask.common.arrays import Floats, Ints
 from knn_dask.data.schema import UNSEEN
 from knn_dask.neighbors.layout import Layout
 from knn_dask.spaces.base import Space, Step, layout_after, require_shape
+from knn_dask.spaces.committee import through
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,11 @@ def with_more_levels(spaces: Sequence[Space], before: Layout, after: Layout) -> 
 
 @dataclass(frozen=True)
 class AmongClasses(Step):
-    """Lets `steps` share out what the classes at `places` have together, and leaves the others."""
+    """Lets `steps` share out what the classes at `places` have together.
+
+    So that nothing is certain, they and each other class first get what the steps would give to
+    a class without a vote.
+    """
 
     places: Ints
     steps: Sequence[Step]
@@ -56,11 +61,11 @@ class AmongClasses(Step):
         together = theirs.sum(axis=1, keepdims=True)
         shares = np.full(theirs.shape, 1 / len(self.places))
         np.divide(theirs, together, out=shares, where=together > 0)
-        for step in self.steps:
-            shares = step(shares)
-        answers = values.copy()
-        answers[:, self.places] = shares * together
-        return answers
+        unanimous = np.eye(1, len(self.places))
+        floor = through(tuple(self.steps), unanimous).min()
+        answers = values + floor
+        answers[:, self.places] = through(tuple(self.steps), shares) * (together + floor)
+        return answers / (1 + floor * (1 + values.shape[1] - len(self.places)))
 
     def layout(self, given: Layout) -> Layout:
         theirs = Layout(len(self.places))

@@ -10,6 +10,7 @@ from knn_dask.engine.content import Content, row_keys
 from knn_dask.engine.encoding import layout_of
 from knn_dask.engine.model import Model
 from knn_dask.neighbors.rows import Rows
+from knn_dask.parallel.shards import ShardedRows
 
 LANDMARKS = 200
 _SAMPLED_ROWS, _SAMPLED_CELLS, _FEWEST_ROWS = 20_000, 4_000_000, 1000
@@ -52,8 +53,7 @@ class Ranges:
         sample = _sample(model)
         ordered = np.sort(sample.T, axis=1)
         places = (2 * np.arange(LANDMARKS) + 1) * len(sample) // (2 * LANDMARKS)
-        ends = np.array(model.rows.shards.map(_extremes).gather())
-        extremes = np.column_stack([np.fmin.reduce(ends[:, 0]), np.fmax.reduce(ends[:, 1])])
+        extremes = extremes_of(model.rows)
         varies = extremes[:, 1] > extremes[:, 0]
         if importances is None or not importances.any():
             importances = np.ones(len(schema.columns))
@@ -93,6 +93,12 @@ def _sample(model: Model) -> Floats:
         return model.rows.collected().values
     keys = row_keys(Content.of(model.rows).features)
     return model.rows.take(np.argpartition(keys, most)[:most]).values
+
+
+def extremes_of(rows: ShardedRows) -> Floats:
+    """The least and the greatest value of each feature."""
+    ends = np.array(rows.shards.map(_extremes).gather())
+    return np.column_stack([np.fmin.reduce(ends[:, 0]), np.fmax.reduce(ends[:, 1])])
 
 
 def _extremes(rows: Rows) -> Floats:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +17,22 @@ from knn_dask.engine.outputs.nearness import NEAREST, Nearness
 from knn_dask.engine.search import Search
 from knn_dask.engine.search_request import Found, SearchRequest, join
 from knn_dask.engine.training_index import TrainingIndex
+from knn_dask.neighbors.rows import Rows
+from knn_dask.neighbors.table import TIE_TOLERANCE
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.spaces.base import images_in
 from knn_dask.validation.copies import with_copies_marked
 from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.splits import Fold, held_out_split, may_leave_out
+from knn_dask.watching.period import HORIZONS, Period
 
 #: Held-out rows take turns, so that each still has about this share of the rows as neighbours.
 _LEFT_IN = 0.85
 _GROUP_FOLDS = 5
+_FAMILIAR_SHARE = 0.99
+#: So many held-out rows are also tried with later dates.
+_REDATED_ROWS = 500
+_LATER = "later"
 
 
 @dataclass(frozen=True)
@@ -35,17 +43,51 @@ class Surroundings:
         place: Of each among the held-out rows.
         nearest: (rows, searches), as `Nearness` gives it.
         disagreement: As `Disagreement` gives it; 0 where classes are predicted.
+        later: (rows, horizons, searches): `nearest` for some of them, had they been dated after
+            the `period`. It has no rows if the table has no dates.
     """
 
     place: Ints
     nearest: Floats
     disagreement: Floats
+    period: Period
+    later: Floats
 
-    def remoteness(self, nearest: Floats) -> Floats:
-        """One distance from those in all searches, in which a held-out row has 1 on average."""
-        usual = self.nearest.mean(axis=0)
-        remoteness: Floats = (nearest / np.where(usual > 0, usual, 1.0)).mean(axis=1)
+    @cached_property
+    def held_out_remoteness(self) -> Floats:
+        return self._combined(self.nearest)
+
+    def remoteness(self, values: Floats, nearest: Floats) -> Floats:
+        """One distance for each encoded row, on the scale of `held_out_remoteness`.
+
+        A row from outside the period is compared with held-out rows that were dated as far out.
+        """
+        remoteness = self._combined(nearest)
+        horizon = self.period.horizon(values)
+        if (is_outside := horizon > 0).any():
+            usual, unusual = usual_and_unusual(self.held_out_remoteness)
+            by_horizon = usual_and_unusual(self._combined(self.later))
+            low, high = (np.interp(horizon[is_outside], HORIZONS, line) for line in by_horizon)
+            scale = np.ones(len(low))
+            np.divide(
+                unusual - usual, high - low, out=scale, where=(high > low) & (unusual > usual)
+            )
+            matched = unusual + (remoteness[is_outside] - high * (1 + TIE_TOLERANCE)) * scale
+            remoteness[is_outside] = np.maximum(matched, 0)
         return remoteness
+
+    def _combined(self, nearest: Floats) -> Floats:
+        """Over the searches, in each of which a held-out row has 1 on average."""
+        mean = self.nearest.mean(axis=0)
+        combined: Floats = (nearest / np.where(mean > 0, mean, 1.0)).mean(axis=-1)
+        return combined
+
+
+def usual_and_unusual(remoteness: Floats) -> Floats:
+    """Along the first axis: the median, and what a new row passes one time in a hundred."""
+    rows = len(remoteness)
+    rank = min(ceil(_FAMILIAR_SHARE * (rows + 1)), rows)
+    return np.sort(remoteness, axis=0)[[rows // 2, rank - 1]]
 
 
 def survey_surroundings(
@@ -71,20 +113,33 @@ def survey_surroundings(
         outputs.append(Disagreement())
     spaces = [search.index.space for search in model.searches]
     images = images_in(spaces, dataset.rows.shards, lambda step, shards: step.of_shards(shards))
-    searches = [
-        _of_search(
-            search,
-            ShardedRows(shards, dataset.rows.sizes, search.index.layout.width),
-            folds,
-            outputs,
-        )
-        for search, shards in zip(model.searches, images, strict=True)
-    ]
+    period = Period.of(model)
+    turns = [_Turn(fold, _redated(dataset, fold, period, len(folds))) for fold in folds]
+    searches = []
+    for search, shards in zip(model.searches, images, strict=True):
+        rows = ShardedRows(shards, dataset.rows.sizes, search.index.layout.width)
+        searches.append(join([_of_turn(search, rows, turn, outputs) for turn in turns]))
     found = {key: lines for output in outputs for key, lines in output.finish(searches).items()}
     place = np.concatenate([place[fold.test] for fold in folds])
     order = np.argsort(place)
     disagreement = found.get(DISAGREEMENT, np.zeros(len(place)))
-    return Surroundings(place[order], found[NEAREST][order], disagreement[order])
+    later = np.column_stack([search[_LATER] for search in searches])
+    later = later.reshape(-1, len(HORIZONS), len(searches))
+    return Surroundings(place[order], found[NEAREST][order], disagreement[order], period, later)
+
+
+class _Turn(NamedTuple):
+    """A fold, and some of its scored rows at each horizon if the table has dates."""
+
+    fold: Fold
+    redated: Rows | None
+
+
+def _redated(dataset: Dataset, fold: Fold, period: Period, folds: int) -> Rows | None:
+    if not len(period.features):
+        return None
+    chosen = dataset.in_order(fold.test)[: ceil(_REDATED_ROWS / folds)]
+    return period.at_each_horizon(dataset.rows.take(chosen))
 
 
 def _folds(dataset: Dataset, held_out: Flags) -> list[Fold]:
@@ -98,24 +153,25 @@ def _folds(dataset: Dataset, held_out: Flags) -> list[Fold]:
     return [Fold(~flags, flags & held_out) for flags in asked]
 
 
-def _of_search(
-    search: Search, images: ShardedRows, folds: Sequence[Fold], outputs: Sequence[Output]
-) -> Answer:
+def _of_turn(search: Search, images: ShardedRows, turn: _Turn, outputs: Sequence[Output]) -> Answer:
     """`images` are all the rows in the search's space."""
-    space, layout = search.index.space, search.index.layout
-    depth = max(output.least_depth for output in outputs)
-    request = SearchRequest(depth, partial(_answer, outputs))
+    whole, fold = search.index, turn.fold
     kept = search.learned[0].kept
-    answers = []
-    for fold in folds:
-        train = fold.train if kept is None or not kept[fold.train].any() else fold.train & kept
-        index = TrainingIndex.build(
-            images.where(train), layout, replace(space, steps=()), search.index.target
-        )
-        for output in outputs:
-            index = output.prepared(index)
-        answers.append(index.ask(request, images.where(fold.test)))
-    return join(answers)
+    train = fold.train if kept is None or not kept[fold.train].any() else fold.train & kept
+    no_steps = replace(whole.space, steps=())
+    index = TrainingIndex.build(images.where(train), whole.layout, no_steps, whole.target)
+    later = np.empty(0)
+    if turn.redated is not None:
+        request = SearchRequest(1, Nearness().of_search)
+        later = replace(index, space=whole.space).ask(request, ShardedRows.whole(turn.redated))[
+            NEAREST
+        ]
+    for output in outputs:
+        index = output.prepared(index)
+    request = SearchRequest(
+        max(output.least_depth for output in outputs), partial(_answer, outputs)
+    )
+    return index.ask(request, images.where(fold.test)) | {_LATER: later}
 
 
 def _answer(outputs: Sequence[Output], found: Found) -> Answer:

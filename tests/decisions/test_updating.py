@@ -71,6 +71,7 @@ def test_learned_spaces_take_new_categories_and_classes(tmp_path):
     proba = loaded.predict_proba(QUERIES)
     np.testing.assert_array_equal(proba, model.predict_proba(QUERIES))
     np.testing.assert_allclose(proba.sum(axis=1), 1)
+    assert proba.min() > 0
     assert proba[40:50, 1].mean() > 2 * proba[:40, 1].mean()
     lines = loaded.explain(MORE)
     assert list(lines["id"]) == list(lines["row"])

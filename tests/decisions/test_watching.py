@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from knn_dask import InputError, KNNClassifier, load_model
+from knn_dask import AutoKNNClassifier, InputError, KNNClassifier, load_model, save_model
 from tests.decisions.tables import loans
 
 X, y = loans(0, 2000)
@@ -59,6 +59,20 @@ def test_neither_copies_nor_a_subjects_other_rows_make_new_ones_look_remote():
     visits = pd.concat([X[:600], X[:600].assign(income=X["income"] + 1)])
     grouped = KNNClassifier(5).fit(visits, pd.concat([y[:600]] * 2), groups=visits.index)
     assert grouped.unfamiliar(NEW).mean() <= 0.04
+
+
+@pytest.mark.parametrize("kind", [KNNClassifier, AutoKNNClassifier])
+def test_being_later_makes_no_row_unfamiliar(kind, tmp_path):
+    line = np.random.default_rng(0).uniform(0, 1, 800)
+    table = pd.DataFrame({"a": line, "b": line, "day": pd.date_range("2024-01-01", periods=800)})
+    labels = line > 0.5
+    save_model(kind().fit(table[:390], labels[:390]), tmp_path / "m")
+    model, later = load_model(tmp_path / "m"), table[390:]
+    assert model.unfamiliar(later).mean() <= 0.03
+    assert model.predict_set(later[:100], 0.9).any(axis=1).mean() > 0.8
+    assert model.unfamiliar(later[:50].assign(a=0.1, b=0.9)).all()
+    model.update(later[:60], labels[390:450])
+    assert model.unfamiliar(later[60:]).mean() <= 0.03
 
 
 def test_a_model_of_format_1_asks_for_a_refit():

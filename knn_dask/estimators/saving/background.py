@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from knn_dask.common.arrays import Arrays
 from knn_dask.decisions.background import Background, Later
 from knn_dask.engine.model import Model
 from knn_dask.engine.row_ids import RowIds
@@ -15,11 +16,13 @@ from knn_dask.estimators.saving.rows import labels_in_range
 from knn_dask.spaces.base import require_shape
 from knn_dask.storage.folders import FolderReader, FolderWriter
 from knn_dask.validation.estimate import Estimate
+from knn_dask.watching.period import HORIZONS, Period
 from knn_dask.watching.ranges import LANDMARKS, Ranges
 from knn_dask.watching.refit import Additions
 from knn_dask.watching.surroundings import Surroundings
 
 _IDS = "ids.parquet"
+_SURROUNDINGS = ("place", "nearest", "disagreement", "later")
 
 
 def write_background(
@@ -34,7 +37,9 @@ def write_background(
         "estimate": describe_estimate(background.estimate(), arrays),
         "importances": None if importances is None else importances.tolist(),
         "ranges": arrays.add_named(vars(background.ranges())),
-        "surroundings": None if surroundings is None else arrays.add_named(vars(surroundings)),
+        "surroundings": None
+        if surroundings is None
+        else arrays.add_named(_arrays_of(surroundings)),
         "additions": asdict(background.additions),
     }
 
@@ -73,8 +78,21 @@ def _ranges(named: Any, model: Model) -> Ranges:
     return ranges
 
 
+def _arrays_of(surroundings: Surroundings) -> Arrays:
+    own = {name: getattr(surroundings, name) for name in _SURROUNDINGS}
+    return own | vars(surroundings.period)
+
+
 def _surroundings(named: Any, estimate: Estimate | None, model: Model) -> Surroundings:
-    surroundings = Surroundings(**named)
+    period = Period(named["features"], named["ends"], named["lengths"])
+    surroundings = Surroundings(period=period, **{name: named[name] for name in _SURROUNDINGS})
+    dates = len(period.features)
+    require_shape((dates, 2), period.ends)
+    require_shape((dates,), period.features, period.lengths)
+    redated = max(len(surroundings.later), 1) if dates else 0
+    require_shape((redated, len(HORIZONS), len(model.searches)), surroundings.later)
+    if not labels_in_range(period.features, model.schema.width):
+        raise ValueError("the dates are not among the features")
     rows = len(surroundings.place)
     require_shape((rows, len(model.searches)), surroundings.nearest)
     require_shape((rows,), surroundings.place, surroundings.disagreement)

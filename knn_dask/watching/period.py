@@ -1,0 +1,52 @@
+"""The dates that the training rows cover. New rows are later, which alone makes none unfamiliar."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from knn_dask.common.arrays import Floats, Ints
+from knn_dask.engine.model import Model
+from knn_dask.neighbors.rows import Rows
+from knn_dask.watching.ranges import extremes_of
+
+#: Held-out rows are tried at so many times the period's length after its end.
+HORIZONS: Floats = np.array([0, 1 / 32, 1 / 8, 1 / 2, 2, 8, 32])
+
+
+@dataclass(frozen=True)
+class Period:
+    """For each feature that is a date and varies: its first and last value, and their distance.
+
+    Attributes:
+        lengths: As they were in fitting, however far the ends have moved since.
+    """
+
+    features: Ints
+    ends: Floats
+    lengths: Floats
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        dates = np.flatnonzero([feature.role == "moment" for feature in model.schema.features])
+        ends = extremes_of(model.rows)[dates] if len(dates) else np.empty((0, 2))
+        lengths = ends[:, 1] - ends[:, 0]
+        return cls(dates[lengths > 0], ends[lengths > 0], lengths[lengths > 0])
+
+    def including(self, values: Floats) -> Self:
+        dates = np.vstack([self.ends.T, values[:, self.features]])
+        return replace(self, ends=np.column_stack([np.fmin.reduce(dates), np.fmax.reduce(dates)]))
+
+    def horizon(self, values: Floats) -> Floats:
+        """How many lengths each encoded row lies outside the period: 0 if it is inside."""
+        dates = values[:, self.features]
+        outside = np.maximum(dates - self.ends[:, 1], self.ends[:, 0] - dates) / self.lengths
+        horizon: Floats = np.fmax.reduce(outside, axis=1, initial=0.0)
+        return horizon
+
+    def at_each_horizon(self, rows: Rows) -> Rows:
+        """The first row dated at each of the `HORIZONS`, then the second, and so on."""
+        moved = rows[np.repeat(np.arange(len(rows)), len(HORIZONS))].values
+        horizon = np.tile(HORIZONS, len(rows))[:, None]
+        moved[:, self.features] = self.ends[:, 1] + horizon * self.lengths
+        return Rows.unlabelled(moved)
