@@ -63,9 +63,10 @@ class AmongClasses(Step):
         np.divide(theirs, together, out=shares, where=together > 0)
         unanimous = np.eye(1, len(self.places))
         floor = through(tuple(self.steps), unanimous).min()
-        answers = values + floor
+        answers: Floats = values + floor
         answers[:, self.places] = through(tuple(self.steps), shares) * (together + floor)
-        return answers / (1 + floor * (1 + values.shape[1] - len(self.places)))
+        answers /= 1 + floor * (1 + values.shape[1] - len(self.places))
+        return answers
 
     def layout(self, given: Layout) -> Layout:
         theirs = Layout(len(self.places))

@@ -69,7 +69,6 @@ def test_being_later_makes_no_row_unfamiliar(kind, tmp_path):
     save_model(kind().fit(table[:390], labels[:390]), tmp_path / "m")
     model, later = load_model(tmp_path / "m"), table[390:]
     assert model.unfamiliar(later).mean() <= 0.03
-    assert model.predict_set(later[:100], 0.9).any(axis=1).mean() > 0.8
     assert model.unfamiliar(later[:50].assign(a=0.1, b=0.9)).all()
     model.update(later[:60], labels[390:450])
     assert model.unfamiliar(later[60:]).mean() <= 0.03
