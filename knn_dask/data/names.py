@@ -10,6 +10,8 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.data.limits import MAX_COLUMNS
 
+_DATE_NAME = re.compile(r"\b(date|datetime|timestamp|datum|fecha)\b|.+ (at|on)$|^day$")
+
 
 def positional_name(position: int) -> str:
     """The name of a column that has none in its file."""
@@ -20,6 +22,10 @@ def name_words(name: str) -> str:
     """The words of a name in lower case: CustomerID and customer_id are both 'customer id'."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[^\W_]+|#", spaced)).lower()
+
+
+def is_date_name(name: str) -> bool:
+    return bool(_DATE_NAME.search(name_words(name)))
 
 
 def check_width(n_columns: int, file: str) -> None:

@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from knn_dask.common.arrays import Flags, Floats
+from knn_dask.data.names import is_date_name
 from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.rows import Rows
 from knn_dask.validation.probe import Probe, at_best_k, clearly_greater
 from knn_dask.validation.splits import LATEST_SHARE, time_steps
 
 _MOST_DATE_COLUMNS = 4
+#: A date such as 20240131 is above this, and so is a Unix time; a day of the month is not.
+_LEAST_NUMERIC_DATE = 19_000_000
 _FEWEST_ROWS, _MOST_SCORED = 10, 6000
 #: The share by which looking forward must raise the loss to count as drift.
 _MARGIN = 0.02
@@ -49,8 +53,7 @@ def look_ahead(dataset: Dataset, may_mute: bool) -> Outlook:
         return Outlook(
             dataset, muted=_try(dataset, Probe.of(dataset), dataset.facts.time, True).muted
         )
-    roles = [feature.role for feature in dataset.schema.features]
-    dates = [j for j, role in enumerate(roles) if role == "moment"][:_MOST_DATE_COLUMNS]
+    dates = _date_features(dataset)[:_MOST_DATE_COLUMNS]
     if not dates:
         return Outlook(dataset)
     probe = Probe.of(dataset)
@@ -63,6 +66,26 @@ def look_ahead(dataset: Dataset, may_mute: bool) -> Outlook:
     timed = replace(dataset, facts=replace(dataset.facts, time=times[worst]))
     column = dataset.schema.columns[dataset.schema.features[dates[worst]].column]
     return Outlook(timed, column.name, trials[worst].muted)
+
+
+def _date_features(dataset: Dataset) -> list[int]:
+    """The moments; then numbers that are dates by their name and size, as 20240131 under `date`."""
+    features, columns = dataset.schema.features, dataset.schema.columns
+    moments = [j for j, feature in enumerate(features) if feature.role == "moment"]
+    named = [
+        j
+        for j, feature in enumerate(features[: dataset.layout.numeric])
+        if feature.role == "value" and is_date_name(columns[feature.column].name)
+    ]
+    if not named:
+        return moments
+    latest = np.max(dataset.rows.shards.map(partial(_latest, named)).gather(), axis=0)
+    return moments + list(compress(named, latest >= _LEAST_NUMERIC_DATE))
+
+
+def _latest(features: list[int], rows: Rows) -> Floats:
+    latest: Floats = _times(features, rows).max(axis=0, initial=-np.inf)
+    return latest
 
 
 def _times(features: list[int], rows: Rows) -> Floats:

@@ -26,6 +26,10 @@ _PROBED_ROWS = 4000
 #: Order matters if confused values are at most this far apart, as a share of what chance gives.
 _ORDERED = 0.75
 _UNEVEN, _RENUMBERINGS, _DEVIATIONS = 10, 50, 3
+#: The counts of equally likely classes have a variance near their mean; this is well above it.
+_NOISY = 3
+#: In any order, adjacent counts would differ by twice their variance, in the mean of the squares.
+_SMOOTH = 0.5
 
 
 def evident_task(y: Any) -> str:
@@ -128,15 +132,22 @@ def order_matters(dataset: Dataset) -> bool:
     closeness = _mean_gap(confusion, places) / _mean_gap(by_chance, places)
     if closeness < _ORDERED:
         return True
-    # A weak order counts only in a target shaped like a measurement: kindred classes often have
-    # neighbouring codes, but are seldom so uneven.
-    counts = dataset.class_counts
-    if counts.max() < _UNEVEN * np.median(counts):
+    # Kindred classes often have neighbouring codes, so a weak order is not enough by itself.
+    if not _shaped_like_a_measurement(dataset.class_counts):
         return False
     random = np.random.default_rng(0)
     numberings = (random.permutation(places) for _ in range(_RENUMBERINGS))
     others = [_mean_gap(confusion, one) / _mean_gap(by_chance, one) for one in numberings]
     return bool(closeness < np.mean(others) - _DEVIATIONS * np.std(others))
+
+
+def _shaped_like_a_measurement(counts: Ints) -> bool:
+    """Whether the values' counts are very uneven, or rise and fall smoothly as in a histogram."""
+    if counts.max() >= _UNEVEN * np.median(counts):
+        return True
+    spread = counts.var()
+    beyond_noise = spread > _NOISY * counts.mean()
+    return bool(beyond_noise and np.mean(np.diff(counts) ** 2) < _SMOOTH * spread)
 
 
 def _mean_gap(confusion: Floats, places: Ints) -> float:

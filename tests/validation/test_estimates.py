@@ -9,6 +9,7 @@ from knn_dask import KNNClassifier, KNNRegressor, evaluate, recommend_k, sweep_k
 from knn_dask.engine.dataset import Dataset
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.validation.copies import count_copies
+from knn_dask.validation.task import order_matters
 from tests import made
 
 
@@ -197,3 +198,28 @@ def test_a_target_with_nothing_to_learn_is_refused(cli, tmp_path, y):
     )
     fit = "fit", tmp_path / "t.csv", "--model", tmp_path / "model", "--task", "classification"
     assert "--target" in cli(*fit, status=2).err
+
+
+@pytest.mark.parametrize("as_number", ["%Y%m%d", "%s"])
+def test_a_date_that_is_held_as_a_number_is_looked_forward_by(as_number):
+    X, y = labels_of_the_day()
+    X["date"] = X.pop("when").dt.strftime(as_number).astype(int)
+    estimate = KNNClassifier().fit(X, y).estimate()
+    assert estimate.drifts_with == "date"
+    assert estimate.scores["accuracy"] < 0.68
+
+
+def test_a_day_of_the_month_is_no_date():
+    X, y = labels_of_the_day(days=28)
+    X["day"] = X.pop("when").dt.day
+    assert KNNClassifier().fit(X, y).estimate().drifts_with is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weakly_predictable_measurement_is_ordered_but_its_codes_are_not(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 4))
+    age = np.clip(40 + 3 * X[:, 0] + 6 * rng.normal(size=1500), 20, 60).astype(int)
+    assert order_matters(Dataset.of(X, age))
+    assert not order_matters(Dataset.of(X, rng.permutation(100)[age]))
+    assert not order_matters(Dataset.of(X, rng.permutation(age)))

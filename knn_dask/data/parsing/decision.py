@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from knn_dask.common.wording import counted, quoted
-from knn_dask.data.names import name_words
+from knn_dask.data.names import is_date_name
 from knn_dask.data.parsing.amounts import is_currency
 from knn_dask.data.parsing.places import CellError
 from knn_dask.data.parsing.spellings import Kind
@@ -18,7 +18,6 @@ _LEAST_PHRASES = 10
 _CODE_SUFFIX = re.compile(r"[A-Z]|[a-f]|st|nd|rd|th")
 _CODE = re.compile(r"[A-Z]{1,3}-?\d[\w.]*")
 _LEAST_CODES = 3
-_DATE_NAME = re.compile(r"\b(date|datetime|timestamp|datum|fecha)\b|.+ (at|on)$|^day$")
 
 
 @dataclass(frozen=True)
@@ -82,6 +81,8 @@ def feature_type(survey: ColumnSurvey, *, stored_as_text: bool = False) -> Colum
 def target_type(survey: ColumnSurvey) -> ColumnType:
     """The type of a column of labels, which keep their spelling unless they are plainly numbers."""
     declared = survey.declared
+    if survey.length:
+        return ColumnType("list", length=survey.length)
     if declared and declared.literal and not survey.numbers.count + survey.flags.count:
         return ColumnType("nominal", categories=tuple(survey.categories))
     if declared and declared.kind == "time":
@@ -123,7 +124,7 @@ def _number_type(survey: ColumnSurvey, stored_as_text: bool) -> ColumnType:
             return _nominal(survey, "has codes with leading zeros")
         if stored_as_text and survey.numbers.count and not survey.formatted:
             return _nominal(survey, "is stored as text")
-    if survey.serials and survey.numbers.count and _DATE_NAME.search(name_words(survey.name)):
+    if survey.serials and survey.numbers.count and is_date_name(survey.name):
         note = f"Column {quoted(survey.name)} is read as a spreadsheet's numbers for dates."
         return ColumnType("time", note=note)
     return _numbers(survey)
