@@ -26,9 +26,16 @@ _UNIQUE_SHARE = 0.9
 _DENSE_SHARE = 0.95
 _SAMPLE = 200
 _EPOCH_SECONDS = (3e8, 4e9)
+#: What a row may stand for. Under such a name, numbers that all differ are no measurements.
+_RECORDS = (
+    "user|cust|customer|client|account|member|employee|student|person|passenger|patient|subject|"
+    "participant|respondent|row|record|case|sample|observation|order|item|product|invoice|ticket|"
+    "transaction|session|application|listing"
+)
 _ID_WORDS = re.compile(
-    r"(^| )(id|uuid|guid|idx|unnamed)( |$)|(^| )(key|no|nr|num|number|serial|row|ref|record)$"
-    r"|^(row |level )?index$|^(user|cust|customer|row|order|item|case|patient|record|sample)id$|^#$"
+    r"(^| )(id|identifier|uuid|guid|uid|idx|unnamed)( |$)|^(row |level )?index$|^row ?names?$|^#$"
+    r"|(^| )(key|no|nr|nbr|num|number|nummer|numero|serial|row|ref|record)$"
+    rf"|^({_RECORDS})(id|no|nr|num|number| code)?$|^(pid|seq|obs)$"
 )
 _MEASURE_WORDS = re.compile(
     r"(^| )(time|timestamp|ts|date|epoch|year|month|week|day|hour|minute|second|age|salary|income|"

@@ -16,10 +16,12 @@ from knn_dask.data.columns.time import MOST_FEATURES
 from knn_dask.data.identifiers import CategoryWatch, NumberWatch
 from knn_dask.data.limits import MAX_CATEGORIES
 from knn_dask.data.parsing.decision import ColumnType
+from knn_dask.data.parsing.strings import is_filled
 from knn_dask.io.blocks import rechunk
 from knn_dask.io.labels import LabelSpellings
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.request import TableRequest
+from knn_dask.io.row_checks import ROW_CHECKS
 from knn_dask.io.typed import TypedTable
 
 Chunk = tuple[pd.DataFrame, pd.Series, NDArray[np.int64]]
@@ -74,9 +76,10 @@ class LabelledStream:
             row_names=None if row_names in about_rows.values() else row_names,
         )
         self.options = self._typed.options
+        self._check_target()
         self._labels = LabelSpellings(table.name, self.target, self._typed.types[self.target])
         self._n_categories: dict[str, int] = {}
-        self.n_rows = self._look_through(kept, about_rows.get("--groups"))
+        self.n_rows = self._look_through(kept, about_rows)
         if not self.features:
             raise InputError(
                 f"{table.name} has no column to learn from besides {quoted(self.target)}; "
@@ -133,9 +136,22 @@ class LabelledStream:
         self.notes.append(f"The target is {quoted(target)}{reason}.")
         return target
 
-    def _look_through(self, kept: set[str], groups: str | None) -> int:
+    def _check_target(self) -> None:
+        if self._typed.types[self.target].kind == "list":
+            raise InputError(
+                f"{self._table.name}: the target {quoted(self.target)} holds lists, which are "
+                "neither classes nor numbers; name the column to predict with --target."
+            )
+
+    def _look_through(self, kept: set[str], about_rows: dict[str, str]) -> int:
         """Leave out identifiers, hold the columns to the limits, and count the labelled rows."""
         n_records = self._typed.n_rows
+        groups = about_rows.get("--groups")
+        checks = {
+            about_rows[option]: check
+            for option, check in ROW_CHECKS.items()
+            if about_rows.get(option) in self.features
+        }
         kinds = {name: self._typed.types[name] for name in self.features if name != groups}
         numbers = {
             name: NumberWatch(name, n_records)
@@ -147,8 +163,12 @@ class LabelledStream:
             for name, column in kinds.items()
             if column.kind == "nominal"
         }
-        for block in self._table.blocks([*numbers, *categories, self.target]):
-            self._labels.add(self._typed.convert(block[self.target]))
+        names = list(dict.fromkeys([*numbers, *categories, *checks, self.target]))
+        for block in self._table.blocks(names):
+            labels = self._typed.convert(block[self.target])
+            self._labels.add(labels)
+            for name, check in checks.items():
+                check(block[name], self._typed.convert(block[name]), is_filled(labels))
             for name, watch in numbers.items():
                 if watch.possible:
                     watch.add(block[name].numbers(), block[name].place.file)

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -160,3 +161,15 @@ def test_every_command_reads_text(cli, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     out = ("--out", "study") if command[0] == "evaluate" else ()
     assert json.loads(cli(*command, CASES / "free-text.csv", "--json", *out).out)
+
+
+@pytest.mark.parametrize("kind", [np.array, np.ndarray.tolist])
+def test_lists_that_dask_has_turned_into_text_are_read_back(kind):
+    vectors = np.random.default_rng(0).normal(size=(40, 12)).round(6)
+    X = pd.DataFrame({"vector": [None, *map(kind, vectors[1:])]})
+    y = vectors[:, 0] > 0
+    lazy = dd.from_pandas(X, npartitions=2)
+    expected = KNNClassifier(3).fit(X, y).predict_proba(X)
+    model = KNNClassifier(3).fit(lazy, y)
+    np.testing.assert_allclose(model.predict_proba(X), expected)
+    np.testing.assert_allclose(model.predict_proba(lazy).compute(), expected)

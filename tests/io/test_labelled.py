@@ -181,3 +181,33 @@ def test_too_many_categories_are_refused(write, monkeypatch):
     monkeypatch.setattr(module, "MAX_CATEGORIES", 5)
     with pytest.raises(InputError, match=r"column 'town'.*limit of 5 categories"):
         read_labelled(TableRequest(write(sorted_by_class(town=list("abcdefghij") * 2))))
+
+
+@pytest.mark.parametrize("name", ["identifier", "rownames", "accountid", "Invoice", "uid", "case"])
+def test_a_sample_of_serial_numbers_is_known_by_its_name(name):
+    numbers = np.sort(np.random.default_rng(0).choice(5000, 40, replace=False))
+    assert identifier_columns(pd.DataFrame({name: numbers, "salary": numbers})) == [name]
+
+
+def test_a_target_of_lists_is_refused(tmp_path):
+    pd.DataFrame({"y": ["a", "b"], "vector": [[1.5, 2], [3, 4]]}).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=r"the target 'vector' holds lists.*--target"):
+        read_labelled(TableRequest(tmp_path / "t.parquet"))
+
+
+@pytest.mark.parametrize("form", ["{} sq ft", "{} sq. m", "Rs. {}", "Rs{}"])
+def test_units_of_area_and_rupees_are_amounts(tmp_path, form):
+    sizes = list(range(500, 900, 13))
+    table = pd.DataFrame({"size": map(form.format, sizes), "y": np.array(sizes) % 2})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    assert read_labelled(TableRequest(tmp_path / "t.csv")).X["size"].tolist() == sizes
+
+
+@pytest.mark.parametrize(
+    ("option", "cell", "fault"),
+    [("weights", "-1", "negative weight"), ("weights", "", "missing weight"), ("time", "", "time")],
+)
+def test_a_bad_weight_or_time_is_pointed_at_unless_its_row_has_no_label(write, option, cell, fault):
+    path = write(f"x,w,y\n1,{cell},\n2,1,a\n3,{cell},b\n4,2,a\n")
+    with pytest.raises(InputError, match=f"row 4, column 'w'.*{fault}"):
+        read_labelled(TableRequest(path, **{option: "w"}))

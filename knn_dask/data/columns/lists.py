@@ -1,5 +1,6 @@
 """Lists of numbers that all have one length, such as embeddings."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -21,6 +22,9 @@ from knn_dask.data.parsing.spellings import Notation
 from knn_dask.data.parsing.strings import is_filled
 
 _ROLE: Role = "list"
+_ITEM = r"(?:-?\d+(?:\.\d*)?(?:e[-+]\d+)?|nan|\.\.\.)"
+#: Three floats or more in brackets. Two may be an interval, and integers may be tags.
+_PRINTED = re.compile(rf"(?=[^.]*\.)\[\s*(?:{_ITEM}[\s,]+){{2,}}{_ITEM}\s*\]")
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ class ListColumn(Column):
 
     @classmethod
     def summarise(cls, cells: pd.Series) -> int:
-        return len(cells.dropna().iloc[0])
+        first = cells.dropna().iloc[0]
+        return len(_printed_numbers(first) if isinstance(first, str) else first)
 
     @classmethod
     def learn(cls, name: str, summaries: Sequence[int], convention: Convention) -> Self:
@@ -60,8 +65,10 @@ class ListColumn(Column):
         if not cells.count():
             return pa.nulls(len(cells), pa.list_(pa.float64()))
         try:
+            if _is_dask_string(cells):
+                cells = cells.astype(object).map(_printed_numbers, na_action="ignore")
             lists = pa.array(cells, from_pandas=True)
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
+        except (ValueError, pa.ArrowTypeError):
             raise InputError(
                 f"Column {quoted(self.name)} must hold a list of {self.length:,} numbers of one "
                 "type, or a gap, in every row."
@@ -79,9 +86,25 @@ class ListColumn(Column):
 
 def holds_lists(cells: pd.Series) -> bool:
     """Whether the first filled cell is a list, a tuple of numbers or an array."""
-    if cells.dtype.kind != "O" or isinstance(cells.dtype, pd.StringDtype):
+    if cells.dtype.kind != "O":
         return False
     first = cells.iloc[int(cells.notna().to_numpy().argmax())]
+    if isinstance(first, str):
+        return _is_dask_string(cells) and bool(_PRINTED.fullmatch(first))
     if isinstance(first, tuple):
         return all(isinstance(item, float) for item in first)
     return isinstance(first, list | np.ndarray)
+
+
+def _is_dask_string(cells: pd.Series) -> bool:
+    """Dask gives this type to every column of objects, and so turns lists into their print."""
+    return bool(cells.dtype == pd.StringDtype("pyarrow"))
+
+
+def _printed_numbers(cell: str) -> list[float]:
+    if "..." in cell:
+        raise InputError(
+            "Dask has turned a column of long arrays into shortened text. Set its option "
+            '"dataframe.convert-string" to False before making the DataFrame.'
+        )
+    return list(map(float, cell.strip("[]").replace(",", " ").split()))

@@ -33,6 +33,6 @@ def kind_of_values(cells: pd.Series) -> type[Column] | None:
         return NominalColumn
     if content == "complex":
         raise InputError(f"Column {quoted(cells.name)}: Complex data not supported.")
-    if content != "string" and holds_lists(cells):
+    if holds_lists(cells):
         return ListColumn
     return None

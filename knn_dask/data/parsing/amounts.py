@@ -23,9 +23,9 @@ from knn_dask.data.parsing.strings import blanked, joined_bytes
 
 _SIGNS = "$¢£¤¥֏৳฿\u20a0-\u20c0\uffe0\uffe1\uffe5\uffe6"
 _CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
-_CURRENCY = rf"[{_SIGNS}]|[A-Z]{{1,2}}\$|(?:{_CODES})(?=\s|$)"
+_CURRENCY = rf"[{_SIGNS}]|[A-Z]{{1,2}}\$|Rs\.?|(?:{_CODES})(?=\s|$)"
 _LETTER = r"[^\W\d_]"
-_UNIT = rf"[%‰{_SIGNS}]|(?:°|{_LETTER})(?:{_LETTER}|[/²³]){{0,11}}\.?"
+_UNIT = rf"[%‰{_SIGNS}]|(?:°|(?:sq|cu|fl)\.? |{_LETTER})(?:{_LETTER}|[/²³]){{0,11}}\.?"
 _SIGN = rf"[-+({MINUS}]"
 # In a shape every digit is 1.
 _SHAPE = re.compile(

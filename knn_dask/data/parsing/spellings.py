@@ -22,7 +22,7 @@ GAP_MARKERS = frozenset((*BLANKS, "na", "n/a", "#n/a", "<na>", "nan", "nat", "nu
 _MARKERS = pa.array(sorted(GAP_MARKERS))
 _FLAGS = pa.array(["false", "true"])
 _VALUE_START = (
-    r"^(?:[^A-Za-z]|[A-Z]{1,2}\$|[A-Z]{3}(?: |[^ -~])"
+    r"^(?:[^A-Za-z]|[A-Z]{1,2}\$|Rs[. \d]|[A-Z]{3}(?: |[^ -~])"
     r"|(?i:inf|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
 )
 
