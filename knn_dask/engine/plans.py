@@ -64,7 +64,7 @@ class Sharded:
     def block_rows(self) -> int:
         """The most queries that one `task` should be given."""
         request, words = self.request, max(_TABLE_WORDS, self.shard_rows * self.width)
-        entry = _ENTRY_WORDS + self.width * request.reads_coordinates
+        entry = _ENTRY_WORDS + request.coordinates_sent(self.width)
         by_table = min(words // entry, _CELLS // self.setting.target.width) // request.k
         return max(min(by_table, words // self.width), 1)
 

@@ -119,6 +119,13 @@ class SearchRequest:
     def reads_coordinates(self) -> bool:
         return self.coordinates or any(member.rule.reads_coordinates for member in self.members)
 
+    def coordinates_sent(self, width: int) -> int:
+        """How many of a point's coordinates must travel with a shard's table."""
+        read = [member.rule.leading_coordinates for member in self.members]
+        if self.coordinates or None in read:
+            return width
+        return max(filter(None, read), default=0)
+
     def prepare(self, index: Index, table: NeighborTable) -> NeighborTable:
         """A table fresh from an index, with what the later steps need of that index."""
         if self.reads_coordinates:

@@ -1,6 +1,7 @@
 """The tasks that find a block's neighbour table among shards."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import NamedTuple, TypeAlias
@@ -17,6 +18,7 @@ from knn_dask.neighbors.table import NeighborTable, merge
 from knn_dask.parallel.scheduler import thread_count
 from knn_dask.parallel.shards import Shards
 from knn_dask.parallel.tasks import Call, Task, task, tree_reduce
+from knn_dask.rules.base import COORDINATES
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -99,7 +101,18 @@ def _merge_cells(k: int, routed: _Routed, *cells: _Pieces) -> NeighborTable:
 def _detached(
     index: Index, request: SearchRequest, queries: Rows, bounds: Floats | None = None
 ) -> _Pieces:
-    return [(at, table.detached()) for at, table in pieces(index, request, queries, bounds)]
+    found = pieces(index, request, queries, bounds)
+    return [(at, _slimmed(table, request).detached()) for at, table in found]
+
+
+def _slimmed(table: NeighborTable, request: SearchRequest) -> NeighborTable:
+    if not request.reads_coordinates:
+        return table
+    whole = table.points.data[COORDINATES]
+    sent = whole[:, : request.coordinates_sent(whole.shape[1])]
+    return replace(
+        table, points=replace(table.points, data={**table.points.data, COORDINATES: sent})
+    )
 
 
 def _search_shard(

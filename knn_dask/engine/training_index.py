@@ -101,8 +101,11 @@ class TrainingIndex:
         They are then laid out by place, where that pays.
         """
         size = 2 * copies * replace(self.rows, width=self.layout.width).nbytes
-        if not self.sharded or not has_room(size) or self.placement:
+        if not self.sharded or self.placement:
             return self
+        if not has_room(size):
+            dear = any(step.is_dear for step in self.space.steps)
+            return replace(self, indexes=self.indexes.spilled()) if dear else self
         voters = self._scaled().map(self.target.as_voters)
         placement = Placement.of(self.rows, self.space, voters, self.layout.width)
         if placement is None:

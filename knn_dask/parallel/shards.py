@@ -67,6 +67,15 @@ class Shards(Generic[_T]):
             return self
         if current_client() is None:
             return replace(self, items=self.gather())
+        return self.spilled()
+
+    def spilled(self) -> "Shards[_T]":
+        """Held by a cluster whatever their size: Dask moves what does not fit to their disks.
+
+        Threads have no such place, so there they stay recipes.
+        """
+        if not self.lazy or current_client() is None:
+            return self
         return replace(self, items=persist_together(self.tasks()))
 
 

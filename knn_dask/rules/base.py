@@ -157,6 +157,11 @@ class Rule(ABC):
         """If so, leaving one row out of the search still leaks its label: score in folds."""
         return self.learns
 
+    @property
+    def leading_coordinates(self) -> int | None:
+        """If the rule reads only the first few coordinates, how many: shards send no more."""
+        return None if self.reads_coordinates else 0
+
     def check(self, metric: str, sharded: bool) -> None:
         """Refuse a setting that the rule cannot work in, before any work is done."""
         if self.euclidean_only and metric != "euclidean":

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,9 @@ class Step(ABC):
     A row's image must not depend on the block that it comes in, or a query would miss the
     training row that it equals. A BLAS product does not promise that.
     """
+
+    #: Whether mapping a shard again costs far more than reading its image back from a disk.
+    is_dear: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, values: Floats) -> Floats:
