@@ -19,6 +19,8 @@ _MOST_DATE_COLUMNS = 4
 #: A date such as 20240131 is above this, and so is a Unix time; a day of the month is not.
 _LEAST_NUMERIC_DATE = 19_000_000
 _FEWEST_ROWS, _MOST_SCORED = 10, 6000
+#: In how many turns the latest rows are scored from the others: by all features, and by time alone.
+_TURNS, _TURNS_BY_TIME = 2, 6
 #: The share by which looking forward must raise the loss to count as drift.
 _MARGIN = 0.02
 #: A number whose rank correlation with time is above this is a clock by another name.
@@ -108,20 +110,26 @@ def _try(dataset: Dataset, probe: Probe, time: Floats, may_mute: bool) -> _Trial
             forward, muted = without, clocks
     if dataset.facts.time is not None:
         return _Trial(muted)
-    mixed = _with_times_mixed(probe, latest, int(earlier.sum()))
+    # Column weights can miss labels that change every few rows, so time is also tried alone.
+    by_time = probe.along(np.unique(time, return_inverse=True)[1])
+    mixed = min(
+        _with_times_mixed(probe, latest, int(earlier.sum()), _TURNS),
+        _with_times_mixed(by_time, latest, len(time), _TURNS_BY_TIME),
+        key=np.mean,
+    )
     if not clearly_greater(forward, mixed, _MARGIN):
         return _Trial(muted)
     return _Trial(muted, float(forward.mean() / max(mixed.mean(), 1e-12)))
 
 
-def _with_times_mixed(probe: Probe, latest: Flags, n_train: int) -> Floats:
-    """The losses of the `latest` rows, half at a time, from as many rows of any date."""
-    half = np.cumsum(latest) % 2
-    by_half = []
-    for test in (latest & (half == 0), latest & (half == 1)):
-        by_half.append(probe.losses(~test & (np.cumsum(~test) <= n_train), test))
-    order = np.argsort(np.argsort(half[latest], kind="stable"))
-    return at_best_k(np.concatenate(by_half)[order])
+def _with_times_mixed(probe: Probe, latest: Flags, n_train: int, turns: int) -> Floats:
+    """The losses of the `latest` rows, some at a time, from `n_train` rows of any date."""
+    turn = np.cumsum(latest) % turns
+    by_turn = []
+    for test in (latest & (turn == number) for number in range(turns)):
+        by_turn.append(probe.losses(~test & (np.cumsum(~test) <= n_train), test))
+    order = np.argsort(np.argsort(turn[latest], kind="stable"))
+    return at_best_k(np.concatenate(by_turn)[order])
 
 
 def _clock_features(dataset: Dataset, probe: Probe, time: Floats) -> list[Flags]:

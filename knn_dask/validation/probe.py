@@ -51,6 +51,11 @@ class Probe:
     def muting(self, features: Flags) -> "Probe":
         return replace(self, rows=Mute(features).of_rows(self.rows))
 
+    def along(self, places: Ints) -> "Probe":
+        """With these, one for each of its rows, as the only feature."""
+        rows = replace(self.rows, values=places[:, None].astype(float))
+        return replace(self, rows=rows, layout=Layout(1, ()))
+
     def answers(self, train: Flags, test: Flags) -> Floats:
         """For the `test` rows, at several k: (rows, ks, width)."""
         known = self.rows[train]

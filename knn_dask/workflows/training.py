@@ -141,6 +141,11 @@ def _encoded(
         time=about.get("time"),
         all_features=all_features,
     )
+    if dataset.target.n_classes == 1:
+        raise InputError(
+            f"{request.name}: the rows with a weight above 0 have only one class, so there is "
+            "nothing to learn; check --weights."
+        )
     if not task.settled and order_matters(dataset):
         dataset, task = as_regression(dataset), Task.by_order()
     ids = about.get("id")

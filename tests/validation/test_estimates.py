@@ -9,6 +9,7 @@ from knn_dask import KNNClassifier, KNNRegressor, evaluate, recommend_k, sweep_k
 from knn_dask.engine.dataset import Dataset
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.validation.copies import count_copies
+from knn_dask.validation.drift import look_ahead
 from knn_dask.validation.task import order_matters
 from tests import made
 
@@ -223,3 +224,21 @@ def test_a_weakly_predictable_measurement_is_ordered_but_its_codes_are_not(seed)
     assert order_matters(Dataset.of(X, age))
     assert not order_matters(Dataset.of(X, rng.permutation(100)[age]))
     assert not order_matters(Dataset.of(X, rng.permutation(age)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_labels_that_hold_for_only_three_rows_are_found_to_drift(seed):
+    rng = np.random.default_rng(seed)
+    day = np.repeat(np.arange(200), 3)
+    X = pd.DataFrame(rng.normal(size=(600, 2)), columns=["a", "b"])
+    X["when"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, unit="D")
+    dataset = Dataset.of(X, rng.integers(0, 2, 200)[day], all_features=True)
+    assert look_ahead(dataset, may_mute=True).drifts_with == "when"
+
+
+def test_weights_that_leave_one_class_are_refused(cli, tmp_path):
+    pd.DataFrame({"x": [1, 2, 3, 4], "w": [1, 0, 2, 0], "y": list("abab")}).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    failed = cli("fit", tmp_path / "t.csv", "--weights", "w", "--model", tmp_path / "m", status=2)
+    assert "only one class" in failed.err
