@@ -34,7 +34,7 @@ def products_by_part(held_out: HeldOut, target: Target) -> Floats:
         flat = errors.reshape(len(errors), -1)
         products.append(flat @ flat.T)
     mean_loss = np.mean(np.diag(np.sum(products, axis=0)))
-    return np.array(products) / (float(mean_loss) or 1.0)
+    return np.asarray(np.divide(products, mean_loss or 1.0))
 
 
 def best_of_each(family: Ints, loss: Floats) -> Ints:

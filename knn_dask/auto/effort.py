@@ -22,6 +22,9 @@ _NETWORKS_FROM = {"normal": 700, "best": 200}
 #: From this many rows, whitening adds to the models only where the table is largely numbers.
 _FEW_VIEWS_FROM = 3000
 _FEWEST_NUMBERS = 5
+#: Beyond this many rows, every pass through the table is dear, and a pass through models dearer.
+_HUGE_TABLE = 5_000_000
+_HUGE_TABLE_VIEWS = ("weighted", "gradient")
 #: The learners' settings suit this many rows, and grow or shrink from there.
 _TYPICAL_ROWS = 10_000
 #: Numbers take longer to learn than classes, and gain more from a second kind of model.
@@ -38,6 +41,7 @@ class Plan:
     Attributes:
         learners: Each is tried on one of the `folds`; the best go on to the others.
         budget: The trees and steps of one fold, beyond which only essential models go on.
+        frugal: Fewer rows are scored, and by no vote that needs the neighbours' coordinates.
         rounds: Of refining the local view, at most.
         toll: The share of the loss that a view of a large table must save to be worth its search.
     """
@@ -48,9 +52,10 @@ class Plan:
     budget: int = 0
     folds: int = 0
     rounds: int = 0
+    frugal: bool = False
 
     def without_models(self) -> "Plan":
-        return Plan(_CHEAP_VIEWS, self.toll)
+        return Plan(_CHEAP_VIEWS, self.toll) if self.learners else self
 
 
 def check_effort(effort: object) -> None:
@@ -59,6 +64,8 @@ def check_effort(effort: object) -> None:
 
 
 def plan_for(effort: str, rows: int, layout: Layout, target: Target) -> Plan:
+    if rows > _HUGE_TABLE and effort != "best":
+        return Plan(_HUGE_TABLE_VIEWS, _TOLLS["quick"], frugal=True)
     if effort == "quick" or rows < _TREES_FROM:
         return Plan(_CHEAP_VIEWS, _TOLLS["quick"])
     size = rows / _TYPICAL_ROWS

@@ -25,6 +25,7 @@ _GROUP_FOLDS = 5
 _FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_CELLS = 1000, 30_000, 5_000_000
 #: Every candidate's answers are held for these rows, so many classes mean fewer of them.
 _FEWEST_SCORED, _SCORED_CELLS = 400, 300_000
+_FRUGALLY_SCORED = 4000
 _LEAST_OF_A_CLASS = 20
 
 
@@ -37,17 +38,17 @@ def split_for(dataset: Dataset, plan: Plan) -> Split:
         halves = plan.learners and rows >= _HALVES_FROM
         folds = held_out_split(dataset, 2 if halves else _FOLDS).folds
         return Split([fold._replace(leave_out=True) for fold in folds], "held-out rows")
-    scored = dataset.sample(min(_most_scored(dataset), rows // 3), seed=1, among=distinct)
+    scored = dataset.sample(min(_most_scored(dataset, plan), rows // 3), seed=1, among=distinct)
     return Split([Fold(~scored, scored, leave_out=True)], "held-out rows")
 
 
-def _most_scored(dataset: Dataset) -> int:
+def _most_scored(dataset: Dataset, plan: Plan) -> int:
     affordable = max(_SCORED_CELLS // dataset.target.width, _FEWEST_SCORED)
-    return min(most_held_out(dataset.target), affordable)
+    return min(_FRUGALLY_SCORED if plan.frugal else most_held_out(dataset.target), affordable)
 
 
 def prepare_trial(dataset: Dataset, whole: Split, plan: Plan, single: bool) -> Trial:
-    split = whole.sampled(dataset, _most_scored(dataset)) if whole.folds else whole
+    split = whole.sampled(dataset, _most_scored(dataset, plan)) if whole.folds else whole
     most = int(np.clip(_SAMPLED_CELLS // dataset.rows.width, _FEWEST_SAMPLED, _MOST_SAMPLED))
     chosen = dataset.sample(most, least=_LEAST_OF_A_CLASS, among=distinct_rows(dataset))
     sample = dataset.in_order(chosen)
@@ -55,7 +56,8 @@ def prepare_trial(dataset: Dataset, whole: Split, plan: Plan, single: bool) -> T
     in_strata = replace(rows, label=dataset.strata[sample])
     standard, normal = Basis.both(in_strata, dataset.schema.levels, len(dataset))
     guide = learn_guide(dataset, _known_beforehand(dataset, split), rows, plan)
-    return Trial(dataset, sample, Material(standard, normal, guide, plan.rounds), split, single)
+    material = Material(standard, normal, guide, plan.rounds)
+    return Trial(dataset, sample, material, split, with_kriging=not (single or plan.frugal))
 
 
 def _known_beforehand(dataset: Dataset, split: Split) -> Flags:

@@ -37,14 +37,13 @@ class Trial:
 
     Attributes:
         sample: The positions of the `material`'s rows.
-        single: Only one member will be chosen, so its weights had better be easy to explain.
     """
 
     dataset: Dataset
     sample: Ints
     material: Material
     split: Split
-    single: bool
+    with_kriging: bool
 
     def learn(self, name: str, allowed: Flags) -> Space:
         """The view, from the labels of the `allowed` rows only."""
@@ -69,7 +68,7 @@ class Trial:
             if index is None or RECIPE_NAMED[name].by_fold or not fold.leave_out:
                 spaces.append(self.learn(name, fold.train))
                 among = self.dataset if fold.leave_out else self.dataset.where(fold.train)
-                index = among.index_in(spaces[-1])
+                index = among.index_in(spaces[-1]).persisted()
             scorer = Scorer(index, self.dataset.where(fold.test).rows, fold.leave_out)
             answers.append(np.hstack(scorer.answers(votes)))
         held_out = held_out_rows(self.dataset, self.split, np.concatenate(answers))
@@ -83,9 +82,9 @@ class Trial:
 
     def _families(self, name: str) -> list[Family]:
         families = RECIPE_NAMED[name].votes(self.material)
-        if self.single:
-            return [family for family in families if not isinstance(family[0].rule, Kriging)]
-        return families
+        if self.with_kriging:
+            return families
+        return [family for family in families if not isinstance(family[0].rule, Kriging)]
 
     def _thinned(self, rows: Ints) -> Ints:
         """A row of under the mean weight is learned from with a chance in proportion to it."""

@@ -29,6 +29,8 @@ _ROWS_A_VOTER = 2
 #: Where the largest of those wins, noise is what is left to remove, so this many rows vote. Trying
 #: that k itself would cost more than all the other trials.
 _WIDEST_K = 1024
+#: A larger table is often in shards, each of which would have to send that many rows a query.
+_WIDEST_UP_TO = 300_000
 _KRIGED_ROWS = 32
 _NUGGETS = (0.1, 2.0)
 _LOCAL_ROWS = 48
@@ -79,7 +81,10 @@ def _wide_votes(material: Material) -> list[Family]:
 
 
 def _widened(material: Material, k: int) -> int:
-    return min(_WIDEST_K, material.normal.table_rows // _ROWS_A_VOTER) if k == _WIDE_KS[-1] else k
+    rows = material.normal.table_rows
+    if k < _WIDE_KS[-1] or rows > _WIDEST_UP_TO:
+        return k
+    return min(_WIDEST_K, rows // _ROWS_A_VOTER)
 
 
 def _as_tried(material: Material, k: int) -> int:

@@ -55,16 +55,19 @@ class Levelled(Rule):
         require_number("ridge", self.ridge, "above 0", lambda ridge: ridge > 0)
         require_number("trust", self.trust, "above 0", lambda trust: trust > 0)
 
+    @property
+    def leading_coordinates(self) -> int:
+        return self.coordinates
+
     def ballot(self, found: Neighborhood, k: int) -> Ballot:
         table = found.table
-        points = table.points.data[COORDINATES]
-        numeric = points.shape[1] - len(found.metric.levels)
+        numeric = found.queries.values.shape[1] - len(found.metric.levels)
         size = min(self.coordinates, numeric)
         place = entry_weights(table, Ballot(UNIFORM), k)
         weights = np.zeros(len(place))
         _level(
             (table.offsets, table.distance, table.count, table.point, place),
-            points,
+            table.points.data[COORDINATES],
             np.ascontiguousarray(found.queries.values[:, :size]),
             (int(self.steepness), float(self.ridge), float(self.trust)),
             np.empty((size + 2, size)),

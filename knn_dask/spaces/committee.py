@@ -6,6 +6,7 @@ it. Any other row is placed by the mean of all the panels.
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -96,6 +97,8 @@ class Probabilities(Step):
 @dataclass(frozen=True)
 class Beside(Step):
     """The numbers that the `first` steps give, in front of the columns that the `second` give."""
+
+    is_dear: ClassVar[bool] = True
 
     first: tuple[Step, ...]
     second: tuple[Step, ...]
