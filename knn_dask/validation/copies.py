@@ -56,7 +56,7 @@ def _units(dataset: Dataset) -> Hashes:
     turn = occurrence(records, dataset.keys)
     once = turn % times == 0
     repeats = _repeat_share(features[once])
-    chance = _chance_share(dataset.where(once)) if repeats else 0.0
+    chance = chance_share(dataset.where(once)) if repeats else 0.0
     half = once.sum() / 2
     too_many = _beyond_chance(repeats * half, chance * half) and _twins_agree(dataset, once)
     copied = too_many or _piles_up(counts // times)
@@ -92,7 +92,7 @@ def _repeat_share(hashes: Hashes) -> float:
     return float(counts[counts > 1].sum() / len(hashes))
 
 
-def _chance_share(dataset: Dataset) -> float:
+def chance_share(dataset: Dataset) -> float:
     """The share of rows that would repeat if each column were shuffled on its own."""
     values = dataset.rows.take(dataset.in_order(dataset.sample(_SAMPLE))).values
     columns = [feature.column for feature in dataset.schema.features]
