@@ -1,9 +1,10 @@
-"""The automatic rule beside a random forest and boosting, and its cost on a large table.
+"""The automatic rule beside a random forest on small tables, and its cost on a large one.
 
-python jobs/benchmarks/auto.py OUT_FOLDER --data FOLDER
+python jobs/benchmarks/auto.py small RESULTS.jsonl --data FOLDER [--methods ...]
+python jobs/benchmarks/auto.py large
 
 FOLDER holds corpus/ (see data/README.md). The 96 sets are listed in auto-sets.csv; the families
-marked as held back played no part in the rule's design.
+marked as held back played no part in tuning the rule.
 """
 
 import argparse
@@ -11,117 +12,99 @@ import resource
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from auto_records import Records
+from modern import measure, one_thread, warm_up
 from scipy.stats import wilcoxon
 from timing import gaussian, hardware, heading, row
 
-from knn_dask import AutoKNNClassifier, Splitting, evaluate
-from knn_dask.parallel.scheduler import use_scheduler
+from knn_dask import AutoKNNClassifier, Splitting
+from knn_dask.io.corpus import list_corpus
+from knn_dask.io.labelled import read_labelled
+from knn_dask.io.request import TableRequest
 
-PEERS = ["forest", "boosting", "knn", "sklearn-knn"]
-NAMES = {
-    "auto": "knn-dask, auto",
-    "knn": "knn-dask, plain k-NN",
-    "forest": "Random forest",
-    "boosting": "Gradient boosting",
-    "sklearn-knn": "scikit-learn's k-NN",
-}
+SETS = pd.read_csv(Path(__file__).with_name("auto-sets.csv"))
+#: Plain stratified folds, which deal a table's copies like any other rows.
+SPLITTING = Splitting(folds=5, max_rows=2500)
 
 
 def large_table():
-    (X, y), test = gaussian(1_000_000, 20), gaussian(20_000, 20, seed=1)
-    AutoKNNClassifier().fit(X[:200], y[:200])  # compiles
-    start = time.perf_counter()
+    X, y = gaussian(1_000_000, 20)
+    warm_up()
+    start, start_cpu = time.perf_counter(), time.process_time()
     model = AutoKNNClassifier().fit(X, y)
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    heading("Fitting 1,000,000 x 20", "seconds", "peak GB", "searches", "expected", "measured")
-    searches, accuracies = (
-        model.members_["view"].nunique(),
-        (model.expected_accuracy_, model.score(*test)),
-    )
-    row(f"{seconds:.0f}", f"{peak * 1.024e-6:.2f}", searches, *(f"{a:.2%}" for a in accuracies))
+    seconds, cpu = time.perf_counter() - start, time.process_time() - start_cpu
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1.024e-6
+    accuracies = model.expected_accuracy_, model.score(*gaussian(20_000, 20, seed=1))
+    heading("Fitting 1,000,000 x 20", "seconds", "CPU seconds", "peak GB", "expected", "measured")
+    row(f"{seconds:.0f}", f"{cpu:.0f}", f"{peak:.2f}", *(f"{share:.2%}" for share in accuracies))
+
+
+def run_small(records, data, methods):
+    entries = {entry.name: entry for entry in list_corpus(data / "corpus")}
+    for name in SETS["file"]:
+        missing = [method for method in methods if not records.has(table=name, method=method)]
+        if not missing:
+            continue
+        entry = entries[name]
+        table = read_labelled(TableRequest(entry.path, entry.target, entry.drop))
+        labels = np.unique(table.y, return_inverse=True)[1]
+        rows = SPLITTING.sample(labels)
+        X, y = table.X.iloc[rows], labels[rows]
+        for method in missing:
+            folds = [
+                measure(method, "classification", X.iloc[train], y[train], X.iloc[test], y[test])
+                for train, test in SPLITTING.split(y)
+            ]
+            records.add(table=name, method=method, **pd.DataFrame(folds).mean())
 
 
 def report(title, scores):
-    scores = scores.assign(seconds=scores["fit_seconds"] + scores["predict_seconds"])
-    measures = ["accuracy", "brier", "seconds", "expected_accuracy"]
-    means = scores.groupby(["dataset", "rule"])[measures].mean().unstack()
-    names = "accuracy", "Brier", "median s", "auto's mean gain", "median gain", "win/tie/loss", "p"
-    heading(f"{title} ({len(means)})", "method", *names)
-    for rule in ["auto", *PEERS]:
-        accuracy, brier, seconds = (means[measure][rule] for measure in measures[:3])
-        gain = (100 * (means["accuracy"]["auto"] - accuracy)).round(9)
+    by_method = scores.pivot(index="table", columns="method")
+    accuracy = by_method["accuracy"]
+    columns = "accuracy", "Brier", "median s", "gain on the forest", "win/tie/loss", "p"
+    heading(f"{title} ({len(accuracy)})", "method", *columns, "estimate less accuracy")
+    for method in accuracy:
+        gain = (accuracy[method] - accuracy["forest"]).round(9)
         record = f"{(gain > 0).sum()}/{(gain == 0).sum()}/{(gain < 0).sum()}"
+        bias = (by_method["expected"][method] - accuracy[method]).mean()
         versus = [""] * 4
-        if rule != "auto":
-            versus = [
-                f"{gain.mean():+.2f}",
-                f"{gain.median():+.2f}",
-                record,
-                f"{wilcoxon(gain).pvalue:.1e}",
-            ]
+        if method != "forest":
+            versus = [f"{gain.mean():+.2f}", record, f"{wilcoxon(gain).pvalue:.0e}", f"{bias:+.2f}"]
         row(
-            rule,
-            f"{100 * accuracy.mean():.2f}",
-            f"{brier.mean():.4f}",
-            f"{seconds.median():.3f}",
+            method,
+            f"{accuracy[method].mean():.2f}",
+            f"{by_method['brier'][method].mean():.4f}",
+            f"{by_method['seconds'][method].median():.3f}",
             *versus,
         )
-    bias = 100 * (means["expected_accuracy"]["auto"] - means["accuracy"]["auto"])
-    print(f"\nEstimate less accuracy: mean {bias.mean():+.2f}, mean size {bias.abs().mean():.2f}")
 
 
-def draw(scores, path):
-    """Each method's mean accuracy, beside the automatic rule's gain on every set."""
-    accuracy = 100 * scores.groupby(["dataset", "rule"])["accuracy"].mean().unstack()
-    figure = Figure(figsize=(8.5, 2.5), layout="constrained")
-    left, right = figure.subplots(1, 2, width_ratios=[2, 3])
-    means = accuracy.mean().sort_values()
-    colours = ["#2563eb" if rule in ("auto", "knn") else "#6b7280" for rule in means.index]
-    left.scatter(means, [NAMES[rule] for rule in means.index], c=colours)
-    for place, mean in enumerate(means):
-        left.annotate(f"{mean:.1f}", (mean, place), (6, 0), textcoords="offset points", va="center")
-    left.set(xlabel=f"Mean accuracy on {len(accuracy)} data sets (%)", xmargin=0.3, ymargin=0.15)
-    gain = (accuracy["auto"] - accuracy["forest"]).sort_values()
-    right.bar(range(len(gain)), gain, color=["#2563eb" if g > 0 else "#6b7280" for g in gain])
-    right.set(
-        xlabel="The data sets, in order of gain", ylabel="Auto less forest (points)", xticks=[]
-    )
-    right.set_ylim(-6, 15)
-    beyond = ", ".join(f"+{g:.0f}" for g in gain[gain > 15])
-    right.text(0.9, 0.93, f"cut off: {beyond}", ha="right", transform=right.transAxes)
-    for axes in (left, right):
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=130)
-
-
-def small_tables(data, out):
-    sets = pd.read_csv(Path(__file__).with_name("auto-sets.csv"))
-    manifest = pd.read_csv(data / "corpus" / "manifest.csv").merge(sets)
-    manifest["file"] = [(data / "corpus" / file).resolve() for file in manifest["file"]]
-    out.mkdir(parents=True, exist_ok=True)
-    manifest.drop(columns="held_back").to_csv(out / "manifest.csv", index=False)
-    with use_scheduler("local", workers=2):
-        splitting = Splitting(folds=5, max_rows=2500)
-        scores = evaluate(
-            [out / "manifest.csv"], ["auto", *PEERS], out / "study", splitting=splitting
-        ).scores
-    held = {Path(file).stem for file in sets["file"][sets["held_back"]]}
-    draw(scores, out / "accuracy.png")
+def small_tables(results, data, methods):
+    records = Records(results)
+    with one_thread():
+        warm_up()
+        run_small(records, data, methods)
+    scores = records.frame()
     report("All sets", scores)
-    report("Held-back families", scores[scores["dataset"].map(lambda n: Path(n).stem in held)])
+    report("Held-back families", scores[scores["table"].isin(SETS["file"][SETS["held_back"]])])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--data", type=Path)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("large")
+    small = commands.add_parser("small")
+    small.add_argument("results", type=Path)
+    small.add_argument("--data", type=Path, required=True)
+    small.add_argument("--methods", nargs="+", default=["normal", "quick", "forest"])
     given = parser.parse_args()
     print(hardware())
-    large_table()
-    if given.data:
-        small_tables(given.data, given.out)
+    if given.command == "large":
+        large_table()
+    else:
+        small_tables(given.results, given.data, given.methods)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ views is then scored on families that it has not learned from.
 """
 
 import argparse
-import json
 import time
 from dataclasses import replace
 from itertools import combinations
@@ -16,6 +15,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from auto_records import Records
+from modern_report import BRIER_OFFSET
 from scipy.stats import wilcoxon
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
@@ -39,8 +40,6 @@ MOST_ROWS = 5000
 VIEWS = tuple(RECIPE_NAMED)
 PICKED = (2, 3, 4)
 SHAPE = ["log_rows", "log_columns"]
-#: As in the modern benchmark, so that a nearly perfect score cannot rule the ratios.
-BRIER_OFFSET = 0.01
 
 
 def largest_of_each_family(data):
@@ -75,14 +74,11 @@ def measure(entry):
 
 
 def measured(results, data):
-    lines = results.read_text().splitlines() if results.exists() else []
-    records = {record["family"]: record for record in map(json.loads, lines)}
+    records = Records(results)
     for family, entry in largest_of_each_family(data).items():
-        if family not in records:
-            records[family] = {"family": family, **measure(entry)}
-            with results.open("a") as out:
-                print(json.dumps(records[family]), file=out)
-    return [record for record in records.values() if "brier" in record]
+        if not records.has(family=family):
+            records.add(family=family, **measure(entry))
+    return [record for record in records.all if "brier" in record]
 
 
 def regrets(model, features, excess):

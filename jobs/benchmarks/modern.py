@@ -7,14 +7,17 @@ added to RESULTS as it comes, and what that file already has is not run again.
 """
 
 import argparse
-import json
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from auto_records import Records
+from modern_report import report
 from sklearn.metrics import log_loss, roc_auc_score
 from threadpoolctl import threadpool_limits
+from timing import gaussian, hardware
 
 import knn_dask
 from knn_dask.parallel.scheduler import use_scheduler
@@ -64,39 +67,57 @@ def measure(method, task, X, y, test_X, test_y):
     model = estimator(method, task).fit(X, y)
     answers = model.predict_proba(test_X) if task == "classification" else model.predict(test_X)
     seconds = time.process_time() - start
-    if task == "classification":
-        return {**class_scores(model.classes_, answers, test_y), "seconds": seconds}
-    return {"rmse": np.sqrt(np.mean((answers - test_y) ** 2)) / test_y.std(), "seconds": seconds}
+    if task == "regression":
+        return {
+            "rmse": np.sqrt(np.mean((answers - test_y) ** 2)) / test_y.std(),
+            "seconds": seconds,
+        }
+    scores = class_scores(model.classes_, answers, test_y)
+    if method in EFFORTS:
+        scores["expected"] = 100 * model.expected_accuracy_
+    return {**scores, "seconds": seconds}
 
 
-def run(results, folder, methods, tasks, uncut):
-    lines = results.read_text().splitlines() if results.exists() else []
-    done = {
-        (record["table"], record["method"], record["uncut"]) for record in map(json.loads, lines)
-    }
+@contextmanager
+def one_thread():
+    with threadpool_limits(1), use_scheduler("threads", workers=1):
+        yield
+
+
+def warm_up():
+    """Compiles and loads the kernels, which no table should be charged for."""
+    X, y = gaussian(1000, 20)
+    knn_dask.AutoKNNClassifier().fit(X, y).predict(X)
+    knn_dask.AutoKNNRegressor().fit(X, X[:, 0]).predict(X)
+
+
+def run(records, folder, methods, tasks, uncut):
     for task in tasks:
         for file in pd.read_csv(folder / f"{task}.csv")["file"]:
-            frame, table = pd.read_parquet(folder / file), Path(file).stem
+            frame = pd.read_parquet(folder / file)
             if uncut and len(frame) <= UNCUT_FROM:
                 continue
             for method in methods:
-                if (table, method, uncut) not in done:
-                    record = {"table": table, "task": task, "method": method, "uncut": uncut}
-                    record |= measure(method, task, *split(frame, uncut))
-                    with results.open("a") as out:
-                        print(json.dumps(record), file=out)
+                key = {"table": Path(file).stem, "task": task, "method": method, "uncut": uncut}
+                if not records.has(**key):
+                    records.add(**key, **measure(method, task, *split(frame, uncut)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--methods", nargs="+", default=["lightgbm", "catboost", *EFFORTS])
+    parser.add_argument("--methods", nargs="*", default=["lightgbm", "catboost", *EFFORTS])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--uncut", action="store_true", help="all rows of the largest tables")
+    parser.add_argument("--figure", type=Path, help="where to draw the README's figure")
     given = parser.parse_args()
-    with threadpool_limits(1), use_scheduler("threads", workers=1):
-        run(given.results, given.data / "modern", given.methods, given.tasks, given.uncut)
+    print(hardware())
+    records = Records(given.results)
+    with one_thread():
+        warm_up()
+        run(records, given.data / "modern", given.methods, given.tasks, given.uncut)
+    report(records.frame(), given.figure)
 
 
 if __name__ == "__main__":

@@ -80,12 +80,12 @@ def plan_for(effort: str, rows: int, layout: Layout, target: Target) -> Plan:
         views = views_for(rows, layout)
         budget = _CLASS_BUDGET if target.n_classes else _NUMBER_BUDGET
         return Plan(views, _TOLLS[effort], learners, budget=budget, folds=folds, rounds=2)
-    slow = [replace(one, rate=one.rate / 2, most_trees=3000) for one in (_CURVES, *trees)]
-    long = [replace(one, width=128, most_steps=2 * one.most_steps) for one in (steady, restless)]
+    slow = [replace(one, rate=0.7 * one.rate, most_trees=2000) for one in (_CURVES, *trees)]
+    long = [replace(one, most_steps=2 * one.most_steps) for one in (steady, restless)]
     learners = (*slow, *long, smooth) if with_networks else tuple(slow)
     views = _CHEAP_VIEWS + _MODEL_VIEWS
     return Plan(
-        views, _TOLLS[effort], learners, budget=10 * _NUMBER_BUDGET, folds=folds + 3, rounds=3
+        views, _TOLLS[effort], learners, budget=2 * _NUMBER_BUDGET, folds=folds + 2, rounds=3
     )
 
 
