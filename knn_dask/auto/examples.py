@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from knn_dask.auto.markers import emphasis
 from knn_dask.common.arrays import Flags, Hashes, Ints, Singles
 from knn_dask.data.targets.numbers import Numbers
 from knn_dask.engine.dataset import Dataset
@@ -84,11 +85,14 @@ def lessons_of(dataset: Dataset, outputs: Outputs, allowed: Flags, folds: int) -
     most = min(_MOST_ROWS, _MOST_CELLS // (dataset.rows.width + _OUTPUT_CELLS * outputs.count))
     chosen = dataset.sample(most, least=_LEAST_OF_A_CLASS, among=allowed & distinct_rows(dataset))
     positions = dataset.in_order(chosen)
+    rows = dataset.rows.take(positions)
     mass = dataset.mass[positions]
+    if dataset.target.n_classes:
+        mass = mass * emphasis(rows.values, rows.label)
     examples = Examples(
-        dataset.rows.take(positions).values,
+        rows.values,
         dataset.schema.levels,
-        outputs.targets(dataset.labels[positions]),
+        outputs.targets(rows.label),
         (mass / mass.mean()).astype(np.float32),
         LogLoss() if len(outputs.of_class) else SquaredLoss(),
     )

@@ -12,10 +12,14 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.base import Step
 from knn_dask.spaces.committee import Probabilities, through
+from knn_dask.validation.copies import chance_share
+from knn_dask.validation.splits import distinct_rows
 
 _TRUSTS = 2.0 ** np.arange(-9, 6)
 _MOST_TWINS = 20_000
 _FEWEST_TWINS = 10
+_OFTEN_BY_CHANCE = 0.02
+_WARY_TRUST = 0.15
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ def learn_guide(dataset: Dataset, allowed: Flags, sample: Rows, plan: Plan) -> G
 
 def _trust(dataset: Dataset, outputs: Outputs, steps: tuple[Step, ...]) -> float:
     """Under which rows with equal features best foretell each other's errors."""
+    distinct = distinct_rows(dataset)
+    if not distinct.all() and chance_share(dataset.where(distinct)) > _OFTEN_BY_CHANCE:
+        # Copies always agree, but here a new row that equals an old one is likely to be no copy.
+        return _WARY_TRUST * float(distinct.mean())
     features, records = dataset.content
     # That a whole table was written several times over says nothing for equal rows.
     times = int(np.gcd.reduce(np.unique(records, return_counts=True)[1]))

@@ -83,12 +83,13 @@ def test_one_wild_cell_does_not_hide_its_column(effort):
     assert AutoKNNClassifier(effort=effort).fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.97
 
 
-def test_a_flag_in_a_few_rows_of_a_large_table_marks_its_class():
+@pytest.mark.parametrize("marked", [1, 2])
+def test_a_flag_in_a_few_rows_of_a_large_table_marks_its_class(marked):
     rng = np.random.default_rng(0)
-    X = np.column_stack([rng.normal(size=(21_000, 2)), np.arange(21_000) % 2000 == 0])
-    y = np.where(X[:, 2], 2, X[:, 0] + rng.normal(size=len(X)) > 0)
+    X = np.column_stack([rng.normal(size=(12_000, 2)), np.arange(12_000) % 1000 == 0])
+    y = np.where(X[:, 2], marked, X[:, 0] + rng.normal(size=len(X)) > 0)
     flagged = np.column_stack([rng.normal(size=(50, 2)), np.ones(50)])
-    assert (AutoKNNClassifier().fit(X, y).predict(flagged) == 2).all()
+    assert (AutoKNNClassifier().fit(X, y).predict(flagged) == marked).all()
 
 
 def test_an_equal_row_counts_for_as_much_as_equal_rows_have_agreed():
