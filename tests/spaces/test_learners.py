@@ -15,7 +15,8 @@ from knn_dask.spaces.network.training import Training
 from knn_dask.spaces.refinement import Surroundings, loss_and_slopes, refined_weights
 from knn_dask.spaces.trees.bins import BINS
 from knn_dask.spaces.trees.boosting import Boosting
-from knn_dask.spaces.trees.growth import CHILD, CUT, FEATURE, Limits, Sample, grow
+from knn_dask.spaces.trees.cuts import Limits
+from knn_dask.spaces.trees.growth import CHILD, CUT, FEATURE, Sample, grow
 
 TREES = Boosting("trees", leaves=8, rate=0.3, least_rows=3, most_trees=60)
 NETWORK = Training("network", 0.03, 0.03, 0.3, 1.0, layers=2, width=16, batch=64, most_steps=150)

@@ -27,6 +27,7 @@ def untidy_table(rows=160):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", BASELINES)
 def test_baselines_take_gaps_dates_new_categories_and_a_class_of_one_row(name):
+    pytest.importorskip(BASELINES[name].library or "sklearn")
     X, y = untidy_table()
     with threadpool_limits(1):
         first, second = (BASELINES[name].classifier(0).fit(X[:120], y[:120]) for _ in range(2))
@@ -43,3 +44,13 @@ def test_bayes_on_numbers_is_gaussian_naive_bayes():
     assert BASELINES["bayes"].classifier(0).fit(X, y).predict_proba(X) == pytest.approx(
         expected, abs=1e-6
     )
+
+
+@pytest.mark.parametrize("name", [name for name in BASELINES if BASELINES[name].regressor])
+def test_baselines_predict_numbers_from_the_same_tables(name):
+    pytest.importorskip(BASELINES[name].library or "sklearn")
+    X, y = untidy_table()
+    prices = 1e6 + 1000 * (y == 1)
+    with threadpool_limits(1):
+        model = BASELINES[name].regressor(0).fit(X[:120], prices[:120])
+        assert model.score(X[120:], prices[120:]) > 0.8

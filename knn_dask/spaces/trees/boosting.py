@@ -10,8 +10,9 @@ from knn_dask.common.arrays import Floats, Singles, Words
 from knn_dask.common.jit import kernel
 from knn_dask.spaces.examples import Examples, checkpoints, has_stalled
 from knn_dask.spaces.trees.bins import BINS, Bins, Bytes
+from knn_dask.spaces.trees.cuts import Limits
 from knn_dask.spaces.trees.ensemble import BLOCK, Trees, add_scores, descend
-from knn_dask.spaces.trees.growth import Limits, Sample, grow
+from knn_dask.spaces.trees.growth import Sample, grow
 
 _FIRST_CHECKPOINT = 6
 _CHECKPOINT_GROWTH = 0.1
