@@ -6,25 +6,41 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from knn_dask import load_model, read_table, recommend_k
+from knn_dask import load_model, read_table, recommend_k, save_model
 
-DATA = Path(__file__).parents[2] / "data"
-pytestmark = pytest.mark.parametrize(
-    "release", sorted(Path(__file__).parent.glob("format-*")), ids=lambda folder: folder.name
-)
+HERE = Path(__file__).parent
+DATA = HERE.parents[1] / "data"
 
 
 def expected(release, name):
-    return json.loads((release / "expected.json").read_text())[name]
+    return json.loads((HERE / release / "expected.json").read_text())[name]
 
 
 @pytest.mark.parametrize("name", ["auto", "keller-shards", "neutrosophic"])
-def test_a_model_predicts_as_it_did(release, name):
-    found = load_model(release / name).predict_proba(read_table(DATA / "new-penguins.csv")[::6])
-    np.testing.assert_allclose(found, expected(release, name), rtol=0, atol=1e-9)
+def test_a_model_of_format_1_predicts_as_it_did_and_when_saved_again(name, tmp_path):
+    queries = read_table(DATA / "new-penguins.csv")[::6]
+    model = load_model(HERE / "format-1" / name)
+    save_model(model, tmp_path / "again")
+    for one in (model, load_model(tmp_path / "again")):
+        found = one.predict_proba(queries)
+        np.testing.assert_allclose(found, expected("format-1", name), rtol=0, atol=1e-9)
 
 
-def test_a_store_recommends_as_it_did(release):
+@pytest.mark.parametrize(
+    "name", ["auto-numbers", "auto-text", "auto-trees", "edited-shards", "neutrosophic-updated"]
+)
+def test_a_model_of_format_2_predicts_as_it_did(name):
+    queries = read_table(HERE / "format-2" / "queries.csv")
+    model = load_model(HERE / "format-2" / name)
+    found = getattr(model, "predict_proba", model.predict)(queries)
+    # Networks and topics sum in float32, which rounds differently on another processor.
+    tolerance = 1e-4 if name.startswith("auto") else 1e-9
+    np.testing.assert_allclose(found, expected("format-2", name), rtol=0, atol=tolerance)
+    assert model.unfamiliar(queries).shape == (len(queries),)
+
+
+def test_a_store_recommends_as_it_did():
     X = read_table(DATA / "samples" / "wine.csv")
     y = X.pop("cultivar")
-    assert recommend_k(X, y, store=release / "store").k == expected(release, "store")
+    found = recommend_k(X, y, store=HERE / "format-1" / "store")
+    assert found.k == expected("format-1", "store")
