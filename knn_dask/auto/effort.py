@@ -70,15 +70,17 @@ def plan_for(effort: str, rows: int, layout: Layout, target: Target) -> Plan:
     if effort == "best":
         return _best_plan(rows)
     if rows < _NETWORKS_FROM["normal"]:
-        return _small_plan(rows)
+        return _small_plan(rows, target)
     return _normal_plan(rows, layout, target)
 
 
-def _small_plan(rows: int) -> Plan:
-    """On few rows, a tree costs little but its overhead, so there are few trees."""
-    trees = tuple(replace(one, most_trees=_FEW_TREES) for one in trees_for(rows))
+def _small_plan(rows: int, target: Target) -> Plan:
+    """On few rows a tree costs little but its overhead, and classes need few trees."""
     views = (*_LEARNED_VIEWS, "scores")
-    return Plan(views, _TOLLS["normal"], trees, budget=_FEW_TREES, folds=_folds(rows) - 1)
+    if not target.n_classes:
+        return Plan(views, _TOLLS["normal"], trees_for(rows), _NUMBER_BUDGET, _FOLDS)
+    trees = tuple(replace(one, most_trees=_FEW_TREES) for one in trees_for(rows))
+    return Plan(views, _TOLLS["normal"], trees, _FEW_TREES, _FOLDS - 1)
 
 
 def _normal_plan(rows: int, layout: Layout, target: Target) -> Plan:
@@ -88,7 +90,8 @@ def _normal_plan(rows: int, layout: Layout, target: Target) -> Plan:
     elif layout.numeric >= max(_FEWEST_NUMBERS, sum(layout.levels) / 2):
         views = ("whitened", *_MODEL_VIEWS)
     steady, restless, smooth = networks_for(rows)
-    learners = (*trees_for(rows), restless if target.n_classes else steady, smooth)
+    network = restless if target.n_classes else steady
+    learners: tuple[Learner, ...] = (*trees_for(rows), network, smooth)
     budget = _CLASS_BUDGET if target.n_classes else _NUMBER_BUDGET
     return Plan(views, _TOLLS["normal"], learners, budget, _folds(rows), rounds=2)
 

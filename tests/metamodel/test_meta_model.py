@@ -59,7 +59,7 @@ def test_the_shipped_model_meets_its_targets_on_families_it_has_not_seen(monkeyp
 
 
 def test_the_comparison_notices_meta_data_that_teaches_the_wrong_k():
-    sound = load_meta_model().sets[:12]
+    sound = [one for one in load_meta_model().sets if one.name.startswith("uci/")][:12]
     wrong = [
         replace(one, key=f"w{i}", name=f"w{i}", family="w", accuracy=[1 - a for a in one.accuracy])
         for i, one in enumerate(sound[:3])
