@@ -19,7 +19,8 @@ _TOLLS = {"quick": 0.01, "normal": 0.0004, "best": 0.0001}
 #: The rows from which trees and networks repay their cost.
 _TREES_FROM = 80
 _NETWORKS_FROM = {"normal": 700, "best": 200}
-#: From this many rows, whitening adds to the models only where the table is largely numbers.
+#: From this many rows, the plain view no longer pays, and whitening adds to the models only where
+#: the table is largely numbers.
 _FEW_VIEWS_FROM = 3000
 _FEWEST_NUMBERS = 5
 #: Beyond this many rows, every pass through the table is dear, and a pass through models dearer.
@@ -65,6 +66,8 @@ def check_effort(effort: object) -> None:
 def plan_for(effort: str, rows: int, layout: Layout, target: Target) -> Plan:
     if rows > _HUGE_TABLE and effort != "best":
         return Plan(_HUGE_TABLE_VIEWS, _TOLLS["quick"], frugal=True)
+    if effort == "quick" and rows >= _FEW_VIEWS_FROM:
+        return Plan(_LEARNED_VIEWS, _TOLLS["quick"])
     if effort == "quick" or rows < _TREES_FROM:
         return Plan(_CHEAP_VIEWS, _TOLLS["quick"])
     if effort == "best":
