@@ -20,7 +20,6 @@ from knn_dask.rules.geometric.rule import Geometric
 from knn_dask.rules.kriging import Kriging
 from knn_dask.rules.levelled import Levelled
 from knn_dask.rules.neutrosophic.rule import Neutrosophic
-from knn_dask.rules.softmax import Softmax
 from knn_dask.rules.weighted import Weighted
 
 #: The methods that the papers compare against. Everyday help leaves them to the manual.
@@ -49,7 +48,6 @@ RULES: dict[str, Rule] = {
     "neutrosophic": Neutrosophic(),
     "neutrosophic-published": Neutrosophic(label_weight=0),
     "kriging": Kriging(),
-    "softmax": Softmax(),
     **COMPARATORS,
     "levelled": Levelled(),
 }

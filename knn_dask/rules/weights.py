@@ -1,14 +1,12 @@
 """How much a neighbour's vote weighs, given its distance or its place."""
 
-import math
-
 import numpy as np
 
 from knn_dask.common.arrays import Floats, Ints
 from knn_dask.common.jit import inlined
 from knn_dask.neighbors.table import end_of_tie
 
-UNIFORM, INVERSE_POWER, SOFTMAX, GIVEN, DUDANI, DUAL, HASSANAT = range(7)
+UNIFORM, INVERSE_POWER, GIVEN, DUDANI, DUAL, HASSANAT = range(6)
 WEIGHTINGS = {
     "uniform": UNIFORM,
     "distance": INVERSE_POWER,
@@ -29,8 +27,6 @@ def by_distance(weighting: int, power: float, distance: float, nearest: float, k
     """The weight of a row at `distance`, under any weighting that ignores its place."""
     if weighting == INVERSE_POWER:
         return inverse_power(distance, nearest, power)
-    if weighting == SOFTMAX:
-        return math.exp(power * (nearest - distance))
     if weighting == DUDANI and nearest < kth:
         return dudani(distance, nearest, kth)
     if weighting == DUAL and nearest < kth:
