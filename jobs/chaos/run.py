@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
-from jobs.chaos.fleet import Fleet, can_hide_folders, empty_fleet
+from jobs.chaos.fleet import Fleet, can_hide_folders, empty_fleet, meanwhile
 from knn_dask.cli.main import run
 from knn_dask.study.result import TIMES
 
@@ -107,17 +107,12 @@ def add_worker(fleet: Fleet, data: Path, chance: random.Random, events: Counter[
 @contextmanager
 def chaos(fleet: Fleet, data: Path, seed: str, events: Counter[str]) -> Iterator[None]:
     """Workers outlive a run. Some are added as it starts, and join while it is under way."""
-    chance, done = random.Random(seed), threading.Event()
+    chance = random.Random(seed)
     wanted = min(chance.randint(1, MOST_WORKERS), len(fleet.alive()) + 2)
     for _ in range(wanted - len(fleet.alive())):
         add_worker(fleet, data, chance, events)
-    thread = threading.Thread(target=disturb, args=(fleet, data, chance, done, events))
-    thread.start()
-    try:
+    with meanwhile(lambda done: disturb(fleet, data, chance, done, events)):
         yield
-    finally:
-        done.set()
-        thread.join()
 
 
 def main() -> int:

@@ -1,9 +1,7 @@
 """Real workers that join, die, start at zero and have disks of their own."""
 
 import os
-import threading
 import time
-from contextlib import contextmanager
 
 import dask
 import pandas as pd
@@ -11,7 +9,7 @@ import pytest
 from distributed import Client, default_client
 from sklearn.dummy import DummyClassifier
 
-from jobs.chaos.fleet import can_hide_folders, empty_fleet
+from jobs.chaos.fleet import can_hide_folders, empty_fleet, meanwhile
 from jobs.chaos.run import content, table
 from knn_dask import evaluate, measure_tables
 from knn_dask.common.errors import RunError
@@ -52,22 +50,15 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-@contextmanager
 def tended(fleet, wanted):
     """Adds a worker whenever there are fewer than `wanted()`."""
 
-    def tend():
+    def tend(done):
         while not done.wait(0.1):
             if len(fleet.alive()) < wanted():
                 fleet.add()
 
-    done, thread = threading.Event(), threading.Thread(target=tend)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+    return meanwhile(tend)
 
 
 def fit_and_predict(folder, name):
