@@ -6,7 +6,7 @@ from typing import Any
 
 from knn_dask.decisions.background import Background
 
-KIND, FORMAT_VERSION = "model", 2
+KIND, FORMAT_VERSION = "model", 3
 DESCRIPTION = "model.json"
 
 
