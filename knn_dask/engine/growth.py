@@ -63,6 +63,13 @@ class Batch:
         rows = Rows(schema.encode(table), labels, numbers, None if mass is None else mass[used])
         return cls(schema, target, rows, used, places)
 
+    def without(self, skipped: Flags) -> "Batch":
+        """Leave out rows that repeat others, and so bring no category or class of their own."""
+        numbers = self.rows.number - np.cumsum(skipped)
+        used = self.used.copy()
+        used[self.used] = ~skipped
+        return replace(self, rows=replace(self.rows, number=numbers)[~skipped], used=used)
+
     def widened(self, answers: Floats) -> Floats:
         """Answers of the model as it was, with no share for the new classes."""
         wide = np.zeros((len(answers), self.target.width))

@@ -3,25 +3,32 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
 from knn_dask.common.arrays import Floats
 from knn_dask.common.errors import InputError
-from knn_dask.common.wording import listed
+from knn_dask.common.wording import counted, listed, quoted
+from knn_dask.data.frames import FrameReading
 from knn_dask.data.identifiers import identifier_columns
+from knn_dask.data.parsing.amounts import is_currency
+from knn_dask.data.targets.numbers import Numbers
 from knn_dask.decisions.background import Background, Later
 from knn_dask.decisions.class_weights import has_class_weights
 from knn_dask.decisions.updating import updated
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.growth import Batch
+from knn_dask.engine.known_rows import RowComparison
 from knn_dask.engine.lookup import row_numbers
 from knn_dask.engine.model import Model
 from knn_dask.engine.row_facts import RowFacts
 from knn_dask.engine.row_ids import RowIds, id_column
 from knn_dask.estimators.answering import Answering
+from knn_dask.estimators.saving.saved import Origin
 from knn_dask.parallel.collections import computed
 from knn_dask.validation.estimate import Estimate
 
@@ -56,6 +63,7 @@ class Estimator(Answering, ABC):
             time: A time for each row. Rows are then scored from earlier ones only.
             ids: What `explain` is to call each row.
         """
+        unit = self._target_unit(y)
         y = _as_column(y)
         dataset = Dataset.of(
             X,
@@ -76,7 +84,9 @@ class Estimator(Answering, ABC):
                 "Drop them from X; explanations can still show one that is given as ids.",
                 stacklevel=2,
             )
-        return self.fit_dataset(dataset).know_rows(dataset.facts, row_ids)
+        self.fit_dataset(dataset).know_rows(dataset.facts, row_ids)
+        self.origin_ = replace(getattr(self, "origin_", Origin()), target_unit=unit, files=())
+        return self
 
     @abstractmethod
     def fit_dataset(self, dataset: Dataset) -> Self:
@@ -119,15 +129,27 @@ class Estimator(Answering, ABC):
     def update(self, X: Any, y: Any, *, sample_weight: Any = None, ids: Any = None) -> Self:
         """Add labelled rows, which may bring new categories and classes, without relearning.
 
-        Spaces, members and calibration are kept. It warns when `refit_due_` has gained a reason.
+        Spaces, members and calibration are kept. A row whose identifier and cells the model has
+        is skipped, with a warning. It also warns when `refit_due_` has gained a reason.
         """
         old = self.background()
+        origin = getattr(self, "origin_", Origin())
+        unit = _common_unit(origin.target_unit, self._target_unit(y))
         y = _as_column(y)
         batch = Batch.of(old.model, computed(X), y, sample_weight)
+        if ids is not None:
+            ids = id_column(ids, len(y))
+            repeated = RowComparison.from_batch(old.model, old.ids, batch, ids).repeated_by_id()
+            if repeated.any():
+                warnings.warn(repeated_ids_note(int(repeated.sum())), stacklevel=2)
+            if repeated.all():
+                return self
+            batch = batch.without(repeated)
         class_weight = getattr(self, "class_weight", None)
         if class_weight is None and has_class_weights(old.model.target):  # by its scoring
             class_weight = "balanced"
-        new = updated(old, batch, None if ids is None else id_column(ids, len(y)), class_weight)
+        new = updated(old, batch, ids, class_weight)
+        self.origin_ = replace(origin, target_unit=unit)
         self.model_ = new.model
         self._background = new
         if len(self.refit_due_) > len(old.refit_reasons()):
@@ -141,10 +163,31 @@ class Estimator(Answering, ABC):
         """Why a model that has been updated should now be fitted again, if it should."""
         return self.background().refit_reasons()
 
+    def _target_unit(self, y: Any) -> str | None:
+        """The unit of a numeric target that `read_table` read with one."""
+        if self.task != Numbers.task or not isinstance(y, pd.Series | pd.DataFrame):
+            return None
+        column = pd.DataFrame(y).columns[0]
+        return FrameReading.of(y).units.get(column)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def repeated_ids_note(rows: int) -> str:
+    return f"Skipped {counted(rows, 'row')} whose identifier and cells the model already has."
+
+
+def _common_unit(known: str | None, new: str | None) -> str | None:
+    """As for features, bare numbers may gain a currency sign but no other unit."""
+    if not new:
+        return known
+    if known in (None, new) or (not known and is_currency(new)):
+        return new
+    usual = f"in {quoted(known)}" if known else "bare numbers"
+    raise InputError(f"y is in {quoted(new)}, but the model's targets are {usual}; convert it.")
 
 
 def _as_column(y: Any) -> Any:

@@ -31,7 +31,7 @@ class Additions:
 
     Attributes:
         findings: Reasons for a refit that those rows gave.
-        digests: Of the files that were added, so that a repeated run adds nothing.
+        digests: Of the paths and bytes that each `update` of knn-dask 0.2 added.
     """
 
     rows: int = 0

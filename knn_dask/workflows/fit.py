@@ -28,6 +28,7 @@ from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.rule_estimate import guarded
 from knn_dask.validation.subjects import grouped_by, subject_feature
 from knn_dask.validation.task import class_needs
+from knn_dask.workflows.source_files import column_unit, file_digest, training_files
 from knn_dask.workflows.training import TrainingTable, check_shard_rows, open_training
 
 
@@ -77,6 +78,8 @@ def fit(
     _check_before_reading(request, rule, settings)
     check_min_score(min_score)
     needs_classes = class_needs(None if predicts_numbers(rule) else rule, settings)
+    # Hashed before they are read, so that lines appended meanwhile do not count as learned.
+    digests = [file_digest(source, request.options) for source in request.sources()]
     with (
         _page_file(report, model, request) as page,
         publish(model, KIND, FORMAT_VERSION, request.inputs) as folder,
@@ -86,8 +89,7 @@ def fit(
         check_min_score(min_score, dataset.target.task)
         ids = None if table.ids is None else RowIds.of(row_numbers(dataset.rows), table.ids)
         estimator = _fit(dataset, rule, settings).know_rows(dataset.facts, ids)
-        reading = table.options.missing, table.options.date_order
-        estimator.origin_ = Origin(table.target, *reading, request.id, request.weights)
+        estimator.origin_ = _origin(request, table, digests)
         by_subject = _by_subject(estimator, dataset)
         fitted = Fitted(
             estimator, table, dataset.gaps(), by_subject, _replaced(model, table.target)
@@ -100,6 +102,20 @@ def fit(
 
             page.write(model_page(estimator.background(), table.target))
         return fitted
+
+
+def _origin(request: TableRequest, table: TrainingTable, digests: list[str]) -> Origin:
+    files, dataset = request.open(), table.dataset
+    last_row = int(row_numbers(dataset.rows)[-1])
+    return Origin(
+        target=table.target,
+        missing=table.options.missing,
+        date_order=table.options.date_order,
+        id=request.id,
+        weights=request.weights,
+        target_unit=None if dataset.target.n_classes else column_unit(files, table.target),
+        files=training_files(files, table.target, digests, last_row),
+    )
 
 
 def _page_file(

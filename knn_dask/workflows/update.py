@@ -1,42 +1,65 @@
-"""Adding the labelled rows of a file to a model folder."""
+"""Adding the labelled rows of files to a model folder, none of them twice."""
 
 import hashlib
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from knn_dask.common.arrays import Ints
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.common.wording import counted, quoted
+from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.data.parsing.cells import ANY_UNIT
+from knn_dask.engine.growth import Batch
+from knn_dask.engine.known_rows import RowComparison
 from knn_dask.engine.model import Model
-from knn_dask.estimators.base import Estimator, RefitWarning
+from knn_dask.estimators.base import Estimator, RefitWarning, repeated_ids_note
 from knn_dask.estimators.saving.folder import as_saved, load_model
-from knn_dask.estimators.saving.saved import FORMAT_VERSION, KIND
+from knn_dask.estimators.saving.saved import FORMAT_VERSION, KIND, SourceFile
 from knn_dask.estimators.saving.writing import write_saved
 from knn_dask.io.options import ReadOptions
+from knn_dask.io.sources import Source
 from knn_dask.io.table import Table, named_blocks
 from knn_dask.storage.folders import open_folder, publish
 from knn_dask.workflows.predict.input import PredictionInput
+from knn_dask.workflows.source_files import file_digest
 
 _READ_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Updated:
-    """What was added, and the reasons for a refit if one is due. `rows` counts them all."""
+    """What was added and skipped, and the reasons for a refit if one is due.
+
+    Attributes:
+        rows: All that the model now has.
+        skipped_files: Those with the bytes of a file that it has learned from. They are not read.
+        skipped_rows: The rows of the other files that it already had.
+    """
 
     added_rows: int
     rows: int
+    skipped_files: list[str]
+    skipped_rows: int
     new_classes: list[Any]
     new_categories: dict[str, list[str]]
     refit_due: list[str]
     notes: list[str]
+
+
+@dataclass
+class _Log:
+    """What an update has left out, and its notes for the user."""
+
+    skipped_files: list[str] = field(default_factory=list)
+    skipped_rows: int = 0
+    notes: list[str] = field(default_factory=list)
 
 
 class _NewRows(NamedTuple):
@@ -44,12 +67,11 @@ class _NewRows(NamedTuple):
     y: pd.Series
     weights: pd.Series | None
     ids: pd.Series | None
-    #: Of the files' names and bytes.
-    digest: str
-    notes: list[str]
+    #: The position of each row's file among the new files.
+    file: Ints
 
 
-class _AlreadyAddedError(Exception):
+class _NothingNewError(Exception):
     """Leaves the folder as it is."""
 
 
@@ -59,50 +81,100 @@ def update(
     target: str | None = None,
     options: ReadOptions | None = None,
 ) -> Updated:
-    """The new rows must fit in memory. A file that was added before, unchanged, adds nothing."""
+    """The new rows must fit in memory. Files and identified rows that the model has are skipped."""
     open_folder(model, KIND, FORMAT_VERSION)  # so that a mistyped name claims no folder
+    log = _Log()
     # The model is loaded under the lock, or two runs at once would lose the rows of one.
-    with suppress(_AlreadyAddedError), publish(model, KIND, FORMAT_VERSION) as folder:
+    with suppress(_NothingNewError), publish(model, KIND, FORMAT_VERSION) as folder:
         estimator = load_model(model)
         before = estimator.fitted_model()
-        new = _read(estimator, data, target, options or ReadOptions())
-        if new.digest in estimator.background().additions.digests:
-            new.notes.append("These rows were added before, from the same place; nothing changes.")
-            raise _AlreadyAddedError
-        with warnings.catch_warnings(action="ignore", category=RefitWarning):
-            estimator.update(new.X, new.y, sample_weight=new.weights, ids=new.ids)
-        saved = as_saved(estimator)
-        additions = saved.background.additions
-        additions = replace(additions, digests=(*additions.digests, new.digest))
-        write_saved(
-            replace(saved, background=replace(saved.background, additions=additions)), folder
-        )
-    return _summary(before, estimator, new.notes)
+        source = _open(estimator, data, target, options or ReadOptions())
+        log.notes += source.notes
+        files = _new_files(estimator, source.table, log)
+        _add(estimator, _read(estimator, source, files, log), files, log)
+        estimator.origin_ = replace(estimator.origin_, target_unit=source.target_unit)
+        write_saved(as_saved(estimator), folder)
+    return _summary(before, estimator, log)
 
 
-def _read(
+def _open(
     estimator: Estimator,
     data: PathLike | Sequence[PathLike],
     target: str | None,
     options: ReadOptions,
-) -> _NewRows:
+) -> PredictionInput:
     origin = replace(estimator.origin_, target=target or estimator.origin_.target)
     if origin.target is None:
         raise InputError("The model does not know the name of its target; give it with --target.")
     source = PredictionInput(data, options, estimator.fitted_model(), origin, ())
-    table, reader = source.table, source.reader
     if source.target is None:
         raise InputError(
-            f"{table.name} needs the labels in a column {quoted(origin.target)}; "
+            f"{source.table.name} needs the labels in a column {quoted(origin.target)}; "
             "--target names another."
         )
+    return source
+
+
+def _new_files(estimator: Estimator, table: Table, log: _Log) -> dict[str, Source]:
+    """The files whose bytes the model has not learned from, by their digests."""
+    known = {file.digest for file in estimator.origin_.files}
+    added_in_format_2 = _added_in_format_2(table.sources, estimator.background().additions.digests)
+    files: dict[str, Source] = {}
+    for source in table.sources:
+        digest = file_digest(source, table.options)
+        if digest in known or digest in files or source.url in added_in_format_2:
+            log.skipped_files.append(source.name)
+        else:
+            files[digest] = source
+    if log.skipped_files:
+        log.notes.append(f"Skipped {listed(log.skipped_files)}: the same content was added before.")
+    if not files:
+        raise _NothingNewError
+    return files
+
+
+def _added_in_format_2(sources: Sequence[Source], digests: Sequence[str]) -> set[str]:
+    """The URLs that match a digest of format 2, which covers all the paths and bytes of one run.
+
+    Such a run was given one of these files, or the first few of a folder that has since grown.
+    """
+    added: set[str] = set()
+    together = hashlib.sha256()
+    for position, source in enumerate(sources if digests else ()):
+        url = source.url.encode(errors="replace")
+        alone = hashlib.sha256(url)
+        together.update(url)
+        with source.open() as stream:
+            while data := stream.read(_READ_BYTES):
+                alone.update(data)
+                together.update(data)
+        if alone.hexdigest() in digests:
+            added.add(source.url)
+        if together.hexdigest() in digests:
+            added.update(earlier.url for earlier in sources[: position + 1])
+    return added
+
+
+def _read(
+    estimator: Estimator, source: PredictionInput, files: dict[str, Source], log: _Log
+) -> _NewRows:
+    table, reader, origin = source.table, source.reader, estimator.origin_
     weights, ids = (_column(table, name) for name in (origin.weights, origin.id))
     names = list(dict.fromkeys([*reader.names, *filter(None, (weights, ids))]))
-    blocks = [block for file in table.files() for block in named_blocks(*file, names)]
+    positions = {file.url: position for position, file in enumerate(files.values())}
+    blocks, file_of_block = [], []
+    for file, opened in table.files():
+        if file.url in positions:
+            for block in named_blocks(file, opened, names):
+                blocks.append(block)
+                file_of_block.append(positions[file.url])
+    if not blocks and log.skipped_files:
+        raise _NothingNewError
     if not blocks:
         raise InputError(f"{table.name} has no rows to add.")
     X = pd.concat(map(reader.frame, blocks), ignore_index=True)
     about = pd.DataFrame({"y": pd.concat(map(reader.labels, blocks), ignore_index=True)})
+    about["file"] = np.repeat(file_of_block, list(map(len, blocks)))
     if weights:
         cells = (block.cells(weights, source.options.missing) for block in blocks)
         about["weights"] = [weight for some in cells for weight in some.numbers(ANY_UNIT)]
@@ -110,22 +182,51 @@ def _read(
         texts = pa.chunked_array(block.cells(ids).text() for block in blocks)
         about["ids"] = texts.to_pandas()
     labelled = about["y"].notna()
-    notes = list(source.notes)
     if not labelled.all():
-        notes.append(f"Left out {counted(int((~labelled).sum()), 'row')} with no label.")
+        log.notes.append(f"Left out {counted(int((~labelled).sum()), 'row')} with no label.")
+    if not labelled.any() and log.skipped_files:
+        raise _NothingNewError
     about = about[labelled]
     y = _as_labels(about["y"], estimator.fitted_model())
-    return _NewRows(X[labelled], y, about.get("weights"), about.get("ids"), _digest(table), notes)
+    return _NewRows(
+        X[labelled], y, about.get("weights"), about.get("ids"), about["file"].to_numpy()
+    )
 
 
-def _digest(table: Table) -> str:
-    digest = hashlib.sha256()
-    for source in table.sources:
-        digest.update(source.url.encode(errors="replace"))
-        with source.open() as stream:
-            while data := stream.read(_READ_BYTES):
-                digest.update(data)
-    return digest.hexdigest()
+def _add(estimator: Estimator, new: _NewRows, files: dict[str, Source], log: _Log) -> None:
+    """Add the rows that the model lacks, and record the row numbers that each file was given."""
+    model, origin = estimator.fitted_model(), estimator.origin_
+    batch = Batch.of(model, new.X, new.y, new.weights)
+    file = new.file[batch.used]
+    comparison = RowComparison.from_batch(model, estimator.background().ids, batch, new.ids)
+    same_id = comparison.repeated_by_id()
+    same_file = ~same_id & comparison.repeated_from_files(
+        [range(known.start, known.stop) for known in origin.files],
+        np.bincount(file, minlength=len(files)).tolist(),
+    )
+    if same_id.any():
+        log.notes.append(repeated_ids_note(int(same_id.sum())))
+    if same_file.any():
+        names = [source.name for source in files.values()]
+        log.notes.append(
+            f"Skipped {counted(int(same_file.sum()), 'row')} of "
+            f"{listed([names[position] for position in np.unique(file[same_file])])}: "
+            "they were added before, from a copy or an earlier version of the file."
+        )
+    skipped = same_id | same_file
+    log.skipped_rows = int(skipped.sum())
+    if skipped.all():
+        raise _NothingNewError
+    kept = np.ones(len(new.y), bool)
+    kept[batch.used] = ~skipped
+    weights, ids = (None if column is None else column[kept] for column in (new.weights, new.ids))
+    with warnings.catch_warnings(action="ignore", category=RefitWarning):
+        estimator.update(new.X[kept], new.y[kept], sample_weight=weights, ids=ids)
+    numbers = batch.without(skipped).rows.number
+    first_rows = np.searchsorted(file[~skipped], np.arange(len(files) + 1))
+    bounds = np.append(numbers, numbers[-1] + 1)[first_rows].tolist()
+    added = map(SourceFile, files, bounds, bounds[1:])
+    estimator.origin_ = replace(origin, files=(*origin.files, *added))
 
 
 def _column(table: Table, name: str | None) -> str | None:
@@ -140,7 +241,7 @@ def _as_labels(cells: pd.Series, model: Model) -> pd.Series:
     return cells
 
 
-def _summary(before: Model, estimator: Estimator, notes: list[str]) -> Updated:
+def _summary(before: Model, estimator: Estimator, log: _Log) -> Updated:
     after = estimator.fitted_model()
     classes = []
     if after.target.n_classes:
@@ -151,5 +252,13 @@ def _summary(before: Model, estimator: Estimator, notes: list[str]) -> Updated:
         for old, new in zip(before.schema.columns, after.schema.columns, strict=True)
         if len(new.categories) > len(old.categories)
     }
-    added = after.n_rows - before.n_rows
-    return Updated(added, after.n_rows, classes, categories, estimator.refit_due_, notes)
+    return Updated(
+        added_rows=after.n_rows - before.n_rows,
+        rows=after.n_rows,
+        skipped_files=log.skipped_files,
+        skipped_rows=log.skipped_rows,
+        new_classes=classes,
+        new_categories=categories,
+        refit_due=estimator.refit_due_,
+        notes=log.notes,
+    )

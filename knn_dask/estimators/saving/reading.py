@@ -17,7 +17,7 @@ from knn_dask.estimators.saving import format_1, rows
 from knn_dask.estimators.saving.arrays import ARRAYS, ArrayList, numbers
 from knn_dask.estimators.saving.background import restore_background
 from knn_dask.estimators.saving.estimates import restore_scores
-from knn_dask.estimators.saving.saved import DESCRIPTION, Origin, Saved
+from knn_dask.estimators.saving.saved import DESCRIPTION, Origin, Saved, SourceFile
 from knn_dask.estimators.saving.spaces import StoredSteps, check_space
 from knn_dask.estimators.saving.targets import restore_target
 from knn_dask.io.options import ReadOptions
@@ -79,7 +79,12 @@ def invalid_as_damage(folder: FolderReader) -> Iterator[None]:
 def _restore_origin(stored: Any) -> Origin:
     reading = ReadOptions(missing=stored["missing"], date_order=stored["date_order"])
     target, ids, weights = (_name(stored[column]) for column in ("target", "id", "weights"))
-    return Origin(target, reading.missing, reading.date_order, ids, weights)
+    unit = _name(stored.get("target_unit"))  # Formats 1 and 2 have neither this nor the files.
+    files = tuple(
+        SourceFile(str(file["digest"]), int(file["start"]), int(file["stop"]))
+        for file in stored.get("files", ())
+    )
+    return Origin(target, reading.missing, reading.date_order, ids, weights, unit, files)
 
 
 def _name(stored: Any) -> str | None:

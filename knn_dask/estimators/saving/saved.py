@@ -11,11 +11,22 @@ DESCRIPTION = "model.json"
 
 
 @dataclass(frozen=True)
+class SourceFile:
+    """A file that a model has learned from. Its rows have the numbers `range(start, stop)`."""
+
+    digest: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
 class Origin:
-    """What reading more files must know of the one that a model was fitted on.
+    """What reading more files must know of those that a model has learned from.
 
     Attributes:
         id, weights: The columns that named and weighted its rows.
+        target_unit: What a numeric target is written with: "" for nothing, None if unknown.
+        files: Those of `fit` and `update`, so that none is added twice.
     """
 
     target: str | None = None
@@ -23,6 +34,8 @@ class Origin:
     date_order: str | None = None
     id: str | None = None
     weights: str | None = None
+    target_unit: str | None = None
+    files: tuple[SourceFile, ...] = ()
 
 
 @dataclass(frozen=True)

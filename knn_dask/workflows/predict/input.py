@@ -11,6 +11,7 @@ from knn_dask.data.columns.base import Column
 from knn_dask.data.columns.nominal import NominalColumn
 from knn_dask.data.columns.number import NumberColumn
 from knn_dask.data.names import match_names, require_names
+from knn_dask.data.parsing.amounts import is_currency
 from knn_dask.data.parsing.cells import ANY_UNIT
 from knn_dask.data.parsing.series import category_text
 from knn_dask.engine.model import Model
@@ -19,6 +20,7 @@ from knn_dask.io.formats.parquet import ParquetFile
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.queries import QueryReader, feature_names
 from knn_dask.io.table import Table, column_names
+from knn_dask.workflows.source_files import column_unit
 
 #: For guessing the number of rows in a file of text.
 _BYTES_PER_CELL = 6
@@ -30,6 +32,7 @@ class PredictionInput:
     Attributes:
         features: The input's name for each of the model's columns.
         target: Its name for the target, if every file has that column.
+        target_unit: The model's; if it has none, one that the labels may bring.
         id_types: The type of each column to copy: text, unless all files store another.
         group_rows: The sizes of each file's row groups, if all files are Parquet.
         estimated_rows: Exact for Parquet, and otherwise a guess from the size of the files.
@@ -57,7 +60,12 @@ class PredictionInput:
         pairs = zip(self.features, model.schema.columns, strict=True)
         times = [name for name, column in pairs if column.kind == "time"]
         self.options = replace(options, date_order=table.date_order(times) or origin.date_order)
-        truth = _target_column(self.target, model) if self.target else None
+        self.target_unit = origin.target_unit
+        if self.target and not model.target.n_classes and not self.target_unit:
+            unit = column_unit(table, self.target)
+            if unit and (self.target_unit is None or is_currency(unit)):
+                self.target_unit = unit
+        truth = _target_column(self.target, model, self.target_unit) if self.target else None
         self.reader = QueryReader(model.schema, self.features, self.ids, truth, self.options)
 
     def _check_files(self) -> None:
@@ -84,9 +92,9 @@ class PredictionInput:
         return {source.url: source.stamp() for source in self.table.sources}
 
 
-def _target_column(name: str, model: Model) -> Column:
+def _target_column(name: str, model: Model, unit: str | None) -> Column:
     if not model.target.n_classes:
-        return NumberColumn(name, ANY_UNIT)
+        return NumberColumn(name, ANY_UNIT if unit is None else unit)
     return NominalColumn(name, tuple(map(category_text, model.classes.tolist())))
 
 

@@ -1,0 +1,50 @@
+"""What a model remembers of the files that it learned from, for `update` and `predict`."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from knn_dask.estimators.saving.saved import SourceFile
+from knn_dask.io.options import ReadOptions
+from knn_dask.io.sources import Source
+from knn_dask.io.table import Table, named_blocks
+
+
+def file_digest(source: Source, options: ReadOptions) -> str:
+    """A hash of the file's content, which its name and its compression do not change.
+
+    The chosen sheet and the values of `key=value` folders count as content.
+    """
+    content = (source.digest(), options.sheet, source.partition)
+    return hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+def training_files(
+    table: Table, target: str, digests: Sequence[str], last_row: int
+) -> tuple[SourceFile, ...]:
+    """The files of a fit, whose rows are numbered by their position among all the records."""
+    starts = [0]
+    for source, file in table.files():
+        if len(starts) == len(digests):  # The last file has all the remaining rows.
+            break
+        starts.append(starts[-1] + sum(map(len, named_blocks(source, file, [target]))))
+    bounds = np.minimum([*starts, last_row + 1], last_row + 1).tolist()
+    return tuple(
+        SourceFile(digest, start, stop)
+        for digest, (start, stop) in zip(digests, pairwise(bounds), strict=False)
+    )
+
+
+def column_unit(table: Table, name: str) -> str | None:
+    """The unit in the first block that has values: "" for bare numbers, None if there are none."""
+    for block in table.blocks([name]):
+        cells = block[name]
+        if cells.plain_numbers is not None and np.isfinite(cells.plain_numbers).any():
+            return ""
+        if cells.plain_numbers is None:
+            spellings = cells.distinct.spellings
+            if spellings.amounts or np.isfinite(spellings.numbers[0]).any():
+                return next(filter(None, spellings.amounts.units if spellings.amounts else ()), "")
+    return None

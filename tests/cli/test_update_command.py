@@ -1,0 +1,181 @@
+"""No file and no identified row is added twice, and targets keep their unit."""
+
+import gzip
+import hashlib
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+
+from knn_dask import InputError, KNNClassifier, KNNRegressor, load_model, read_table, save_model
+from knn_dask.io.table import table_sources
+from tests.decisions.tables import loans, prices
+
+X, y = loans(0, 400)
+TABLE = X.join(y)
+TRAIN, A, B, C = TABLE[:300], TABLE[300:320], TABLE[320:340], TABLE[340:360]
+SHARDINGS = pytest.mark.parametrize("sharding", [(), ("--shard-rows", 120)])
+
+pytestmark = pytest.mark.filterwarnings("ignore:A refit is due")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(path, *tables):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pd.concat(tables).to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture
+def added(cli):
+    return lambda *paths: cli("update", "m", *paths, "--json").json["added_rows"]
+
+
+@SHARDINGS
+def test_a_growing_folder_adds_each_file_once(cli, added, sharding):
+    cli("fit", write("train.csv", TRAIN), "--model", "m", "-k", 3, *sharding)
+    for name, rows in {"b": A, "c": B, "a": C}.items():
+        write(f"inbox/{name}.csv", rows)
+        assert added("inbox") == 20
+    Path("renamed.csv.gz").write_bytes(gzip.compress(Path("inbox/b.csv").read_bytes()))
+    again = cli("update", "m", "renamed.csv.gz", "train.csv", "--json")
+    assert again.json["skipped_files"] == ["renamed.csv.gz", "train.csv"]
+    assert "Skipped 'renamed.csv.gz', 'train.csv'" in again.err
+    assert again.json["rows"] == 360
+
+
+def test_copies_in_one_call_and_in_other_formats_are_skipped(cli, added):
+    cli("fit", write("train.csv", TRAIN), "--model", "m", "-k", 3)
+    A.to_parquet("a.parquet")
+    assert added(write("a.csv", A), write("copy.csv", A), "a.parquet") == 20
+    assert added(write("sorted.csv", TRAIN.sort_values("debt")[TRAIN.columns[::-1]])) == 0
+
+
+@SHARDINGS
+def test_a_grown_file_adds_only_its_new_rows(cli, added, sharding):
+    unlabelled = C[:3].assign(outcome=None)
+    write("logs/1.csv", TRAIN[:200], unlabelled)
+    write("logs/2.csv", TRAIN[200:], unlabelled)
+    cli("fit", "logs", "--model", "m", "-k", 3, *sharding)
+    write("logs/2.csv", TRAIN[200:], unlabelled, A[:2].assign(outcome="a new class"))
+    assert added("logs") == 2
+    write("logs/2.csv", TRAIN[200:], unlabelled, A[:2].assign(outcome="a new class"), B)
+    done = cli("update", "m", "logs", "--json").json
+    assert (done["added_rows"], done["skipped_rows"]) == (20, 102)
+    assert added(write("newest-first.csv", C, TRAIN[:200])) == 20
+
+
+def test_repeats_without_identifiers_are_added(cli, added):
+    cli("fit", write("train.csv", TRAIN), "--model", "m", "-k", 3)
+    assert added(write("repeats.csv", TRAIN[:20], A, A)) == 60
+
+
+def test_equal_bytes_in_another_partition_are_other_rows(cli, added):
+    cli("fit", write("train.csv", TRAIN), "--model", "m", "-k", 3)
+    for purpose in ("car", "home"):
+        write(f"inbox/purpose={purpose}/part.csv", A.drop(columns="purpose"))
+        assert added("inbox") == 20
+
+
+@SHARDINGS
+def test_a_row_with_a_known_identifier_and_cells_is_skipped(cli, sharding):
+    table = TABLE.assign(loan=[f"L{row}" for row in range(400)])[["loan", *TABLE.columns]]
+    cli("fit", write("train.csv", table[:300]), "--model", "m", "-k", 3, "--id", "loan", *sharding)
+    changed, renamed = table[:1].assign(debt=0.5), table[1:2].assign(loan="other")
+    write("new.csv", table[290:310], table[305:315], changed, renamed)
+    done = cli("update", "m", "new.csv", "--json")
+    assert (done.json["added_rows"], done.json["skipped_rows"]) == (17, 15)
+    assert "Skipped 15 rows whose identifier" in done.err
+    lines = load_model("m").explain(table[300:315], 1)
+    assert list(lines["id"]) == [f"L{row}" for row in lines["row"]] == list(table["loan"][300:315])
+
+
+@pytest.mark.parametrize("shards", [0, 3])
+def test_python_skips_known_identifiers_only(shards):
+    training = dd.from_pandas(X[:300], npartitions=shards) if shards else X[:300]
+    save_model(KNNClassifier(3).fit(training, y[:300], ids=range(300)), "m")
+    model = load_model("m")
+    for ids in (range(290, 310), list(map(str, range(290, 310)))):
+        with pytest.warns(UserWarning, match="Skipped [12]0 rows"):
+            model.update(X[290:310], y[290:310], ids=ids)
+        assert model.fitted_model().n_rows == 310
+    assert model.update(X[:5], y[:5], ids=[None] * 5).fitted_model().n_rows == 315
+    assert model.update(X[:5], y[:5]).fitted_model().n_rows == 320
+
+
+def test_a_model_that_knows_no_files_recognises_their_rows(cli, added):
+    model = KNNClassifier(3).fit(X[:300], y[:300]).update(X[300:320], y[300:320])
+    save_model(model, "m")
+    paths = write("train.csv", TRAIN), write("grown.csv", A, B)
+    assert added(*paths, "--target", "outcome") == 20
+
+
+def test_the_digests_of_format_2_still_count(cli, added):
+    cli("fit", write("train.csv", TRAIN), "--model", "m", "-k", 3)
+    write("inbox/1.csv", A[:2])
+    write("inbox/2.csv", B[:2])
+    content = b"".join(s.url.encode() + Path(s.path).read_bytes() for s in table_sources("inbox"))
+    model = load_model("m")
+    additions = replace(
+        model.background().additions, digests=(hashlib.sha256(content).hexdigest(),)
+    )
+    save_model(model.resume(replace(model.background(), additions=additions)), "m")
+    write("inbox/3.csv", C)
+    assert (added("inbox"), added("inbox")) == (20, 0)
+
+
+def test_the_rows_of_a_stored_model_are_not_added_again(added):
+    shutil.copytree(Path(__file__).parents[1] / "stored/format-2/neutrosophic-updated", "m")
+    estimator = load_model("m")
+    model = estimator.fitted_model()
+    rows = model.rows.collected()[-15:]
+    table = model.schema.decode(rows.values).assign(label=model.target.decode(rows.label))
+    for column in filter(None, [estimator.origin_.weights]):
+        table[column] = 1
+    assert added(write("again.csv", table), "--target", "label") == 0
+
+
+def priced(path, seed, spelling):
+    X, y = prices(seed, 60)
+    return write(path, X.assign(price=[spelling.format(price + 20) for price in y]))
+
+
+@pytest.mark.parametrize(
+    ("trained", "same", "other"),
+    [("${:.2f}", "{:.2f}", "€{:.2f}"), ("{:.2f} kg", "{:.1f}kg", "{:.2f} lb"), ("{}", "{}", "{}%")],
+)
+def test_targets_in_another_unit_are_refused(cli, added, trained, same, other):
+    cli("fit", priced("train.csv", 0, trained), "--model", "m", "-k", 3)
+    assert added(priced("same.csv", 1, same)) == 60
+    priced("other.csv", 2, other)
+    for command in (["update", "m", "other.csv"], ["predict", "m", "other.csv", "--out", "out"]):
+        assert "unit" in cli(*command, status=2).err
+    table = read_table("other.csv")
+    with pytest.raises(InputError, match="convert it"):
+        load_model("m").update(table, table["price"])
+
+
+def test_the_first_currency_that_a_model_meets_is_kept(cli, added):
+    cli("fit", priced("train.csv", 0, "{:.2f}"), "--model", "m", "-k", 3)
+    dollars, euros = priced("a.csv", 1, "${:.2f}"), priced("b.csv", 2, "€{:.2f}")
+    cli("update", "m", dollars, euros, status=2)
+    assert added(dollars) == 60
+    cli("update", "m", euros, status=2)
+
+
+def test_python_keeps_the_unit_that_read_table_found():
+    dollars = read_table(priced("a.csv", 1, "${:.2f}"))
+    euros = read_table(priced("b.csv", 2, "€{:.2f}"))
+    labels = dollars.pop("price")
+    save_model(KNNRegressor(3).fit(dollars, labels), "m")
+    with pytest.raises(InputError, match="'€'"):
+        load_model("m").update(euros, euros["price"])
+    refitted = load_model("m").fit(dollars, euros["price"])
+    assert refitted.update(euros, euros["price"]).fitted_model().n_rows == 120
