@@ -26,11 +26,12 @@ def class_summary(estimator: Estimator) -> dict[str, Any]:
     return summary
 
 
-def say_classes(estimator: Estimator) -> None:
+def say_classes(estimator: Estimator, *, with_auc: bool) -> None:
     estimate = estimator.estimate()
     if estimate is None or (scored := _held_out_classes(estimator)) is None:
         return
-    say_ranking(estimate.scores.get("auc", np.nan), estimate.scores["log_loss"])
+    auc = estimate.scores.get("auc", np.nan) if with_auc else np.nan
+    say_ranking(auc, estimate.scores["log_loss"])
     say_class_table(_class_lines(scored))
     rare = rare_class(scored)
     if rare is None or not (tried := cutoffs(scored, rare)):

@@ -15,6 +15,7 @@ from knn_dask.workflows.fit import BySubject
 _Z = 1.96  # of a 95% interval
 _HEADLINES = ("accuracy", "balanced_accuracy", "rmse", "mae", "r2")
 _COMPARED = ("accuracy", "auc", "log_loss", "rmse", "r2")
+_COMPARED_WITH_RARE_CLASS = ("auc", "balanced_accuracy", "log_loss")
 
 
 def estimate_summary(estimate: Estimate | None, by_subject: BySubject | None) -> dict[str, Any]:
@@ -37,7 +38,10 @@ def _headlines(estimate: Estimate) -> dict[str, float]:
     return {f"expected_{n}": score for n, score in estimate.scores.items() if n in _HEADLINES}
 
 
-def say_estimate(estimate: Estimate | None, by_subject: BySubject | None) -> None:
+def say_estimate(
+    estimate: Estimate | None, by_subject: BySubject | None, rare: str | None = None
+) -> None:
+    """With a `rare` class, the AUC comes before the accuracy."""
     if estimate is None:
         say("The rows are too few to say how well the model will do.")
         return
@@ -51,38 +55,52 @@ def say_estimate(estimate: Estimate | None, by_subject: BySubject | None) -> Non
             f"By {quoted(estimate.drifts_with)}, the latest rows are clearly harder to predict "
             "from earlier ones, so the model is chosen and scored looking forward, as with --time."
         )
-    if "accuracy" in estimate.scores:
+    if rare is not None and "auc" in estimate.scores:
+        headline = "auc"
+        _say_auc(estimate, rare)
+    elif "accuracy" in estimate.scores:
+        headline = "accuracy"
         _say_accuracy(estimate)
     else:
+        headline = "rmse"
         _say_errors(estimate)
     if by_subject:
-        scores = by_subject.estimate.scores
-        figure = (
-            f"{scores['accuracy']:.1%}"
-            if "accuracy" in scores
-            else f"RMSE {amount(scores['rmse'])}"
-        )
+        measure = MEASURES[headline]
+        figure = measure.show_with_unit(by_subject.estimate.scores.get(headline, np.nan))
+        if headline != "accuracy":
+            figure = f"{measure.noun} {figure}"
         say(
             f"{quoted(by_subject.column)} looks like repeated subjects. For new ones expect "
             f"{figure}; to build the model for them, name that column with --groups."
         )
 
 
-def say_replaced(estimate: Estimate | None, replaced: Mapping[str, float] | None) -> None:
+def say_replaced(
+    estimate: Estimate | None, replaced: Mapping[str, float] | None, rare: str | None = None
+) -> None:
     if estimate is None or not replaced:
         return
-    shared = [name for name in _COMPARED if name in replaced and name in estimate.scores]
+    compared = _COMPARED if rare is None else _COMPARED_WITH_RARE_CLASS
     changes = [
-        f"{MEASURES[name].noun} from {_shown(name, replaced[name])} to "
-        f"{_shown(name, estimate.scores[name])}"
-        for name in shared
+        f"{MEASURES[name].noun} from {MEASURES[name].show_with_unit(replaced[name])} to "
+        f"{MEASURES[name].show_with_unit(estimate.scores[name])}"
+        for name in compared
+        if name in replaced and name in estimate.scores
     ]
     if changes:
         say(f"Compared with the model that it replaces: {'; '.join(changes)}.")
 
 
-def _shown(name: str, score: float) -> str:
-    return f"{score:.1%}" if name.endswith("accuracy") else MEASURES[name].show(score)
+def _say_auc(estimate: Estimate, rare: str) -> None:
+    scores = estimate.scores
+    say(
+        f"Expected AUC: {scores['auc']:.3f} (0.5 is guessing, 1 a perfect ranking; balanced "
+        f"accuracy {scores['balanced_accuracy']:.1%}), {_basis(estimate)}."
+    )
+    say(
+        f"Accuracy says little, since {quoted(rare)} is rare: expect {scores['accuracy']:.1%}, "
+        f"where always answering the commonest class gives {estimate.baseline['accuracy']:.1%}."
+    )
 
 
 def _say_accuracy(estimate: Estimate) -> None:

@@ -45,6 +45,14 @@ def fit(
     report: Annotated[
         str | None, option(metavar="FILE", help="Write a page about the model, as .html.")
     ] = None,
+    require: Annotated[
+        list[str] | None,
+        option(
+            metavar="CONDITION",
+            help="Hold the model back unless a score meets this, such as 'auc>=0.75', 'rmse<=20' "
+            "or 'recall:CLASS>=0.5'.",
+        ),
+    ] = None,
     min_score: Annotated[
         float | None,
         option(metavar="X", help="Hold the model back under this accuracy (0 to 1) or R²."),
@@ -58,8 +66,10 @@ def fit(
 ) -> None:
     """Learn from a labelled table and write a model folder."""
     from knn_dask.cli.fit_report import fit_summary, say_fit, say_written
+    from knn_dask.decisions.holding import Gate
     from knn_dask.workflows import fit as workflow
 
+    gate = Gate.parse(require, min_score)
     given: dict[str, Any] = {
         "n_neighbors": _k_named(k),
         "metric": metric,
@@ -78,7 +88,7 @@ def fit(
     held_back = None
     try:
         with compute.active():
-            fitted = workflow.fit(request, model, rule, report, min_score, **given)
+            fitted = workflow.fit(request, model, rule, report, gate, **given)
     except workflow.FitHeldBackError as error:
         held_back = error
         fitted = error.fitted

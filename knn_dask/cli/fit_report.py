@@ -11,6 +11,7 @@ from knn_dask.cli.sweep import say_searched
 from knn_dask.common.amounts import amount
 from knn_dask.common.wording import counted, listed
 from knn_dask.decisions.class_weights import class_weight_notes
+from knn_dask.decisions.expected import rare_label
 from knn_dask.engine.dataset import Dataset
 from knn_dask.estimators.auto import Automatic
 from knn_dask.estimators.single import SingleRule
@@ -58,9 +59,10 @@ def say_fit(fitted: Fitted, rule: str) -> None:
     elif isinstance(fitted.estimator, Automatic):
         note(*rare_class_notes(fitted.table.dataset, 2))
         _say_auto(fitted.estimator)
-    say_estimate(fitted.estimator.estimate(), fitted.by_subject)
-    say_replaced(fitted.estimator.estimate(), fitted.replaced)
-    say_classes(fitted.estimator)
+    rare = rare_label(fitted.estimator.background())
+    say_estimate(fitted.estimator.estimate(), fitted.by_subject, rare)
+    say_replaced(fitted.estimator.estimate(), fitted.replaced, rare)
+    say_classes(fitted.estimator, with_auc=rare is None)
     for line in class_weight_notes(fitted.estimator.background()):
         say(line)
 

@@ -147,6 +147,10 @@ def _check(step: Step, folder: Path, written: list[str]) -> list[str]:
         from knn_dask.estimators.by_name import make_estimator
 
         make_estimator(values["rule"])
+    if values.get("require") or values.get("min_score") is not None:
+        from knn_dask.decisions.holding import Gate
+
+        Gate.parse(values["require"], values["min_score"])
     for option in ("cost", "threshold"):
         numbers_by_class(f"--{option}", values.get(option))
     for path in step.arguments[step.arguments.index("--") + 1 :]:

@@ -54,6 +54,14 @@ def predict(
         float | None,
         option(metavar="SHARE", help="Hold the result back if more rows are unfamiliar, 0 to 1."),
     ] = None,
+    require: Annotated[
+        list[str] | None,
+        option(
+            metavar="CONDITION",
+            help="Hold the result back unless a score meets this, such as 'auc>=0.75', 'rmse<=20' "
+            "or 'recall:CLASS>=0.5'.",
+        ),
+    ] = None,
     min_score: Annotated[
         float | None,
         option(metavar="X", help="Hold the result back under this accuracy (0 to 1) or R²."),
@@ -71,6 +79,7 @@ def predict(
 ) -> None:
     """Predict for a table of any size. An interrupted run resumes."""
     from knn_dask.cli.predict_report import input_notes, predict_summary, say_predicted
+    from knn_dask.decisions.holding import Gate
     from knn_dask.workflows.predict import run as workflow
     from knn_dask.workflows.predict.extras import Extras, Limits
     from knn_dask.workflows.predict.summary import PredictionsHeldBackError
@@ -85,7 +94,7 @@ def predict(
         coverage=coverage,
         unfamiliar=unfamiliar,
     )
-    limits = Limits(max_unfamiliar, min_score)
+    limits = Limits(max_unfamiliar, Gate.parse(require, min_score))
     arguments = options.names(ids), extras, reading.options(), chunk_rows, limits, bad_rows
     held_back = None
     try:

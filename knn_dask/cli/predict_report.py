@@ -1,12 +1,14 @@
 """What `knn-dask predict` says: what it met in the input, what it answered, and how well."""
 
 from dataclasses import asdict
+from math import isnan, nan
 from typing import Any
 
-from knn_dask.cli.class_table import say_class_table, say_ranking
+from knn_dask.cli.class_table import say_class_table
 from knn_dask.cli.output import say, say_table
 from knn_dask.common.amounts import amount
 from knn_dask.common.wording import counted, listed, quoted
+from knn_dask.validation.measures import MEASURES
 from knn_dask.workflows.predict.class_scores import ClassScore
 from knn_dask.workflows.predict.number_scores import NumberScore
 from knn_dask.workflows.predict.summary import Predicted
@@ -71,28 +73,44 @@ def _say_shares(done: Predicted) -> None:
     say_table(("prediction", "rows", "share"), shares)
 
 
-def _say_class_score(done: Predicted, score: ClassScore) -> None:
-    rows = counted(score.rows, "answered row" if done.abstained else "row")
-    say(
-        f"Accuracy against {quoted(done.target)}: {score.accuracy:.1%} of {rows} "
-        f"(balanced: {score.balanced_accuracy:.1%})."
+def _say_scores(done: Predicted, score: ClassScore | NumberScore, names: list[str]) -> None:
+    """The first measure as a sentence and the others as a table, beside what `fit` expected."""
+    scores, expected = score.by_name(), done.expected or {}
+    headline, *others = (
+        (
+            MEASURES[name].title.removesuffix(" %"),
+            MEASURES[name].show_with_unit(scores[name]),
+            MEASURES[name].show_with_unit(expected.get(name, nan)),
+        )
+        for name in names
     )
+    title, reached, promised = headline
+    rows = counted(score.rows, "answered row" if done.abstained else "row")
+    beside = f"; fit expected {promised}" if names[0] in expected else ""
+    say(f"{title} against {quoted(done.target)}: {reached} on {rows}{beside}.")
+    say_table(("measure", "these rows", "expected"), others)
+
+
+def _say_class_score(done: Predicted, score: ClassScore) -> None:
+    names = ["accuracy", "balanced_accuracy", "auc", "log_loss"]
+    if done.rare_class is not None:
+        names = ["auc", "balanced_accuracy", "log_loss", "accuracy"]
+        if isnan(score.auc):
+            names = ["balanced_accuracy", "log_loss", "accuracy"]
+    _say_scores(done, score, names)
     if score.unknown_labels:
         unknown = counted(score.unknown_labels, "row")
         say(f"Counted as wrong: {unknown} of a class that the model lacks.")
-    say_ranking(score.auc, score.log_loss)
     say_class_table(
-        [(one.label, one.rows / score.rows, one.precision, one.recall) for one in score.classes]
+        [(one.label, one.rows / score.rows, one.precision, one.recall) for one in score.classes],
+        done.expected,
     )
     if score.cost is not None:
         say(f"The mistakes cost {amount(score.cost)} in all.")
 
 
 def _say_number_score(done: Predicted, score: NumberScore) -> None:
-    say(
-        f"RMSE against {quoted(done.target)}: {amount(score.rmse)} (MAE {amount(score.mae)}, "
-        f"R² {score.r2:z.3f}) on {counted(score.rows, 'row')}."
-    )
+    _say_scores(done, score, ["rmse", "mae", "r2"])
     say(
         f"Always answering the mean gives RMSE {amount(score.baseline_rmse)} "
         f"(MAE {amount(score.baseline_mae)})."

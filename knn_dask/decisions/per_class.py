@@ -6,11 +6,16 @@ import numpy as np
 
 from knn_dask.common.amounts import percent
 from knn_dask.common.arrays import Floats, Ints
+from knn_dask.data.parsing.series import category_text
 from knn_dask.decisions.policy import ROUNDING
 from knn_dask.validation.measures import Scored
 
 #: A class is rare under this share of what it would have if all classes were alike.
 _RARE = 0.6
+#: Under this share, which with two classes is a quarter of the rows, accuracy is a poor headline.
+_IMBALANCED = 0.5
+#: The measures that are computed for one class.
+CLASS_MEASURES = ("precision", "recall")
 #: Thresholds are shown that catch about these shares of a rare class.
 _RECALLS = (0.25, 0.5, 0.75, 0.9)
 
@@ -56,6 +61,22 @@ class Cutoff(NamedTuple):
 
 
 CUTOFF_TITLES = "threshold", "rows flagged", "caught", "flags right", "false alarms per catch"
+
+
+def class_score_name(measure: str, label: object) -> str:
+    return f"{measure}:{category_text(label)}"
+
+
+def named_class_scores(label: object, precision: float, recall: float) -> dict[str, float]:
+    names = (class_score_name(measure, label) for measure in CLASS_MEASURES)
+    return dict(zip(names, (precision, recall), strict=True))
+
+
+def imbalanced_class(class_totals: Floats) -> int | None:
+    """The rarest class that occurs, if missing all of it would cost little accuracy."""
+    present: Ints = np.flatnonzero(class_totals)
+    rarest = int(present[class_totals[present].argmin()])
+    return rarest if class_totals[rarest] < _IMBALANCED * class_totals[present].mean() else None
 
 
 def rare_class(scored: Scored) -> int | None:

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from knn_dask.common.amounts import percent
-from knn_dask.common.wording import counted, listed
+from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.decisions.background import Background
 from knn_dask.decisions.class_weights import class_weight_notes
+from knn_dask.decisions.expected import rare_label
 from knn_dask.decisions.per_class import CUTOFF_TITLES, ClassScores, cutoffs, rare_class
 from knn_dask.report import answers
 from knn_dask.report.canvas import svg_bytes
@@ -44,7 +45,7 @@ def model_page(background: Background, target: str | None) -> bytes:
     rare = None
     if estimate is not None and estimate.held_out is not None:
         scored = estimate.held_out.scored(model.target)
-        tables["scores"] = _scores(estimate)
+        tables["scores"] = _scores(estimate, rare_label(background))
         if model.target.n_classes:
             tables |= _class_tables(scored, model.classes.tolist())
             figures |= _class_figures(scored)
@@ -76,18 +77,20 @@ def is_our_page(head: bytes) -> bool:
     return b'<meta name="generator" content="knn-dask">' in head
 
 
-def _scores(estimate: Estimate) -> Listing:
-    def shown(name: str, score: float) -> str:
-        return percent(score) if MEASURES[name].unit == "%" else MEASURES[name].show(score)
-
+def _scores(estimate: Estimate, rare: str | None) -> Listing:
+    """With a `rare` class, the AUC comes first and the accuracy last."""
+    meanings = _MEANINGS
+    if rare is not None:
+        meanings = {name: _MEANINGS[name] for name in ("auc", "balanced_accuracy", "log_loss")}
+        meanings["accuracy"] = f"{_MEANINGS['accuracy']} It says little: {quoted(rare)} is rare."
     rows = [
         [
             MEASURES[name].title.removesuffix(" %"),
             meaning,
-            shown(name, estimate.scores[name]),
-            shown(name, estimate.baseline[name]),
+            MEASURES[name].show_with_unit(estimate.scores[name]),
+            MEASURES[name].show_with_unit(estimate.baseline[name]),
         ]
-        for name, meaning in _MEANINGS.items()
+        for name, meaning in meanings.items()
         if name in estimate.scores
     ]
     constant = "Always the mean" if "rmse" in estimate.scores else "Ignoring the columns"

@@ -50,6 +50,7 @@ class Measure:
         of_rows: For a measure that needs all the rows at once.
         factor: Turns stored values into displayed ones.
         decimals: None for a measure in the target's unit, which is shown to about four digits.
+        limits: The least and the greatest value that it can have.
     """
 
     noun: str
@@ -61,6 +62,7 @@ class Measure:
     unit: str = ""
     factor: float = 1
     decimals: int | None = 3
+    limits: tuple[float, float] = (0, 1)
 
     @property
     def title(self) -> str:
@@ -75,6 +77,12 @@ class Measure:
         if self.decimals is not None:
             return f"{value * self.factor:{sign}z.{self.decimals}f}"
         return amount(value, sign)
+
+    def show_with_unit(self, value: float) -> str:
+        """As `show`, with any percent sign, and a dash for an undefined score."""
+        if np.isnan(value):
+            return "-"
+        return f"{value * self.factor:z.1f}%" if self.unit == "%" else self.show(value)
 
     def score(self, scored: Scored) -> float:
         if self.of_rows is not None:
@@ -109,10 +117,14 @@ def brier_score(totals: ClassTotals) -> Floats:
 
 def cohen_kappa(scored: Scored) -> float:
     """Agreement beyond chance (the geometric paper's Eq. 13)."""
-    actual = scored.totals.weight
-    predicted = np.bincount(scored.answers.argmax(axis=1), scored.weights, len(actual))
-    chance = float(actual @ predicted / actual.sum() / predicted.sum())
-    return np.nan if chance >= 1 else float(accuracy(scored.totals) - chance) / (1 - chance)
+    predicted = np.bincount(scored.answers.argmax(axis=1), scored.weights, scored.target.width)
+    return kappa_from_totals(scored.totals, predicted.astype(float))
+
+
+def kappa_from_totals(totals: ClassTotals, predicted: Floats) -> float:
+    """`predicted` is the weight of the rows that were given each class."""
+    chance = float(totals.weight @ predicted / totals.weight.sum() / predicted.sum())
+    return np.nan if chance >= 1 else float(accuracy(totals) - chance) / (1 - chance)
 
 
 def macro_auc(scored: Scored) -> float:
@@ -160,11 +172,11 @@ def r_squared(totals: NumberTotals) -> Floats:
 
 _PERCENT: dict[str, Any] = {"unit": "%", "factor": 100, "decimals": 2}
 _LOSS: dict[str, Any] = {"lower_is_better": True, "needs_probabilities": True}
-_IN_UNITS: dict[str, Any] = {"lower_is_better": True, "decimals": None}
+_IN_UNITS: dict[str, Any] = {"lower_is_better": True, "decimals": None, "limits": (0, np.inf)}
 MEASURES = {
     "accuracy": Measure("accuracy", Classes.task, accuracy, **_PERCENT),
     "balanced_accuracy": Measure("balanced accuracy", Classes.task, balanced_accuracy, **_PERCENT),
-    "kappa": Measure("kappa", Classes.task, of_rows=cohen_kappa),
+    "kappa": Measure("kappa", Classes.task, of_rows=cohen_kappa, limits=(-1, 1)),
     "auc": Measure("AUC", Classes.task, of_rows=macro_auc, needs_probabilities=True),
     "grade_advantage": Measure(
         "grade advantage",
@@ -173,12 +185,13 @@ MEASURES = {
         needs_probabilities=True,
         unit="%",
         decimals=2,
+        limits=(0, 100),
     ),
-    "brier": Measure("Brier score", Classes.task, brier_score, **_LOSS),
-    "log_loss": Measure("log loss", Classes.task, of_rows=log_loss, **_LOSS),
+    "brier": Measure("Brier score", Classes.task, brier_score, limits=(0, 2), **_LOSS),
+    "log_loss": Measure("log loss", Classes.task, of_rows=log_loss, limits=(0, np.inf), **_LOSS),
     "rmse": Measure("RMSE", Numbers.task, root_mean_squared_error, **_IN_UNITS),
     "mae": Measure("MAE", Numbers.task, mean_absolute_error, **_IN_UNITS),
-    "r2": Measure("R²", Numbers.task, r_squared),
+    "r2": Measure("R²", Numbers.task, r_squared, limits=(-np.inf, 1)),
 }
 
 

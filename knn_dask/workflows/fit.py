@@ -10,7 +10,8 @@ from sklearn.base import clone
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.data.targets.registry import target_kind
-from knn_dask.decisions.holding import HeldBackError, check_min_score, judged_by, shortfall
+from knn_dask.decisions.expected import expected_scores
+from knn_dask.decisions.holding import Gate, HeldBackError, Requirement, failures
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.lookup import row_numbers
 from knn_dask.engine.row_ids import RowIds
@@ -65,7 +66,7 @@ def fit(
     model: PathLike,
     rule: str = AUTO,
     report: PathLike | None = None,
-    min_score: float | None = None,
+    gate: Gate | None = None,
     /,
     **settings: Any,
 ) -> Fitted:
@@ -73,10 +74,9 @@ def fit(
 
     Args:
         report: An HTML file for a page about the model.
-        min_score: A model that is expected to score less is held back, and so is its page.
+        gate: A model whose estimate does not meet it is held back, and so is its page.
     """
     _check_before_reading(request, rule, settings)
-    check_min_score(min_score)
     needs_classes = class_needs(None if predicts_numbers(rule) else rule, settings)
     # Hashed before they are read, so that lines appended meanwhile do not count as learned.
     digests = [file_digest(source, request.options) for source in request.sources()]
@@ -86,7 +86,8 @@ def fit(
         open_training(request, folder, needs_classes, all_features=rule == AUTO) as table,
     ):
         dataset = table.dataset
-        check_min_score(min_score, dataset.target.task)
+        scoring = _first_values(settings).get("scoring")
+        requirements = (gate or Gate()).requirements(dataset.target, scoring)
         ids = None if table.ids is None else RowIds.of(row_numbers(dataset.rows), table.ids)
         estimator = _fit(dataset, rule, settings).know_rows(dataset.facts, ids)
         estimator.origin_ = _origin(request, table, digests)
@@ -94,8 +95,8 @@ def fit(
         fitted = Fitted(
             estimator, table, dataset.gaps(), by_subject, _replaced(model, table.target)
         )
-        if min_score is not None:
-            _hold_back_if_bad(fitted, min_score)
+        if requirements:
+            _hold_back_if_bad(fitted, requirements)
         write_saved(as_saved(estimator), folder)
         if page is not None:
             from knn_dask.report.model_page import model_page
@@ -140,14 +141,12 @@ def _replaced(model: PathLike, target: str) -> dict[str, float] | None:
     return claim.scores if claim.target in (target, None) else None
 
 
-def _hold_back_if_bad(fitted: Fitted, least: float) -> None:
-    estimator = fitted.estimator
-    measure = judged_by(estimator.task, getattr(estimator, "scoring", None))
-    estimate = estimator.estimate()
-    if estimate is None:
+def _hold_back_if_bad(fitted: Fitted, requirements: list[Requirement]) -> None:
+    background = fitted.estimator.background()
+    if background.estimate() is None:
         reason = "the rows are too few to say how well it will do"
-    elif short := shortfall(measure, estimate.scores[measure], least):
-        reason = f"its expected {short}"
+    elif failed := failures(requirements, expected_scores(background)):
+        reason = ", and ".join(f"its expected {failure}" for failure in failed)
     else:
         return
     raise FitHeldBackError(f"The model was held back: {reason}. Any earlier one stays.", fitted)

@@ -61,7 +61,7 @@ def test_fit_judges_each_class_and_compares_with_the_model_that_it_replaces(cli)
     said = cli("fit", "loans.csv", "--model", "loans", "-k", 200, "--class-weight", "paid=9").out
     for words in ("AUC", "log loss", "recall", "No row of 'default'", "--threshold default="):
         assert words in said
-    assert "model that it replaces: accuracy from" in said
+    assert "model that it replaces: AUC from" in said
     assert "away from the true rates: 'paid'" in said
 
 

@@ -13,6 +13,7 @@ from knn_dask.data.schema import MISSING
 from knn_dask.data.targets.base import Target
 from knn_dask.decisions.background import Background
 from knn_dask.decisions.conformal import Intervals, Sets
+from knn_dask.decisions.expected import expected_scores
 from knn_dask.decisions.policy import Policy
 from knn_dask.engine.lookup import dataset_of
 from knn_dask.io.queries import Queries
@@ -75,6 +76,11 @@ class ClassAnswers:
         costs = self.policy.costs if self.extras.cost else None
         return counts.class_sums.score(self.classes.tolist(), costs, self.conformal is not None)
 
+    def expected(self, background: Background) -> dict[str, float]:
+        """The scores of the held-out rows, when they are decided as these rows were."""
+        policy = self.policy if self.extras.cost or self.extras.threshold else None
+        return expected_scores(background, policy, self.extras.abstain_below or 0)
+
     def _per_class(self, prefix: str, values: NDArray[Any]) -> Columns:
         return {f"{prefix}_{label}": values[:, j] for j, label in enumerate(self.classes.tolist())}
 
@@ -120,3 +126,6 @@ class NumberAnswers:
     def score(self, counts: ChunkCounts) -> NumberScore | None:
         sums = counts.number_sums
         return None if sums is None else sums.score(self.conformal is not None)
+
+    def expected(self, background: Background) -> dict[str, float]:
+        return expected_scores(background)

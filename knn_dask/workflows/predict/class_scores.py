@@ -8,14 +8,16 @@ import numpy as np
 from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.data.schema import FIRST_CATEGORY, UNSEEN
 from knn_dask.data.targets.classes import Classes
-from knn_dask.decisions.per_class import ClassScores
+from knn_dask.decisions.per_class import ClassScores, named_class_scores
 from knn_dask.validation import measures
-from knn_dask.validation.measures import Scored
+from knn_dask.validation.measures import MEASURES, Scored
 
 #: For the AUC, probabilities are counted in so many levels of log odds, up to this size.
 _LEVELS, _WIDEST_LOG_ODDS = 1024, 12.0
 #: With more classes the levels are fewer, so that the counts of a chunk stay small.
 _MOST_COUNTS, _FEWEST_LEVELS = 1 << 15, 64
+#: The measures of probabilities that are means over the rows.
+_ROW_MEANS = ("log_loss", "brier", "grade_advantage")
 
 
 class OneClass(NamedTuple):
@@ -32,7 +34,7 @@ class ClassScore:
     Attributes:
         balanced_accuracy: The mean accuracy of the classes present, unknown labels being one.
         unknown_labels: The rows whose label is no class of the model. They count as wrong, and
-            have no part in `auc` and `log_loss`.
+            have no part in the measures of probabilities.
         cost: Of all the mistakes, if costs were given.
         covered: The share of the rows whose class is in their set, if sets were asked for.
     """
@@ -43,9 +45,19 @@ class ClassScore:
     unknown_labels: int
     auc: float
     log_loss: float
+    brier: float
+    grade_advantage: float
+    kappa: float
     classes: list[OneClass]
     cost: float | None
     covered: float | None
+
+    def by_name(self) -> dict[str, float]:
+        """Every measure, by the name that a requirement uses."""
+        scores = {name: getattr(self, name) for name in measures.measures_of(Classes.task)}
+        for one in self.classes:
+            scores |= named_class_scores(one.label, one.precision, one.recall)
+        return scores
 
 
 class ClassSums(NamedTuple):
@@ -55,12 +67,13 @@ class ClassSums(NamedTuple):
         losses: What `Classes.sum_losses` gives for the classes that were chosen.
         levels: (classes, 2, levels): the rows of the others, and of the class, at each level of
             its probability.
+        row_sums: The sum over the rows of each measure in `_ROW_MEANS`.
     """
 
     losses: Floats
     chosen: Floats
     levels: Floats
-    log_loss: Floats
+    row_sums: Floats
     covered: Floats
 
     @classmethod
@@ -73,10 +86,12 @@ class ClassSums(NamedTuple):
         totals = Scored(target, labels, target.ideal(chosen), np.ones(len(labels))).totals
         losses = np.column_stack([totals.weight, totals.hits, totals.squared_error])
         scored = Scored(_numbered(n_classes), labels[known], proba[known], np.ones(known.sum()))
-        log_loss = measures.log_loss(scored) * known.sum() if known.any() else 0.0
+        means = [MEASURES[name].score(scored) if known.any() else 0.0 for name in _ROW_MEANS]
         covered = 0 if sets is None else sets[known, labels[known]].sum()
         counts = np.bincount(chosen, minlength=n_classes + 1).astype(float)
-        return cls(losses, counts, _levels(scored), np.array(log_loss), np.array(covered))
+        return cls(
+            losses, counts, _levels(scored), np.array(means) * known.sum(), np.array(covered)
+        )
 
     def score(self, labels: list[Any], costs: Floats | None, has_sets: bool) -> ClassScore | None:
         totals = _numbered(len(self.losses)).totals(self.losses)._replace(class_weight=1.0)
@@ -85,16 +100,18 @@ class ClassSums(NamedTuple):
         unknown = int(totals.weight[-1])
         _, precision, recall = ClassScores.of_totals(totals.weight, self.chosen, totals.hits)
         columns = totals.weight.astype(int).tolist(), precision.tolist(), recall.tolist()
+        means = self.row_sums / (rows - unknown or np.nan)
         return ClassScore(
-            rows,
-            float(measures.accuracy(totals)),
-            float(measures.balanced_accuracy(totals)),
-            unknown,
-            _auc(self.levels),
-            float(self.log_loss) / (rows - unknown) if rows > unknown else np.nan,
-            list(map(OneClass, labels, *columns)),
-            None if costs is None else float((totals.weight - totals.hits) @ [*costs, 1.0]),
-            float(self.covered) / rows if has_sets else None,
+            rows=rows,
+            accuracy=float(measures.accuracy(totals)),
+            balanced_accuracy=float(measures.balanced_accuracy(totals)),
+            unknown_labels=unknown,
+            auc=_auc(self.levels),
+            kappa=measures.kappa_from_totals(totals, self.chosen),
+            classes=list(map(OneClass, labels, *columns)),
+            cost=None if costs is None else float((totals.weight - totals.hits) @ [*costs, 1.0]),
+            covered=float(self.covered) / rows if has_sets else None,
+            **dict(zip(_ROW_MEANS, means.tolist(), strict=True)),
         )
 
 

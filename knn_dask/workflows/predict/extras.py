@@ -7,7 +7,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.data.targets.base import Target
 from knn_dask.data.targets.classes import require_classes
 from knn_dask.decisions.conformal import check_coverage
-from knn_dask.decisions.holding import check_min_score
+from knn_dask.decisions.holding import Gate
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,10 @@ class Limits:
     """A result beyond these is held back."""
 
     max_unfamiliar: float | None = None
-    min_score: float | None = None
+    gate: Gate = field(default_factory=Gate)
 
     def __post_init__(self) -> None:
         if self.max_unfamiliar is not None and not 0 <= self.max_unfamiliar <= 1:
             raise InputError(
                 f"--max-unfamiliar takes a share from 0 to 1, not {self.max_unfamiliar}."
             )
-        check_min_score(self.min_score)

@@ -7,7 +7,7 @@ import numpy as np
 
 from knn_dask.common.arrays import Floats
 from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.numbers import NumberTotals
+from knn_dask.data.targets.numbers import Numbers, NumberTotals
 from knn_dask.validation import measures
 
 
@@ -27,6 +27,10 @@ class NumberScore:
     baseline_rmse: float
     baseline_mae: float
     covered: float | None
+
+    def by_name(self) -> dict[str, float]:
+        """Every measure, by the name that a requirement uses."""
+        return {name: getattr(self, name) for name in measures.measures_of(Numbers.task)}
 
 
 class NumberSums(NamedTuple):

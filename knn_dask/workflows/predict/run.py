@@ -8,7 +8,7 @@ from knn_dask import __version__
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import quoted
-from knn_dask.decisions.holding import check_min_score, judged_by
+from knn_dask.decisions.holding import Requirement
 from knn_dask.estimators.saving.reading import read_saved
 from knn_dask.estimators.saving.saved import FORMAT_VERSION, KIND, Saved
 from knn_dask.io.options import ReadOptions
@@ -63,8 +63,7 @@ def predict(
         raise InputError(f"--explain takes at most the model's {fitted.n_rows:,} training rows.")
     options = replace(options or ReadOptions(), keep_ragged=bad_rows is not None)
     source = PredictionInput(data, options, fitted, saved.origin, ids)
-    _check_limits(limits, saved, source)
-    measure = judged_by(fitted.target.task, saved.parameters.get("scoring"))
+    requirements = _check_limits(limits, saved, source)
     maker = PartMaker.of(saved.background, extras, source)
     tasks = ChunkTasks(source, fitted, maker, chunk_rows)
     stamps = source.stamps()
@@ -87,7 +86,7 @@ def predict(
             raise InputError(f"No row of {data} can be read. {counts.bad_rows[-1].reason}")
         resumed_rows = sum(earlier.rows for earlier in finished.values())
         done = Predicted.of(total, resumed_rows, saved.background, source, maker)
-        hold_back_if_bad(done, limits, measure)
+        hold_back_if_bad(done, limits.max_unfamiliar, requirements)
     return done
 
 
@@ -100,10 +99,14 @@ def _refuse_nested(option: str, path: PathLike, *others: PathLike) -> None:
             )
 
 
-def _check_limits(limits: Limits, saved: Saved, source: PredictionInput) -> None:
+def _check_limits(limits: Limits, saved: Saved, source: PredictionInput) -> list[Requirement]:
+    """Refuse limits that cannot be checked, and give those on scores."""
     if limits.max_unfamiliar is not None:
         saved.background.familiarity()  # refuses a model that cannot tell
-    check_min_score(limits.min_score, saved.background.model.target.task)
-    if limits.min_score is not None and source.target is None:
+    target = saved.background.model.target
+    requirements = limits.gate.requirements(target, saved.parameters.get("scoring"))
+    if requirements and source.target is None:
+        option = "--require" if limits.gate.required else "--min-score"
         column = quoted(saved.origin.target) if saved.origin.target else "known to be the target"
-        raise InputError(f"--min-score needs labels, but the input has no column {column}.")
+        raise InputError(f"{option} needs labels, but the input has no column {column}.")
+    return requirements

@@ -1,5 +1,6 @@
 """What a prediction run did and met, and whether its result may be published."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,11 +9,11 @@ import numpy as np
 from knn_dask.common.errors import InputError
 from knn_dask.decisions.background import Background
 from knn_dask.decisions.class_weights import class_weight_notes
-from knn_dask.decisions.holding import HeldBackError, shortfall
+from knn_dask.decisions.expected import rare_label
+from knn_dask.decisions.holding import HeldBackError, Requirement, failures
 from knn_dask.watching.shift import Shift
 from knn_dask.workflows.predict.class_scores import ClassScore
 from knn_dask.workflows.predict.counts import ChunkCounts
-from knn_dask.workflows.predict.extras import Limits
 from knn_dask.workflows.predict.input import PredictionInput
 from knn_dask.workflows.predict.number_scores import NumberScore
 from knn_dask.workflows.predict.output import PartMaker
@@ -31,6 +32,8 @@ class Predicted:
         unseen_examples: A few of those categories.
         unfamiliar: The share of the rows that is, if the model can tell.
         score: Against the target column, if the input has it.
+        expected: With a score, what the held-out rows of `fit` score under the same options.
+        rare_class: With a score, a class so rare in training that accuracy misleads.
     """
 
     rows: int
@@ -45,6 +48,8 @@ class Predicted:
     unfamiliar: float | None
     target: str | None
     score: ClassScore | NumberScore | None
+    expected: dict[str, float] | None
+    rare_class: str | None
     notes: list[str]
 
     @classmethod
@@ -64,6 +69,7 @@ class Predicted:
             notes.append("The held-out rows are too few for that coverage to rule anything out.")
         if reasons := background.refit_reasons():
             notes.append(f"A refit is due: {'; '.join(reasons)}.")
+        score = maker.answers.score(counts)
         return cls(
             rows=counts.rows,
             bad_rows=counts.set_aside,
@@ -76,7 +82,9 @@ class Predicted:
             shifted=maker.shift_check.shifts(counts.histograms) if counts.histograms else [],
             unfamiliar=counts.unfamiliar / max(counts.rows, 1) if maker.familiarity else None,
             target=source.target,
-            score=maker.answers.score(counts),
+            score=score,
+            expected=None if score is None else maker.answers.expected(background),
+            rare_class=None if score is None else rare_label(background),
             notes=notes,
         )
 
@@ -89,18 +97,19 @@ class PredictionsHeldBackError(HeldBackError):
         self.predicted = predicted
 
 
-def hold_back_if_bad(done: Predicted, limits: Limits, measure: str) -> None:
+def hold_back_if_bad(
+    done: Predicted, most: float | None, requirements: Sequence[Requirement]
+) -> None:
+    """`most` is the largest share of unfamiliar rows that is allowed."""
     reasons = []
-    most = limits.max_unfamiliar
     if most is not None and done.unfamiliar is not None and done.unfamiliar > most:
         reasons.append(
             f"{done.unfamiliar:.1%} of the rows are unfamiliar, over the most allowed, {most:.1%}"
         )
-    if limits.min_score is not None:
+    if requirements:
         if done.score is None:
-            raise InputError("--min-score needs labels, but no answered row has one.")
-        if reason := shortfall(measure, getattr(done.score, measure), limits.min_score):
-            reasons.append(f"the {reason}")
+            raise InputError("A required score needs labels, but no answered row has one.")
+        reasons += [f"the {reason}" for reason in failures(requirements, done.score.by_name())]
     if reasons:
         raise PredictionsHeldBackError(
             f"The predictions were held back: {', and '.join(reasons)}. Any earlier ones stay.",
