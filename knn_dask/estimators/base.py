@@ -31,6 +31,7 @@ from knn_dask.estimators.answering import Answering
 from knn_dask.estimators.saving.saved import Origin
 from knn_dask.parallel.collections import computed
 from knn_dask.validation.estimate import Estimate
+from knn_dask.validation.leakage import leakage_notes
 
 
 class RefitWarning(UserWarning):
@@ -84,6 +85,8 @@ class Estimator(Answering, ABC):
                 "Drop them from X; explanations can still show one that is given as ids.",
                 stacklevel=2,
             )
+        for note in leakage_notes(dataset):
+            warnings.warn(note, stacklevel=2)
         self.fit_dataset(dataset).know_rows(dataset.facts, row_ids)
         self.origin_ = replace(getattr(self, "origin_", Origin()), target_unit=unit, files=())
         return self

@@ -1,11 +1,12 @@
 """Where each feature of the training rows lies."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats
+from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.engine.content import Content, row_keys
 from knn_dask.engine.encoding import layout_of
 from knn_dask.engine.model import Model
@@ -38,6 +39,7 @@ class Ranges:
         fences: A number beyond these is far outside what the model has seen. They are infinite
             for a feature that is no plain number, or that the model does not use.
         importances: The share that the feature's column has in the model's distances.
+        category_counts: The rows with each code of each nominal column, one column after another.
     """
 
     sampled: int
@@ -45,6 +47,7 @@ class Ranges:
     extremes: Floats
     fences: Floats
     importances: Floats
+    category_counts: Ints
 
     @classmethod
     def of(cls, model: Model, importances: Floats | None) -> Self:
@@ -63,7 +66,9 @@ class Ranges:
         fenced = plain_numbers(model) & (shares > 0)
         fences = np.tile([-np.inf, np.inf], (schema.width, 1))
         fences[fenced] = _fences(sample[:, fenced], extremes[fenced])
-        return cls(len(sample), ordered[:, places], extremes, fences, shares)
+        return cls(
+            len(sample), ordered[:, places], extremes, fences, shares, count_categories(model)
+        )
 
     def far_outside(self, values: Floats) -> Flags:
         """Which encoded rows have a number beyond its fences."""
@@ -75,6 +80,18 @@ def plain_numbers(model: Model) -> Flags:
     is_value = np.array([feature.role == "value" for feature in model.schema.features])
     is_value[layout_of(model.schema).numeric :] = False
     return is_value
+
+
+def count_categories(model: Model) -> Ints:
+    if not (levels := model.schema.levels):
+        return np.zeros(0, np.int64)
+    counts: Ints = np.sum(model.rows.shards.map(partial(_count_codes, levels)).gather(), axis=0)
+    return counts
+
+
+def _count_codes(levels: tuple[int, ...], rows: Rows) -> Ints:
+    columns = zip(rows.values.T[-len(levels) :], levels, strict=True)
+    return np.concatenate([np.bincount(c.astype(np.int64), minlength=n) for c, n in columns])
 
 
 def widened(ranges: Floats, margin: float = _MARGIN) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knn_dask.common.amounts import amount
-from knn_dask.common.arrays import Flags
+from knn_dask.common.arrays import Flags, Floats
 from knn_dask.common.wording import counted, listed
 from knn_dask.engine.encoding import layout_of
 from knn_dask.engine.growth import Batch
@@ -13,6 +13,7 @@ from knn_dask.engine.model import Model
 from knn_dask.spaces.growth import LaterAsUnseen
 from knn_dask.validation.estimate import HeldOut
 from knn_dask.validation.measures import MEASURES, Scored
+from knn_dask.watching.significance import FALSE_ALARM_RATE, hypergeometric_probability
 
 #: Spaces and k were chosen for the first rows; they are out of date after this much growth.
 _MOST_GROWTH = 0.25
@@ -23,6 +24,10 @@ _MOST_IGNORED = 0.05
 _TIMES_WORSE, _STANDARD_ERRORS = 1.1, 4
 #: Of fewer rows, one surprise would decide that.
 _FEWEST_JUDGED = 30
+#: An error is large if at most this share of the held-out rows had a larger one.
+_LARGE_ERROR_SHARE = 0.05
+#: New rows are also answered worse if this share of them has a large error, and not by chance.
+_MAX_LARGE_ERRORS = 0.25
 
 
 @dataclass(frozen=True)
@@ -80,19 +85,37 @@ def many_unfamiliar(unfamiliar: Flags) -> list[str]:
 
 def answered_worse(new: Scored, held_out: HeldOut) -> list[str]:
     """`new` has the model's answers from before it was given those rows."""
-    if len(new.labels) < _FEWEST_JUDGED:
-        return []
     old = held_out.scored(new.target)
-    old_losses, new_losses = (
-        ((one.answers - one.target.ideal(one.labels)) ** 2).sum(axis=1) for one in (old, new)
-    )
-    expected = np.average(old_losses, weights=old.weights)
-    error = old_losses.std() * np.sqrt(1 / len(new_losses) + 1 / len(old_losses))
-    allowed = max(_TIMES_WORSE * expected, expected + _STANDARD_ERRORS * error)
-    if np.average(new_losses, weights=new.weights) <= allowed:
+    if not (_has_higher_mean_loss(new, old) or _has_many_large_errors(new, old)):
         return []
     measure = MEASURES["brier" if new.target.n_classes else "rmse"]
     return [
-        f"{counted(len(new_losses), 'added row')} were answered worse than expected "
+        f"{counted(len(new.labels), 'added row')} were answered worse than expected "
         f"({measure.noun} {amount(measure.score(new))} against {amount(measure.score(old))})"
     ]
+
+
+def _squared_errors(scored: Scored) -> Floats:
+    """Against the true labels, which a regression target would clip to its old range."""
+    target = scored.target
+    truth = target.ideal(scored.labels) if target.n_classes else scored.labels[:, None]
+    return np.asarray(((scored.answers - truth) ** 2).sum(axis=1))
+
+
+def _has_higher_mean_loss(new: Scored, old: Scored) -> bool:
+    if len(new.labels) < _FEWEST_JUDGED:
+        return False
+    old_losses = _squared_errors(old)
+    expected = np.average(old_losses, weights=old.weights)
+    error = old_losses.std() * np.sqrt(1 / len(new.labels) + 1 / len(old_losses))
+    allowed = max(_TIMES_WORSE * expected, expected + _STANDARD_ERRORS * error)
+    return bool(np.average(_squared_errors(new), weights=new.weights) > allowed)
+
+
+def _has_many_large_errors(new: Scored, old: Scored) -> bool:
+    """Unlike a mean, this judges a few rows, and one wild held-out label does not blind it."""
+    old_losses, new_losses = _squared_errors(old), _squared_errors(new)
+    limit = _TIMES_WORSE * np.quantile(old_losses, 1 - _LARGE_ERROR_SHARE, method="higher")
+    old_large, new_large = int((old_losses > limit).sum()), int((new_losses > limit).sum())
+    chance = hypergeometric_probability(new_large, len(new_losses), old_large, len(old_losses))
+    return new_large > _MAX_LARGE_ERRORS * len(new_losses) and chance < FALSE_ALARM_RATE

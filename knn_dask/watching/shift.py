@@ -6,24 +6,31 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from knn_dask.common.amounts import amount
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.common.wording import counted, quoted
+from knn_dask.data.schema import FIRST_CATEGORY, MISSING, UNSEEN
 from knn_dask.engine.model import Model
 from knn_dask.watching.ranges import LANDMARKS, Ranges, plain_numbers, widened
+from knn_dask.watching.significance import FALSE_ALARM_RATE, hypergeometric_probability
 
 #: A column is cut at so many of its training values, each of which is also a bin by itself.
-_MARKS = 9
+_DECILES = 9
+#: Gaps and unseen categories have bins of their own too.
+_SPECIAL_CODES = (MISSING, UNSEEN)
+_MARKS = _DECILES + len(_SPECIAL_CODES)
 #: A column has shifted if this share of its rows has changed bins, and more than chance moves.
 _SHIFTED = 0.15
 #: Chance moves this times the root of bins over rows on average, and rarely that much more.
-_CHANCE, _RARELY_MORE = 0.4, 1.5
-#: A column has left its range if this share of its rows has, or a few by far; and in either case
+_CHANCE, _RARELY_MORE = 0.4, 1.8
+#: A column has collapsed if the rows outside one bin have fallen to this part of their old share.
+_COLLAPSED = 0.2
+#: A column has left its range if this share of its rows has, or some by far; and in either case
 #: so many times as many as would set a new least or greatest value by chance.
 _LEFT, _TIMES_CHANCE = 0.02, 5
 
 
 class Histograms(NamedTuple):
-    """Counts that add up over blocks of rows, with a line for each watched feature.
+    """Counts that add up over blocks of rows, with a line for each column.
 
     Attributes:
         bins: Under and at each mark; then above the last, and gaps.
@@ -79,22 +86,42 @@ class ShiftCheck:
     features: Ints
     marks: Floats
     trained_shares: Floats
-    #: Infinite for categories.
+    #: How far each column's `trained_shares` may be off through rounding.
+    resolution: Floats
+    #: Infinite for all but numbers.
     extremes: Floats
     sampled: int
     trained_rows: int
 
     @classmethod
     def of(cls, model: Model, ranges: Ranges) -> Self:
+        """Of dates, text and lists only the gaps are watched."""
         schema = model.schema
-        features = np.flatnonzero([feature.role == "value" for feature in schema.features])
-        names = [schema.columns[schema.features[j].column].name for j in features]
+        pairs = zip(schema.columns, schema.places, strict=True)
+        features = np.array([places[-1 if column.coded else 0] for column, places in pairs])
+        is_number = plain_numbers(model)[features]
         landmarks = ranges.landmarks[features]
-        marks = np.array(list(map(_marks, landmarks))).reshape(-1, _MARKS)
-        is_number = plain_numbers(model)[features, None]
-        extremes = np.where(is_number, ranges.extremes[features], [-np.inf, np.inf])
+        marks = np.full((len(features), _MARKS), np.inf)
+        for j in np.flatnonzero(is_number):
+            marks[j, :_DECILES] = _deciles(landmarks[j])
         shares = _bins(landmarks, marks) / LANDMARKS
-        return cls(names, features, marks, shares, extremes, ranges.sampled, model.n_rows)
+        resolution = np.full(len(features), 1 / LANDMARKS)
+        nominal = np.flatnonzero([column.coded for column in schema.columns])
+        each_counts = np.split(ranges.category_counts, np.cumsum(schema.levels))[:-1]
+        for j, counts in zip(nominal, each_counts, strict=True):
+            marks[j] = [*_SPECIAL_CODES, *_deciles(landmarks[j])]
+            shares[j] = _category_shares(counts, marks[j])
+            resolution[j] = 0
+        return cls(
+            names=[column.name for column in schema.columns],
+            features=features,
+            marks=marks,
+            trained_shares=shares,
+            resolution=resolution,
+            extremes=np.where(is_number[:, None], ranges.extremes[features], [-np.inf, np.inf]),
+            sampled=ranges.sampled,
+            trained_rows=model.n_rows,
+        )
 
     def count(self, values: Floats) -> Histograms:
         columns = np.ascontiguousarray(values.T[self.features])
@@ -119,14 +146,36 @@ class ShiftCheck:
         bins = np.count_nonzero(self.trained_shares, axis=1)
         noise = np.sqrt(1 / rows + 1 / self.sampled)
         shifted = moved > np.maximum(_SHIFTED, (_CHANCE * np.sqrt(bins) + _RARELY_MORE) * noise)
+        shifted |= self._collapsed(counts.bins, rows)
         outside, far = counts.outside.T
-        by_chance = _TIMES_CHANCE * 2 * rows / (self.trained_rows + 1)
-        left = (far > by_chance) | (outside > max(_LEFT * rows, _TIMES_CHANCE + by_chance))
+        left = self._left_range(outside, far, rows)
         found = [
             self._shift(j, float(moved[j]), int(outside[j]) if left[j] else 0, counts.extremes[j])
             for j in np.flatnonzero(shifted | left).tolist()
         ]
         return sorted(found, key=lambda shift: (-shift.outside, -shift.moved))
+
+    def _collapsed(self, bins: Ints, rows: int) -> Flags:
+        """The columns that have all but lost their variety, however few values had to change."""
+        fullest = bins.argmax(axis=1)
+        others = rows - bins.max(axis=1)
+        trained_others = 1 - self.trained_shares[np.arange(len(bins)), fullest] - self.resolution
+        collapsed: Flags = others < _COLLAPSED * trained_others * rows
+        for j in np.flatnonzero(collapsed):
+            chance = hypergeometric_probability(
+                others[j], rows, trained_others[j] * self.sampled, self.sampled
+            )
+            collapsed[j] = chance * np.count_nonzero(self.trained_shares) < FALSE_ALARM_RATE
+        return collapsed
+
+    def _left_range(self, outside: Ints, far: Ints, rows: int) -> Flags:
+        """A heavy tail puts a lone value far outside now and then, so those are not enough."""
+        by_chance = _TIMES_CHANCE * 2 * rows / (self.trained_rows + 1)
+        left: Flags = (far > by_chance) | (outside > max(_LEFT * rows, _TIMES_CHANCE + by_chance))
+        for j in np.flatnonzero(left & (far < rows)):
+            chance = hypergeometric_probability(outside[j], rows, 0, self.trained_rows)
+            left[j] = chance * 2 * len(left) < FALSE_ALARM_RATE
+        return left
 
     def _far_outside(self) -> Floats:
         """A constant column has no width to measure that by."""
@@ -143,21 +192,35 @@ class ShiftCheck:
         return Shift(self.names[j], moved, outside, (float(seen[0]), float(seen[1])), (low, high))
 
 
-def _marks(landmarks: Floats) -> Floats:
-    """Deciles. Among category codes they fall on the commonest categories."""
+def _deciles(landmarks: Floats) -> Floats:
+    """Among category codes they fall on the commonest categories."""
     present = landmarks[~np.isnan(landmarks)]
     if not len(present):
-        return np.zeros(_MARKS)
-    return present[np.arange(1, _MARKS + 1) * len(present) // (_MARKS + 1)]
+        return np.zeros(_DECILES)
+    return present[np.arange(1, _DECILES + 1) * len(present) // (_DECILES + 1)]
+
+
+def _category_shares(counts: Ints, marks: Floats) -> Floats:
+    """The share of new rows to expect in each bin, from the training rows with each code.
+
+    New rows have an unseen category as often as training rows have one that no other row has
+    (the Good-Turing estimate).
+    """
+    codes = np.arange(len(counts))
+    codes[(counts == 1) & (codes >= FIRST_CATEGORY)] = UNSEEN
+    edges = _edges(marks[None])[0]
+    in_bins = np.bincount(np.searchsorted(edges, codes, "right"), counts, len(edges) + 1)
+    return np.asarray(in_bins / counts.sum())
+
+
+def _edges(marks: Floats) -> Floats:
+    last = np.full((len(marks), 1), np.inf)
+    return np.sort(np.hstack([marks, np.nextafter(marks, np.inf), last]), axis=1)
 
 
 def _bins(columns: Floats, marks: Floats) -> Ints:
     """For sorted columns, whose gaps come last."""
-    edges = np.empty((len(columns), 2 * _MARKS + 1))
-    edges[:, 0:-1:2] = marks
-    edges[:, 1:-1:2] = np.nextafter(marks, np.inf)
-    edges[:, -1] = np.inf
-    edges.sort(axis=1)
+    edges = _edges(marks)
     under = np.array(list(map(np.searchsorted, columns, edges)), np.int64).reshape(edges.shape)
     return np.diff(under, prepend=0, append=columns.shape[1])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, NamedTuple
 
 from sklearn.base import clone
@@ -26,6 +26,7 @@ from knn_dask.io.request import TableRequest
 from knn_dask.storage.folders import open_folder, publish, publish_file
 from knn_dask.storage.locations import Location
 from knn_dask.validation.estimate import Estimate
+from knn_dask.validation.leakage import leakage_notes
 from knn_dask.validation.rule_estimate import guarded
 from knn_dask.validation.subjects import grouped_by, subject_feature
 from knn_dask.validation.task import class_needs
@@ -92,8 +93,9 @@ def fit(
         estimator = _fit(dataset, rule, settings).know_rows(dataset.facts, ids)
         estimator.origin_ = _origin(request, table, digests)
         by_subject = _by_subject(estimator, dataset)
+        noted = replace(table, notes=[*table.notes, *leakage_notes(dataset)])
         fitted = Fitted(
-            estimator, table, dataset.gaps(), by_subject, _replaced(model, table.target)
+            estimator, noted, dataset.gaps(), by_subject, _replaced(model, table.target)
         )
         if requirements:
             _hold_back_if_bad(fitted, requirements)

@@ -75,6 +75,7 @@ def test_learned_spaces_take_new_categories_and_classes(tmp_path):
     assert proba[40:50, 1].mean() > 2 * proba[:40, 1].mean()
     lines = loaded.explain(MORE)
     assert list(lines["id"]) == list(lines["row"])
+    assert any("new categories of 'purpose'" in reason for reason in loaded.refit_due_)
     assert any("'late'" in reason for reason in loaded.refit_due_)
 
 
@@ -106,6 +107,16 @@ def test_it_says_when_a_refit_is_due():
     for reason, change in changes.items():
         with pytest.warns(RefitWarning, match=reason):
             fitted().update(*change)
+
+
+@pytest.mark.parametrize("typo", [False, True])
+def test_a_few_rows_with_far_larger_targets_call_for_a_refit(typo):
+    table, labels = prices(0, 400)
+    labels[0] = 1e6 if typo else labels[0]
+    more, more_labels = prices(1, 20)
+    assert KNNRegressor(5).fit(table, labels).update(more, more_labels).refit_due_ == []
+    with pytest.warns(RefitWarning, match="answered worse"):
+        KNNRegressor(5).fit(table, labels).update(more, more_labels + 30)
 
 
 @pytest.mark.parametrize(

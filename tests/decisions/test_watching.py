@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,6 +52,46 @@ def test_shifts_inside_the_range_are_found(model):
     found = model.shifted_columns(changed)
     assert set(found["column"]) == {"debt", "purpose", "income"}
     assert not found["outside"].any()
+
+
+@pytest.mark.parametrize("shards", [0, 3])
+def test_many_categories_shift_only_if_they_really_do(shards, tmp_path):
+    towns = pd.Series(np.random.default_rng(0).integers(0, 2500, 4000)).map("t{}".format)
+    training, new = X.assign(town=towns), NEW.assign(town=list(towns[2000:]))
+    training = dd.from_pandas(training, npartitions=shards) if shards else training
+    save_model(KNNClassifier(5).fit(training, y), tmp_path / "m")
+    model = load_model(tmp_path / "m")
+    for rows in (20, 200, 2000):
+        assert model.shifted_columns(new[:rows]).empty
+    for changed in (new["town"].where(new.index < 10, "x" + new["town"]), towns.mode()[0], None):
+        assert list(model.shifted_columns(new.assign(town=changed))["column"]) == ["town"]
+
+
+@pytest.mark.parametrize(
+    "collapse", [{"plan": "basic"}, {"claims": 0}, {"bonus": np.nan}, {"day": pd.NaT}]
+)
+def test_a_column_that_collapses_is_named(collapse):
+    def with_skewed_columns(table, seed):
+        unusual = np.random.default_rng(seed).random((3, len(table))) < 0.06
+        return table.assign(
+            plan=np.where(unusual[0], "premium", "basic"),
+            claims=unusual[1] * table["debt"],
+            bonus=table["debt"].where(unusual[2]),
+            day=pd.date_range(f"{2000 + 10 * seed}-01-01", periods=len(table)),
+        )
+
+    model = KNNClassifier(5).fit(with_skewed_columns(X, 0), y)
+    new = with_skewed_columns(NEW, 1)
+    assert model.shifted_columns(new).empty
+    assert model.shifted_columns(new[:10].assign(plan="basic", claims=0)).empty
+    assert list(model.shifted_columns(new.assign(**collapse))["column"]) == list(collapse)
+
+
+def test_one_extreme_value_is_an_unfamiliar_row_and_no_shift(model):
+    batch = NEW[:20].assign(income=NEW["income"].where(NEW.index > 0, 1e6))
+    assert model.shifted_columns(batch).empty
+    assert model.unfamiliar(batch)[0]
+    assert list(model.shifted_columns(batch[:1])["column"]) == ["income"]
 
 
 def test_neither_copies_nor_a_subjects_other_rows_make_new_ones_look_remote():

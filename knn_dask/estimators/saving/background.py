@@ -1,6 +1,7 @@
 """How a model's ranges, surroundings, identifiers and additions are stored, and restored."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from knn_dask.spaces.base import require_shape
 from knn_dask.storage.folders import FolderReader, FolderWriter
 from knn_dask.validation.estimate import Estimate
 from knn_dask.watching.period import HORIZONS, Period
-from knn_dask.watching.ranges import LANDMARKS, Ranges
+from knn_dask.watching.ranges import LANDMARKS, Ranges, count_categories
 from knn_dask.watching.refit import Additions
 from knn_dask.watching.surroundings import Surroundings
 
@@ -60,22 +61,30 @@ def restore_background(
         surroundings = _surroundings(arrays.named(surroundings), estimate, model)
     return replace(
         background,
-        ranges=Later(_ranges(arrays.named(stored["ranges"]), model)),
+        ranges=_ranges(arrays.named(stored["ranges"]), model),
         surroundings=Later(surroundings),
         ids=_ids(folder.read_table(_IDS)) if _IDS in folder.names() else None,
         additions=_additions(stored["additions"], model),
     )
 
 
-def _ranges(named: Any, model: Model) -> Ranges:
-    ranges = Ranges(**named | {"sampled": int(named["sampled"].item())})
-    width = model.schema.width
-    require_shape((width, LANDMARKS), ranges.landmarks)
-    require_shape((width, 2), ranges.extremes, ranges.fences)
-    require_shape((width,), ranges.importances)
-    if ranges.sampled < 1:
+def _ranges(named: Any, model: Model) -> Later[Ranges]:
+    """Format 2 has no counts of categories: they are found from the rows when they are wanted."""
+    width, sampled = model.schema.width, int(named["sampled"].item())
+    require_shape((width, LANDMARKS), named["landmarks"])
+    require_shape((width, 2), named["extremes"], named["fences"])
+    require_shape((width,), named["importances"])
+    if sampled < 1:
         raise ValueError("the ranges come from no rows")
-    return ranges
+    fields = named | {"sampled": sampled}
+    if "category_counts" not in fields:
+        return Later[Ranges](partial(_with_category_counts, fields, model))
+    require_shape((sum(model.schema.levels),), fields["category_counts"])
+    return Later(Ranges(**fields))
+
+
+def _with_category_counts(fields: dict[str, Any], model: Model) -> Ranges:
+    return Ranges(**fields, category_counts=count_categories(model))
 
 
 def _arrays_of(surroundings: Surroundings) -> Arrays:
