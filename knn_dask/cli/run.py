@@ -58,7 +58,8 @@ def run(
             heading = f"[{number}/{len(plan.steps)}] {step.name}"
             (note if as_json else say)(heading if number == 1 else f"\n{heading}")
             outcomes.append(_run_step(step, common, as_json))
-            if outcomes[-1]["status"] == HELD_BACK:
+            # After a rebuild that is held back, the store still serves its earlier model.
+            if outcomes[-1]["status"] == HELD_BACK and step.command.name != "rebuild":
                 if later := plan.steps[number:]:
                     note(f"The job stops here, and leaves out {counted(len(later), 'later step')}.")
                 break

@@ -77,6 +77,13 @@ def test_a_job_is_checked_for_mistaken_requirements(cli):
         cli("run", "job.toml", "--check", status=status)
 
 
+def test_a_job_goes_on_after_a_rebuild_that_is_held_back(cli, monkeypatch):
+    monkeypatch.setattr("knn_dask.cli.run._run_step", lambda step, *_: {"status": 4})
+    rebuild = '[[step]]\ncommand = "rebuild"\ncorpus = "."\nstore = "store"\n'
+    Path("job.toml").write_text(f'{rebuild}[[step]]\ncommand = "sweep"\ndata = "loans.csv"\n')
+    assert len(cli("run", "job.toml", "--json", status=4).json["steps"]) == 2
+
+
 def test_an_undefined_score_does_not_pass(cli):
     pd.read_csv("new-loans.csv").query("outcome == 'paid'").to_csv("new-loans.csv", index=False)
     for condition in ("auc>=0", "auc<=1", "recall:default>=0"):
