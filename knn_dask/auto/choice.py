@@ -1,6 +1,8 @@
 """The automatic rule's whole choice: from a data set to weighted members."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,22 +12,30 @@ from knn_dask.auto.guide import learn_guide
 from knn_dask.auto.preparation import LARGE_TABLE, prepare_trial, split_for
 from knn_dask.auto.trials import Trial, TriedView
 from knn_dask.auto.views import RECIPE_NAMED
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import Flags, Floats
 from knn_dask.data.targets.base import Target
 from knn_dask.data.targets.numbers import Numbers
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.member import Member
+from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces.base import Space, Step
 from knn_dask.spaces.clamp import Clamp, tame_range
 from knn_dask.spaces.mute import Mute
 from knn_dask.validation.calibration import calibrate
-from knn_dask.validation.copies import count_copies
-from knn_dask.validation.estimate import Estimate, HeldOut
-from knn_dask.validation.rule_estimate import guarded
-from knn_dask.validation.splits import distinct_rows
+from knn_dask.validation.drift import Outlook
+from knn_dask.validation.estimate import Estimate, HeldOut, most_held_out
+from knn_dask.validation.rule_estimate import guarded, held_out_rows, with_drift
+from knn_dask.validation.scoring import RuleAtKs, Scorer
+from knn_dask.validation.splits import Fold, distinct_rows, held_out_split, may_leave_out
 
 View = tuple[Space, list[Member]]
+
+#: The estimate for the training period learns the models once more for each fold that it scores.
+#: So it scores as few of these folds as hold so many rows, and never more than three.
+SAME_PERIOD_FOLDS = 5
+SAME_PERIOD_ROWS = 600
+MAX_SAME_PERIOD_FITS = 3
 
 
 @dataclass(frozen=True)
@@ -41,12 +51,12 @@ class Choice:
 
 def choose(dataset: Dataset, single: bool, effort: str) -> Choice:
     """Try the views and votes that the effort allows, and blend the best."""
-    dataset, drifts_with, muted = guarded(_tamed(dataset), may_mute=True)
-    if muted is None:
-        return _choose(dataset, single, effort, drifts_with)
-    mute = Mute(muted)
+    outlook = guarded(_tamed(dataset), may_mute=True)
+    if outlook.muted is None:
+        return _choose(outlook, single, effort)
+    dataset, mute = outlook.dataset, Mute(outlook.muted)
     quiet = replace(dataset, rows=replace(dataset.rows, shards=mute.of_shards(dataset.rows.shards)))
-    choice = _choose(quiet, single, effort, drifts_with)
+    choice = _choose(outlook._replace(dataset=quiet), single, effort)
     views = [(replace(space, steps=(mute, *space.steps)), some) for space, some in choice.views]
     return replace(choice, views=views)
 
@@ -59,7 +69,8 @@ def _tamed(dataset: Dataset) -> Dataset:
     return replace(dataset, target=replace(dataset.target, low=low, high=high))
 
 
-def _choose(dataset: Dataset, single: bool, effort: str, drifts_with: str | None) -> Choice:
+def _choose(outlook: Outlook, single: bool, effort: str) -> Choice:
+    dataset = outlook.dataset
     distinct = distinct_rows(dataset)
     plan = plan_for(effort, int(distinct.sum()), dataset.layout, dataset.target)
     whole = split_for(dataset, plan)
@@ -72,21 +83,53 @@ def _choose(dataset: Dataset, single: bool, effort: str, drifts_with: str | None
     tried: list[TriedView] = dataset.spread(Trial.run, trial, plan.views, "Trying views")
     toll = plan.toll if distinct.sum() >= LARGE_TABLE else 0.0
     blend = Blend.of([(one.held_out, one.family) for one in tried], dataset.target, toll, single)
-    views = _final_views(trial, plan, tried, blend)
+    learn_views = partial(_final_views, trial, plan, tried, blend)
+    views = learn_views(np.ones(len(dataset), bool))
     calibration, held_out = _calibrated(
         replace(blend.held_out, answers=blend.cross_validated()), dataset.target
     )
-    estimate = Estimate.of(dataset, held_out, whole.method, count_copies(dataset), drifts_with)
+    estimate = Estimate.of(dataset, held_out, whole.method)
+    if outlook.time_feature is not None:
+        same_period = _estimate_for_same_period(dataset.with_time(None), learn_views, calibration)
+        estimate = with_drift(estimate, outlook, same_period)
     return Choice(dataset.target, views, (calibration,), _importances(trial, tried), estimate)
 
 
-def _final_views(trial: Trial, plan: Plan, tried: list[TriedView], blend: Blend) -> list[View]:
-    """The views that have members, heaviest first, learned from all the rows."""
+def _estimate_for_same_period(
+    dataset: Dataset, learn_views: Callable[[Flags], list[View]], calibration: Step
+) -> Estimate | None:
+    """Score the members that were chosen for later rows on folds that ignore time."""
+    whole = held_out_split(dataset, SAME_PERIOD_FOLDS)
+    if not whole.folds:
+        return None
+    split = replace(whole, folds=whole.folds[:MAX_SAME_PERIOD_FITS]).first_folds(SAME_PERIOD_ROWS)
+    split = split.sampled(dataset, most_held_out(dataset.target))
+    answers = [_blended_answers(dataset, fold, learn_views(fold.train)) for fold in split.folds]
+    held_out = held_out_rows(dataset, split, calibration(np.concatenate(answers)))
+    return Estimate.of(dataset, held_out, "held-out rows")
+
+
+def _blended_answers(dataset: Dataset, fold: Fold, views: list[View]) -> Floats:
+    spaces, members = zip(*views, strict=True)
+    leave_out = may_leave_out(dataset)
+    searched = dataset if leave_out else dataset.where(fold.train)
+    indexes = TrainingIndex.build_all(searched.rows, dataset.layout, spaces, dataset.target)
+    total = np.zeros((np.count_nonzero(fold.test), dataset.target.width))
+    for index, own in zip(indexes, members, strict=True):
+        scorer = Scorer(index, dataset.where(fold.test).rows, leave_out)
+        votes = scorer.answers([RuleAtKs(member.rule, [member.k]) for member in own])
+        total += sum(member.weight * vote[:, 0] for member, vote in zip(own, votes, strict=True))
+    return total
+
+
+def _final_views(
+    trial: Trial, plan: Plan, tried: list[TriedView], blend: Blend, allowed: Flags
+) -> list[View]:
+    """The views that have members, heaviest first, learned from the `allowed` rows."""
     dataset = trial.dataset
-    everyone = np.ones(len(dataset), bool)
     weights = blend.weights()
     if dataset.facts.time is not None and trial.material.guide is not None:
-        guide = learn_guide(dataset, everyone, dataset.rows.take(trial.sample), plan)
+        guide = learn_guide(dataset, allowed, dataset.rows.take(trial.sample), plan)
         trial = replace(trial, material=replace(trial.material, guide=guide))
     learned_once = len(trial.split.folds) == 1 and trial.split.folds[0].leave_out
     views = []
@@ -100,7 +143,7 @@ def _final_views(trial: Trial, plan: Plan, tried: list[TriedView], blend: Blend)
         if members and learned_once:
             views.append((trial.sharing_steps(one.space), members))
         elif members:
-            views.append((trial.learn(one.name, everyone), members))
+            views.append((trial.learn(one.name, allowed), members))
     return sorted(views, key=lambda view: -max(member.weight for member in view[1]))
 
 

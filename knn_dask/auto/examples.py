@@ -10,6 +10,7 @@ from knn_dask.auto.markers import emphasis
 from knn_dask.common.arrays import Flags, Hashes, Ints, Singles
 from knn_dask.data.targets.numbers import Numbers
 from knn_dask.engine.dataset import Dataset
+from knn_dask.neighbors.duplicates import row_hashes
 from knn_dask.rules.base import one_hot
 from knn_dask.spaces.examples import Examples, LogLoss, SquaredLoss
 from knn_dask.validation.splits import distinct_rows
@@ -96,7 +97,7 @@ def lessons_of(dataset: Dataset, outputs: Outputs, allowed: Flags, folds: int) -
         (mass / mass.mean()).astype(np.float32),
         LogLoss() if len(outputs.of_class) else SquaredLoss(),
     )
-    hashes = dataset.content.features[positions]
+    hashes = row_hashes(rows.values)
     _, firsts, twin = np.unique(hashes, return_index=True, return_inverse=True)
     fold = _deal(dataset, positions[firsts], folds)[twin]
     return Lessons(examples, hashes, np.unique(fold, return_inverse=True)[1])

@@ -78,13 +78,18 @@ class Background:
         return Familiarity.of(self.ranges(), self._surroundings("Finding unfamiliar rows"))
 
     def sets(self, coverage: float) -> Sets:
-        return Sets.of(self.held_out("Coverage"), self._surroundings("Coverage"), coverage)
+        return Sets.fit(*self._calibration(), coverage)
 
     def intervals(self, coverage: float) -> Intervals:
-        return Intervals.of(self.held_out("Coverage"), self._surroundings("Coverage"), coverage)
+        return Intervals.fit(*self._calibration(), coverage, dataset_of(self.model).labels)
 
     def refit_reasons(self) -> list[str]:
         return self.additions.refit_reasons(self.model.n_rows)
+
+    def _calibration(self) -> tuple[Estimate, Surroundings]:
+        surroundings, estimate = self._surroundings("Coverage"), self.estimate()
+        assert estimate is not None
+        return estimate, surroundings
 
     def _surroundings(self, needed_by: str) -> Surroundings:
         if (surroundings := self.surroundings()) is None:
@@ -100,6 +105,6 @@ def _survey(
 
 def _no_held_out(needed_by: str) -> InputError:
     return InputError(
-        f"{needed_by} needs held-out predictions, and this model has none: it is of format 1, or "
-        "its rows were too few. Refit it."
+        f"{needed_by} needs held-out predictions, and this model has none: it was saved by "
+        "knn-dask 0.1, or its rows were too few. Refit it."
     )

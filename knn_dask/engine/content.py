@@ -1,11 +1,16 @@
 """An order of the rows that their content decides, so that shuffles and shards change nothing."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Hashes, Ints
+from knn_dask.common.arrays import Flags, Hashes, Ints
+from knn_dask.data.frames import columns_of
+from knn_dask.data.parsing.series import factorized
+from knn_dask.data.schema import Schema
 from knn_dask.neighbors.duplicates import row_hashes, scrambled
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
@@ -19,13 +24,35 @@ class Content(NamedTuple):
     record: Hashes
 
     @classmethod
-    def of(cls, rows: ShardedRows) -> "Content":
-        return cls(*np.hstack(rows.shards.map(_hashes).gather()))
+    def of(
+        cls, rows: ShardedRows, hashed: Flags | None = None, text_hashes: Hashes | None = None
+    ) -> "Content":
+        """From the `hashed` features, by default all, and the hashes of any free text."""
+        features, labels = np.hstack(rows.shards.map(partial(_hashes, hashed)).gather())
+        if text_hashes is not None:
+            features = scrambled(features, text_hashes)
+        return cls(features, scrambled(features, labels))
 
 
-def _hashes(rows: Rows) -> Hashes:
-    features = row_hashes(rows.values)
-    return np.stack([features, scrambled(features, row_hashes(rows.label[:, None]))])
+def _hashes(hashed: Flags | None, rows: Rows) -> Hashes:
+    values = rows.values if hashed is None or hashed.all() else rows.values[:, hashed]
+    return np.stack([row_hashes(values), row_hashes(rows.label[:, None])])
+
+
+def reproducible_features(schema: Schema) -> Flags:
+    """All features but the topics of text, whose last bits depend on the processor."""
+    return np.array([feature.role != "text" for feature in schema.features])
+
+
+def hash_texts(schema: Schema, table: Any) -> Hashes:
+    """A hash of each row's cells of free text."""
+    hashes = np.zeros(len(table), np.uint64)
+    for column, cells in zip(schema.columns, columns_of(schema.select(table)), strict=True):
+        if column.kind == "text":
+            codes, texts = factorized(cells)
+            tidied = np.array([*(text.strip().lower() for text in texts), ""], object)
+            hashes = scrambled(hashes, pd.util.hash_array(tidied, categorize=False)[codes])
+    return hashes
 
 
 def occurrence(hashes: NDArray[Any], *tie_breakers: NDArray[Any]) -> Ints:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, Self, TypeVar
 
@@ -15,7 +15,13 @@ from knn_dask.data.schema import Schema
 from knn_dask.data.targets.base import Target
 from knn_dask.data.targets.classes import Classes, require_classes
 from knn_dask.data.targets.registry import target_kind
-from knn_dask.engine.content import Content, row_keys, stratified_order
+from knn_dask.engine.content import (
+    Content,
+    hash_texts,
+    reproducible_features,
+    row_keys,
+    stratified_order,
+)
 from knn_dask.engine.encoding import SurveyedTables, layout_of
 from knn_dask.engine.row_facts import RowFacts
 from knn_dask.engine.training_index import TrainingIndex
@@ -40,6 +46,7 @@ class Dataset:
 
     Attributes:
         units: Equal for copies of one record, once those have been looked for.
+        incidental_columns: The columns in which those copies may differ.
     """
 
     schema: Schema
@@ -48,6 +55,7 @@ class Dataset:
     rows: ShardedRows
     facts: RowFacts = field(default_factory=RowFacts)
     units: Ints | None = None
+    incidental_columns: tuple[str, ...] = ()
     _keys: Hashes | None = None
 
     @classmethod
@@ -81,6 +89,9 @@ class Dataset:
             tables, numbers, facts = tables.where(used), numbers[used], facts[used]
             schema = tables.schema(all_features)
             target, labels = target.encode(target.decode(labels[used]))
+        if any(column.kind == "text" for column in schema.columns):
+            text_hashes = tables.tables.map(partial(hash_texts, schema)).gather()
+            facts = replace(facts, text_hashes=np.concatenate(text_hashes))
         rows = tables.encode(schema, labels, numbers, facts.weights)
         return cls(schema, target, labels, rows, facts)
 
@@ -114,7 +125,7 @@ class Dataset:
 
     @cached_property
     def content(self) -> Content:
-        return Content.of(self.rows)
+        return Content.of(self.rows, reproducible_features(self.schema), self.facts.text_hashes)
 
     @cached_property
     def keys(self) -> Hashes:
@@ -154,6 +165,9 @@ class Dataset:
     def with_units(self, units: Ints) -> Self:
         rows = self.rows.with_field("unit", units)
         return replace(self, rows=rows, units=units, _keys=self.keys)
+
+    def with_time(self, time: Floats | None) -> Self:
+        return replace(self, facts=replace(self.facts, time=time))
 
     def with_weights(self, weights: Floats) -> Self:
         rows = self.rows.with_field("weight", weights)

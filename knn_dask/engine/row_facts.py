@@ -1,12 +1,12 @@
 """What a user may say about each row besides its features and its label."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.parallel.collections import computed
@@ -17,30 +17,42 @@ _LARGEST_WEIGHT = 1e100
 
 @dataclass(frozen=True)
 class RowFacts:
-    """Each is None, or has an element a row.
+    """Each array is None, or has an element a row.
 
     Attributes:
         weights: Multiply a row's vote, and its part in learning and scoring.
         groups: Rows of one group never score each other.
         time: Rows are scored from earlier ones only.
+        text_hashes: Of a row's cells of free text, which its features do not give back.
+        detect_time: Whether a date column may be taken for the `time`, if none is given.
     """
 
     weights: Floats | None = None
     groups: Ints | None = None
     time: Floats | None = None
+    text_hashes: Hashes | None = None
+    detect_time: bool = True
 
     @classmethod
     def of(cls, rows: int, weights: Any = None, groups: Any = None, time: Any = None) -> Self:
-        """From what a user gave for so many rows."""
+        """From what a user gave for so many rows. A `time` of False means that they have none."""
+        has_time = time is not None and time is not False
         return cls(
-            None if weights is None else _weights(_column(weights, rows, "weights")),
-            None if groups is None else group_codes(groups, rows),
-            None if time is None else _moments(_column(time, rows, "times")),
+            weights=None if weights is None else _weights(_column(weights, rows, "weights")),
+            groups=None if groups is None else group_codes(groups, rows),
+            time=_moments(_column(time, rows, "times")) if has_time else None,
+            detect_time=time is not False,
         )
 
+    @property
+    def time_argument(self) -> Floats | bool | None:
+        """The `time` that `of` was given, in effect."""
+        return self.time if self.detect_time else False
+
     def __getitem__(self, chosen: Flags | Ints) -> Self:
-        facts = (getattr(self, field.name) for field in fields(self))
-        return type(self)(*(None if fact is None else fact[chosen] for fact in facts))
+        arrays = {name: fact for name, fact in vars(self).items() if isinstance(fact, np.ndarray)}
+        selected: dict[str, Any] = {name: array[chosen] for name, array in arrays.items()}
+        return replace(self, **selected)
 
 
 def group_codes(groups: Any, rows: int) -> Ints:

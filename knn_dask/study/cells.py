@@ -100,7 +100,11 @@ def _alone(estimator: Any, train: Side, test: Side) -> _Predictions:
 def _fit_arguments(estimator: Any, facts: RowFacts) -> dict[str, Any]:
     """As many of the facts as the estimator takes."""
     if isinstance(estimator, Estimator):
-        given = {"sample_weight": facts.weights, "groups": facts.groups, "time": facts.time}
+        given = {
+            "sample_weight": facts.weights,
+            "groups": facts.groups,
+            "time": facts.time_argument,
+        }
         return {name: fact for name, fact in given.items() if fact is not None}
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]

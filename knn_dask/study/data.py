@@ -99,9 +99,11 @@ class SplitData:
         frame = pd.DataFrame(self.X)
         classes = self.target.classes.tolist() if isinstance(self.target, Classes) else []
         about = [*frame.dtypes.items(), frame.attrs, classes, self.keeps_answers]
+        about.append(self.facts.detect_time)
         digest = hashlib.sha256(repr(about).encode())
         sides = [side for fold in self.folds for side in fold]
-        facts = [np.empty(0) if fact is None else fact for fact in vars(self.facts).values()]
+        given = self.facts.weights, self.facts.groups, self.facts.time
+        facts = [np.empty(0) if fact is None else fact for fact in given]
         for array in (_row_hashes(frame), self.labels, *sides, *facts):
             digest.update(len(array).to_bytes(8) + array.tobytes())
         return digest.hexdigest()

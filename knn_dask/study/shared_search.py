@@ -54,7 +54,15 @@ def _needs(estimator: SingleRule) -> tuple[object, ...]:
 
 def fit_together(team: Sequence[SingleRule], train: Side) -> None:
     """Leave each member as its own ``fit`` would."""
-    dataset = Dataset.of(train.X, train.y, task=team[0].task, **vars(train.facts))
+    facts = train.facts
+    dataset = Dataset.of(
+        train.X,
+        train.y,
+        task=team[0].task,
+        weights=facts.weights,
+        groups=facts.groups,
+        time=facts.time_argument,
+    )
     if team[0].n_neighbors != "auto":
         for estimator in team:
             estimator.fit_dataset(dataset)

@@ -1,15 +1,18 @@
 """Telling copies of a record, which must not score each other, from rows that repeat by chance."""
 
+from dataclasses import replace
 from math import factorial
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
+from knn_dask.common.arrays import Flags, Hashes, Ints
 from knn_dask.engine.content import occurrence
 from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.duplicates import scrambled
+from knn_dask.validation.chance import chance_share as chance_share
+from knn_dask.validation.chance import disagreement
+from knn_dask.validation.near_copies import find_tolerance
 
-_SAMPLE = 20_000
 _DEVIATIONS = 5
 _DISAGREEMENT = 0.6
 #: With fewer distinct rows, the pattern of their counts proves nothing.
@@ -23,15 +26,13 @@ def with_copies_marked(dataset: Dataset) -> Dataset:
     """The data set with its `units`: one for each set of copies, and one for each other row."""
     if dataset.units is not None:
         return dataset
-    return dataset.with_units(_units(dataset).view(np.int64))
+    units, incidental_columns = _find_copies(dataset)
+    return replace(dataset.with_units(units), incidental_columns=incidental_columns)
 
 
 def count_copies(dataset: Dataset) -> int:
     """The rows beyond the first of each set of copies."""
-    if dataset.units is None and not _repeat_share(dataset.content.features):
-        return 0
-    units = with_copies_marked(dataset).units
-    assert units is not None
+    units = _find_copies(dataset)[0] if dataset.units is None else dataset.units
     return int(np.count_nonzero(np.diff(np.sort(units)) == 0))
 
 
@@ -44,6 +45,16 @@ def flattery_notes(dataset: Dataset) -> list[str]:
         f"{copies:,} of the {len(dataset):,} rows are copies of others, which flatters these "
         "figures and favours a small k. Fitting and evaluating keep copies from scoring each other."
     ]
+
+
+def _find_copies(dataset: Dataset) -> tuple[Ints, tuple[str, ...]]:
+    """Each row's unit, and the columns in which the rows of one unit may differ."""
+    if (tolerance := find_tolerance(dataset)) is not None:
+        units = _units(tolerance.applied_to(dataset))
+        if not np.array_equal(units, dataset.keys):
+            names = (dataset.schema.columns[column].name for column in tolerance.ignored_columns)
+            return units.view(np.int64), tuple(names)
+    return _units(dataset).view(np.int64), ()
 
 
 def _units(dataset: Dataset) -> Hashes:
@@ -82,34 +93,9 @@ def _twins_agree(dataset: Dataset, among: Flags) -> bool:
     return bool(differ.mean() < _DISAGREEMENT * disagreement(dataset.strata[rows]))
 
 
-def disagreement(strata: Ints) -> float:
-    """The chance that two rows differ."""
-    return float(1 - ((np.bincount(strata) / len(strata)) ** 2).sum())
-
-
 def _repeat_share(hashes: Hashes) -> float:
     counts = np.unique(hashes, return_counts=True)[1]
     return float(counts[counts > 1].sum() / len(hashes))
-
-
-def chance_share(dataset: Dataset) -> float:
-    """The share of rows that would repeat if each column were shuffled on its own."""
-    values = dataset.rows.take(dataset.in_order(dataset.sample(_SAMPLE))).values
-    columns = [feature.column for feature in dataset.schema.features]
-    firsts = np.unique(columns, return_index=True)[1]
-    if len(firsts) == 1:  # shuffling one column says nothing
-        return 0.0 if _is_continuous(values[:, firsts[0]]) else 1.0
-    random = np.random.default_rng(0)
-    twins = np.full(len(values), len(dataset) - 1.0)
-    for j in firsts:
-        _, place, counts = np.unique(values[:, j], return_inverse=True, return_counts=True)
-        twins *= random.permutation(counts[place] - 1) / max(len(values) - 1, 1)
-    return float(np.mean(-np.expm1(-twins)))
-
-
-def _is_continuous(column: Floats) -> bool:
-    distinct = np.unique(column[~np.isnan(column)])
-    return len(distinct) > max(len(column) / 10, _FEWEST_DISTINCT) and bool((distinct % 1).any())
 
 
 def _piles_up(counts: Ints) -> bool:

@@ -1,23 +1,17 @@
 """Finding out whether a table's latest rows are harder to predict from its earlier ones."""
 
-from dataclasses import replace
-from functools import partial
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from knn_dask.common.arrays import Flags, Floats
-from knn_dask.data.names import is_date_name
 from knn_dask.engine.dataset import Dataset
-from knn_dask.neighbors.rows import Rows
+from knn_dask.validation.dates import feature_values, record_dates
 from knn_dask.validation.probe import Probe, at_best_k, clearly_greater
 from knn_dask.validation.splits import LATEST_SHARE, time_steps
 
 _MOST_DATE_COLUMNS = 4
-#: A date such as 20240131 is above this, and so is a Unix time; a day of the month is not.
-_LEAST_NUMERIC_DATE = 19_000_000
 _FEWEST_ROWS, _MOST_SCORED = 10, 6000
 #: In how many turns the latest rows are scored from the others: by all features, and by time alone.
 _TURNS, _TURNS_BY_TIME = 2, 6
@@ -32,13 +26,16 @@ class Outlook(NamedTuple):
 
     Attributes:
         dataset: With its `time`, if it was given or if the labels drift.
-        drifts_with: The date column that revealed drift.
+        drifts_with: The date column that revealed drift, if no time was given.
         muted: The features that tell when a row was made, if they mislead about later rows.
+        time_feature: The feature that holds the time, if later rows are clearly harder than rows
+            of the same period.
     """
 
     dataset: Dataset
     drifts_with: str | None = None
     muted: Flags | None = None
+    time_feature: int | None = None
 
 
 class _Trial(NamedTuple):
@@ -50,49 +47,37 @@ class _Trial(NamedTuple):
 def look_ahead(dataset: Dataset, may_mute: bool) -> Outlook:
     """Try the given time, or else each date column."""
     if dataset.facts.time is not None:
-        if not may_mute:
-            return Outlook(dataset)
-        return Outlook(
-            dataset, muted=_try(dataset, Probe.of(dataset), dataset.facts.time, True).muted
-        )
-    dates = _date_features(dataset)[:_MOST_DATE_COLUMNS]
+        return _with_given_time(dataset, dataset.facts.time, may_mute)
+    dates = record_dates(dataset)[:_MOST_DATE_COLUMNS] if dataset.facts.detect_time else []
     if not dates:
         return Outlook(dataset)
     probe = Probe.of(dataset)
-    times = np.concatenate(dataset.rows.shards.map(partial(_times, dates)).gather()).T
+    times = feature_values(dataset, dates).T
     trials = [_try(dataset, probe, time, may_mute) for time in times]
     worst = int(np.argmax([trial.worsening for trial in trials]))
     if not trials[worst].worsening:
         muted = [trial.muted for trial in trials if trial.muted is not None]
         return Outlook(dataset, muted=np.logical_or.reduce(muted) if muted else None)
-    timed = replace(dataset, facts=replace(dataset.facts, time=times[worst]))
+    timed = dataset.with_time(times[worst])
     column = dataset.schema.columns[dataset.schema.features[dates[worst]].column]
-    return Outlook(timed, column.name, trials[worst].muted)
+    return Outlook(timed, column.name, trials[worst].muted, dates[worst])
 
 
-def _date_features(dataset: Dataset) -> list[int]:
-    """The moments; then numbers that are dates by their name and size, as 20240131 under `date`."""
-    features, columns = dataset.schema.features, dataset.schema.columns
-    moments = [j for j, feature in enumerate(features) if feature.role == "moment"]
-    named = [
-        j
-        for j, feature in enumerate(features[: dataset.layout.numeric])
-        if feature.role == "value" and is_date_name(columns[feature.column].name)
-    ]
-    if not named:
-        return moments
-    latest = np.max(dataset.rows.shards.map(partial(_latest, named)).gather(), axis=0)
-    return moments + list(compress(named, latest >= _LEAST_NUMERIC_DATE))
+def _with_given_time(dataset: Dataset, time: Floats, may_mute: bool) -> Outlook:
+    probe = Probe.of(dataset)
+    feature = _feature_in_order_of(time[probe.positions], probe)
+    if feature is None and not may_mute:
+        return Outlook(dataset)
+    trial = _try(dataset, probe, time, may_mute)
+    return Outlook(dataset, muted=trial.muted, time_feature=feature if trial.worsening else None)
 
 
-def _latest(features: list[int], rows: Rows) -> Floats:
-    latest: Floats = _times(features, rows).max(axis=0, initial=-np.inf)
-    return latest
-
-
-def _times(features: list[int], rows: Rows) -> Floats:
-    """A row without a date counts as the earliest, so it is never scored."""
-    return np.where(np.isnan(rows.values[:, features]), -np.inf, rows.values[:, features])
+def _feature_in_order_of(time: Floats, probe: Probe) -> int | None:
+    """The first feature that ranks the probe's rows as their `time` does."""
+    order = np.argsort(time)
+    steps = np.sign(np.diff(probe.rows.values[order, : probe.layout.numeric], axis=0))
+    matches = np.flatnonzero((steps == np.sign(np.diff(time[order]))[:, None]).all(axis=0))
+    return int(matches[0]) if len(matches) else None
 
 
 def _try(dataset: Dataset, probe: Probe, time: Floats, may_mute: bool) -> _Trial:
@@ -108,8 +93,6 @@ def _try(dataset: Dataset, probe: Probe, time: Floats, may_mute: bool) -> _Trial
         without = at_best_k(probe.muting(clocks).losses(earlier, latest))
         if without.mean() < forward.mean():
             forward, muted = without, clocks
-    if dataset.facts.time is not None:
-        return _Trial(muted)
     # Column weights can miss labels that change every few rows, so time is also tried alone.
     by_time = probe.along(np.unique(time, return_inverse=True)[1])
     mixed = min(

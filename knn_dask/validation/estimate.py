@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from knn_dask.common.arrays import Floats, Ints
 from knn_dask.data.targets.base import Target
 from knn_dask.engine.dataset import Dataset
+from knn_dask.validation.copies import count_copies
 from knn_dask.validation.measures import Scored
 
 #: At most so many rows are held out, and so many cells of their answers.
@@ -49,6 +50,10 @@ class Estimate:
         copies: The training rows that are copies of others.
         drifts_with: The date column by which later rows were found clearly harder.
         held_out: Absent from a model of format 1.
+        incidental_columns: The columns in which copies differ.
+        same_period: If this estimate is for later rows, and those are clearly harder: the
+            estimate for rows of the training period.
+        time_feature: With `same_period`, the feature that says of which kind a query is.
     """
 
     scores: Mapping[str, float]
@@ -58,17 +63,25 @@ class Estimate:
     copies: int = 0
     drifts_with: str | None = None
     held_out: HeldOut | None = None
+    incidental_columns: tuple[str, ...] = ()
+    same_period: "Estimate | None" = None
+    time_feature: int | None = None
 
     @classmethod
-    def of(
-        cls, dataset: Dataset, held_out: HeldOut, method: str, copies: int, drifts_with: str | None
-    ) -> "Estimate":
+    def of(cls, dataset: Dataset, held_out: HeldOut, method: str) -> "Estimate":
         target = dataset.target
         constant = target.constant_answer(dataset.labels, dataset.facts.weights)
         constants = np.tile(constant, (len(held_out.labels), 1))
         baseline = Scored(target, held_out.labels, constants, held_out.weights)
-        scores = _defined(held_out.scored(target)), _defined(baseline)
-        return cls(*scores, len(held_out.labels), method, copies, drifts_with, held_out)
+        return cls(
+            scores=_defined(held_out.scored(target)),
+            baseline=_defined(baseline),
+            rows=len(held_out.labels),
+            method=method,
+            copies=count_copies(dataset),
+            held_out=held_out,
+            incidental_columns=dataset.incidental_columns,
+        )
 
 
 def _defined(scored: Scored) -> dict[str, float]:

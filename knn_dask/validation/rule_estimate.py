@@ -9,7 +9,7 @@ import numpy as np
 from knn_dask.common.arrays import Floats
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.member import Member
-from knn_dask.validation.copies import count_copies, with_copies_marked
+from knn_dask.validation.copies import with_copies_marked
 from knn_dask.validation.drift import Outlook, look_ahead
 from knn_dask.validation.estimate import Estimate, HeldOut, most_held_out
 from knn_dask.validation.scoring import PARTS, RuleAtKs, part_of
@@ -35,7 +35,24 @@ def estimate_tuned(
     sweeper: Sweeper, outlook: Outlook, members: Sequence[Member]
 ) -> Estimate | None:
     """Each part of the rows is answered by its own member: the one that the others chose."""
-    dataset = outlook.dataset
+    estimate = _estimate(sweeper, outlook.dataset, members)
+    if estimate is None or outlook.time_feature is None:
+        return estimate
+    same_period = _estimate(sweeper, outlook.dataset.with_time(None), members)
+    return with_drift(estimate, outlook, same_period)
+
+
+def with_drift(later: Estimate, outlook: Outlook, same_period: Estimate | None) -> Estimate:
+    """The estimate for later rows, beside that for rows of the training period."""
+    return replace(
+        later,
+        drifts_with=outlook.drifts_with,
+        same_period=same_period,
+        time_feature=outlook.time_feature,
+    )
+
+
+def _estimate(sweeper: Sweeper, dataset: Dataset, members: Sequence[Member]) -> Estimate | None:
     rules = [member.rule for member in members]
     most = min(most_held_out(dataset.target), sweeper.sample_size(len(dataset), rules[0]))
     whole = sweeper.split(dataset, rules)
@@ -45,7 +62,7 @@ def estimate_tuned(
     answer = partial(_answers, sweeper, members, replace(split, folds=()))
     answers = np.concatenate(dataset.spread(answer, dataset, split.folds, _LABEL))
     held_out = held_out_rows(dataset, split, answers)
-    return Estimate.of(dataset, held_out, whole.method, count_copies(dataset), outlook.drifts_with)
+    return Estimate.of(dataset, held_out, whole.method)
 
 
 def held_out_rows(dataset: Dataset, split: Split, answers: Floats) -> HeldOut:

@@ -12,7 +12,7 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_facts import group_codes
 from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.mute import Mute
-from knn_dask.validation.copies import disagreement
+from knn_dask.validation.chance import disagreement
 
 _SUBJECT_WORDS = {
     *("subject", "patient", "participant", "person", "speaker", "student", "employee"),

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.engine.model import Model
 from knn_dask.neighbors.rows import Rows
 from knn_dask.watching.ranges import extremes_of
@@ -27,8 +27,10 @@ class Period:
     lengths: Floats
 
     @classmethod
-    def of(cls, model: Model) -> Self:
-        dates = np.flatnonzero([feature.role == "moment" for feature in model.schema.features])
+    def of(cls, model: Model, time_feature: int | None) -> Self:
+        """The `time_feature` counts as a date even if it is a plain number."""
+        features = enumerate(model.schema.features)
+        dates = np.flatnonzero([one.role == "moment" or j == time_feature for j, one in features])
         ends = extremes_of(model.rows)[dates] if len(dates) else np.empty((0, 2))
         lengths = ends[:, 1] - ends[:, 0]
         return cls(dates[lengths > 0], ends[lengths > 0], lengths[lengths > 0])
@@ -36,6 +38,11 @@ class Period:
     def including(self, values: Floats) -> Self:
         dates = np.vstack([self.ends.T, values[:, self.features]])
         return replace(self, ends=np.column_stack([np.fmin.reduce(dates), np.fmax.reduce(dates)]))
+
+    def covers(self, values: Floats, feature: int) -> Flags:
+        """Whether each encoded row's date, in one of the `features`, lies within the period."""
+        ((first, last),) = self.ends[self.features == feature]
+        return np.asarray((first <= values[:, feature]) & (values[:, feature] <= last))
 
     def horizon(self, values: Floats) -> Floats:
         """How many lengths each encoded row lies outside the period: 0 if it is inside."""

@@ -22,7 +22,8 @@ from knn_dask.neighbors.table import TIE_TOLERANCE
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.spaces.base import images_in
 from knn_dask.validation.copies import with_copies_marked
-from knn_dask.validation.estimate import Estimate
+from knn_dask.validation.dates import feature_values
+from knn_dask.validation.estimate import Estimate, HeldOut
 from knn_dask.validation.splits import Fold, held_out_split, may_leave_out
 from knn_dask.watching.period import HORIZONS, Period
 
@@ -45,6 +46,7 @@ class Surroundings:
         disagreement: As `Disagreement` gives it; 0 where classes are predicted.
         later: (rows, horizons, searches): `nearest` for some of them, had they been dated after
             the `period`. It has no rows if the table has no dates.
+        same_period, time_feature: As in the `Estimate`.
     """
 
     place: Ints
@@ -52,6 +54,19 @@ class Surroundings:
     disagreement: Floats
     period: Period
     later: Floats
+    same_period: "Surroundings | None" = None
+    time_feature: int | None = None
+
+    def in_period(self, values: Floats) -> Flags:
+        """Whether each encoded row is one of those that `same_period` stands for."""
+        if self.same_period is None or self.time_feature is None:
+            return np.zeros(len(values), bool)
+        return self.period.covers(values, self.time_feature)
+
+    def including(self, values: Floats) -> "Surroundings":
+        """With the period extended to the dates of these encoded rows."""
+        same_period = self.same_period and self.same_period.including(values)
+        return replace(self, period=self.period.including(values), same_period=same_period)
 
     @cached_property
     def held_out_remoteness(self) -> Floats:
@@ -97,14 +112,22 @@ def survey_surroundings(
     if estimate is None or estimate.held_out is None:
         return None
     dataset = with_copies_marked(dataset)
-    if estimate.drifts_with:
-        from knn_dask.validation.drift import (
-            look_ahead,
-        )  # slow to import, and predicting needs none
+    period = Period.of(model, estimate.time_feature)
+    if estimate.drifts_with and estimate.time_feature is not None:
+        dataset = dataset.with_time(feature_values(dataset, [estimate.time_feature])[:, 0])
+    surroundings = _survey(model, dataset, estimate.held_out, period)
+    if surroundings is None or estimate.same_period is None:
+        return surroundings
+    assert estimate.same_period.held_out is not None
+    same_period = _survey(model, dataset.with_time(None), estimate.same_period.held_out, period)
+    return replace(surroundings, same_period=same_period, time_feature=estimate.time_feature)
 
-        dataset = look_ahead(dataset, may_mute=False).dataset
+
+def _survey(
+    model: Model, dataset: Dataset, held_out: HeldOut, period: Period
+) -> Surroundings | None:
     place = np.full(len(dataset), -1)
-    place[estimate.held_out.position] = np.arange(estimate.rows)
+    place[held_out.position] = np.arange(len(held_out.position))
     folds = [fold for fold in _folds(dataset, place >= 0) if fold.test.any() and fold.train.any()]
     if not folds:
         return None
@@ -113,7 +136,6 @@ def survey_surroundings(
         outputs.append(Disagreement())
     spaces = [search.index.space for search in model.searches]
     images = images_in(spaces, dataset.rows.shards, lambda step, shards: step.of_shards(shards))
-    period = Period.of(model)
     turns = [_Turn(fold, _redated(dataset, fold, period, len(folds))) for fold in folds]
     searches = []
     for search, shards in zip(model.searches, images, strict=True):

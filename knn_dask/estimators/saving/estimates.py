@@ -12,12 +12,16 @@ def describe_estimate(estimate: Estimate | None, arrays: ArrayList) -> dict[str,
     if estimate is None:
         return None
     held_out = None if estimate.held_out is None else arrays.add_named(vars(estimate.held_out))
-    return vars(estimate) | {"held_out": held_out}
+    same_period = describe_estimate(estimate.same_period, arrays)
+    return vars(estimate) | {"held_out": held_out, "same_period": same_period}
 
 
 def restore_estimate(stored: Any, arrays: ArrayList, model: Model) -> Estimate | None:
     if stored is None:
         return None
+    time_feature = stored.get("time_feature")
+    if time_feature is not None and time_feature not in range(model.schema.width):
+        raise ValueError("the time is not among the features")
     return Estimate(
         restore_scores(stored["scores"]),
         restore_scores(stored["baseline"]),
@@ -26,6 +30,9 @@ def restore_estimate(stored: Any, arrays: ArrayList, model: Model) -> Estimate |
         int(stored["copies"]),
         None if stored["drifts_with"] is None else str(stored["drifts_with"]),
         None if stored["held_out"] is None else _held_out(arrays.named(stored["held_out"]), model),
+        tuple(map(str, stored.get("incidental_columns", ()))),
+        restore_estimate(stored.get("same_period"), arrays, model),
+        time_feature,
     )
 
 
