@@ -32,6 +32,7 @@ from knn_dask.watching.shift import ShiftCheck
 from knn_dask.workflows.predict.run import predict
 
 COVERAGES = (0.8, 0.9, 0.95)
+MIN_GROUP_ROWS = 100
 COST = 10
 FACTOR, SCALED_ROWS, SCALED_COLUMNS = 1000, 200, 8
 ADDED_SHARE = 0.01
@@ -44,10 +45,16 @@ def timed(function):
 
 
 def coverage(model, task, X, y, asked):
+    """Of all rows; and in each class of enough rows, or each fifth of the predictions."""
     if task == "classification":
-        return model.predict_set(X, asked)[y[:, None] == model.classes_].sum() / len(y)
-    lower, upper = model.predict_interval(X, asked).T
-    return np.mean((lower <= y) & (y <= upper))
+        covered = (model.predict_set(X, asked) & (y[:, None] == model.classes_)).any(axis=1)
+        groups = y
+    else:
+        lower, upper = model.predict_interval(X, asked).T
+        covered = (lower <= y) & (y <= upper)
+        groups = np.argsort(np.argsort(model.predict(X))) * 5 // len(y)
+    by_group = pd.Series(covered).groupby(groups).agg(["mean", "size"])
+    return covered.mean(), by_group["mean"][by_group["size"] >= MIN_GROUP_ROWS].tolist()
 
 
 def cost_ratio(model, X, y, test_X, test_y):
@@ -102,7 +109,8 @@ def measure(task, X, y, test_X, test_y, folder):
     _, updating = timed(lambda: copy.update(test_X[added], test_y[added]))
     record = {"update": updating / fitting, "refit_due": bool(copy.refit_due_)}
     for asked in COVERAGES:
-        record[f"covered_{asked}"] = coverage(model, task, test_X, test_y, asked)
+        overall, by_group = coverage(model, task, test_X, test_y, asked)
+        record |= {f"covered_{asked}": overall, f"by_group_{asked}": by_group}
     record["unfamiliar"] = model.unfamiliar(test_X).mean()
     record["shifted"] = len(model.shifted_columns(test_X))
     record["other_units"] = flagged_in_other_units(model, test_X)
@@ -140,6 +148,10 @@ def summarise(found, folder):
             covered = some[f"covered_{asked}"]
             spread = f"{covered.min():.1%} to {covered.max():.1%}"
             row(f"Coverage of {asked:.0%}, {task}", f"{covered.mean():.1%} ({spread})")
+            gaps = 100 * (some[f"by_group_{asked}"].explode().astype(float) - asked)
+            row(
+                "  its gap in a class or fifth", f"{gaps.mean():+.1f}, size {gaps.abs().mean():.1f}"
+            )
     if "cost" in found:
         costs = found.dropna(subset="cost")
         ratios = (costs["cost"] + 1) / (costs["peer_cost"] + 1)

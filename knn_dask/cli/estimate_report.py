@@ -7,13 +7,13 @@ import numpy as np
 
 from knn_dask.cli.output import say
 from knn_dask.common.amounts import amount
-from knn_dask.common.wording import counted, quoted
+from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.measures import MEASURES
 from knn_dask.workflows.fit import BySubject
 
 _Z = 1.96  # of a 95% interval
-_HEADLINES = ("accuracy", "balanced_accuracy", "rmse", "mae", "r2")
+_HEADLINES = ("accuracy", "balanced_accuracy", "auc", "rmse", "mae", "r2")
 _COMPARED = ("accuracy", "auc", "log_loss", "rmse", "r2")
 _COMPARED_WITH_RARE_CLASS = ("auc", "balanced_accuracy", "log_loss")
 
@@ -29,7 +29,9 @@ def estimate_summary(estimate: Estimate | None, by_subject: BySubject | None) ->
         "scored_rows": estimate.rows,
         "estimate_method": estimate.method,
         "copies": estimate.copies,
+        "copies_differ_in": list(estimate.incidental_columns),
         "drifts_with": estimate.drifts_with,
+        "same_period": estimate.same_period and _headlines(estimate.same_period),
         "by_subject": subjects,
     }
 
@@ -49,11 +51,20 @@ def say_estimate(
         found = (
             "1 row is a copy" if estimate.copies == 1 else f"{estimate.copies:,} rows are copies"
         )
-        say(f"{found} of others. Copies did not score each other: the figures are for new rows.")
+        apart = (
+            f", but for {listed(estimate.incidental_columns)}"
+            if estimate.incidental_columns
+            else ""
+        )
+        say(
+            f"{found} of others{apart}. Copies did not score each other: "
+            "the figures are for new rows."
+        )
     if estimate.drifts_with:
         say(
             f"By {quoted(estimate.drifts_with)}, the latest rows are clearly harder to predict "
-            "from earlier ones, so the model is chosen and scored looking forward, as with --time."
+            "from earlier ones, so the model is chosen and scored looking forward, as with --time. "
+            "If that date does not say when a row was made, give --no-time."
         )
     if rare is not None and "auc" in estimate.scores:
         headline = "auc"
@@ -64,15 +75,23 @@ def say_estimate(
     else:
         headline = "rmse"
         _say_errors(estimate)
+    if estimate.same_period:
+        say(
+            "That is for rows later than the training rows. For rows of the same period expect "
+            f"{_figure(estimate.same_period, headline)}."
+        )
     if by_subject:
-        measure = MEASURES[headline]
-        figure = measure.show_with_unit(by_subject.estimate.scores.get(headline, np.nan))
-        if headline != "accuracy":
-            figure = f"{measure.noun} {figure}"
+        figure = _figure(by_subject.estimate, headline)
         say(
             f"{quoted(by_subject.column)} looks like repeated subjects. For new ones expect "
             f"{figure}; to build the model for them, name that column with --groups."
         )
+
+
+def _figure(estimate: Estimate, headline: str) -> str:
+    measure = MEASURES[headline]
+    figure = measure.show_with_unit(estimate.scores.get(headline, np.nan))
+    return figure if headline == "accuracy" else f"{measure.noun} {figure}"
 
 
 def say_replaced(
@@ -97,6 +116,12 @@ def _say_auc(estimate: Estimate, rare: str) -> None:
         f"Expected AUC: {scores['auc']:.3f} (0.5 is guessing, 1 a perfect ranking; balanced "
         f"accuracy {scores['balanced_accuracy']:.1%}), {_basis(estimate)}."
     )
+    assert estimate.held_out is not None
+    counts = np.unique(estimate.held_out.labels, return_counts=True)[1]
+    # The standard error of the mean AUC of guesses, as in the Mann-Whitney test.
+    variances = (counts.sum() + 1) / (12 * counts * (counts.sum() - counts))
+    if scores["auc"] <= 0.5 + _Z * np.sqrt(variances).mean():
+        say("That is no better, beyond chance, than guessing.")
     say(
         f"Accuracy says little, since {quoted(rare)} is rare: expect {scores['accuracy']:.1%}, "
         f"where always answering the commonest class gives {estimate.baseline['accuracy']:.1%}."

@@ -13,6 +13,8 @@ import numpy as np
 
 from knn_dask.common.arrays import Answer, Flags, Floats, Ints
 from knn_dask.common.checks import require_number
+from knn_dask.common.wording import listed
+from knn_dask.data.targets.base import Target
 from knn_dask.engine.outputs.disagreement import DISAGREEMENT
 from knn_dask.engine.outputs.nearness import NEAREST
 from knn_dask.validation.estimate import Estimate, HeldOut
@@ -28,6 +30,7 @@ MIN_ROWS_FOR_TENTHS = 400
 #: Groups are merged until each may miss this many of its rows, which steadies both bounds.
 MIN_MISSES_PER_GROUP = 4
 ROUNDING_ERROR = 1e-9
+TOO_FEW_ROWS = "The held-out rows are too few for that coverage to rule anything out."
 
 
 def check_coverage(coverage: object) -> None:
@@ -84,6 +87,14 @@ class Sets:
             scores = _class_scores(answer["proba"][own], remoteness)
             members[own] = scores <= self.limits[number] + ROUNDING_ERROR
         return members
+
+    def notes(self, target: Target) -> list[str]:
+        always = np.flatnonzero(np.isinf(self.limits).any(axis=0))
+        if len(always) == target.n_classes:
+            return [TOO_FEW_ROWS]
+        labels = listed(target.decode(always).tolist())
+        note = f"The held-out rows of {labels} are too few for that coverage to rule them out."
+        return [note] if len(always) else []
 
 
 def _class_scores(proba: Floats, remoteness: Floats) -> Floats:
@@ -208,3 +219,6 @@ class Intervals:
             own = in_period == number
             bounds[own] = quantiles.bounds(answer["prediction"][own], answer[DISAGREEMENT][own])
         return bounds.clip(self.least, self.greatest)
+
+    def notes(self, target: Target) -> list[str]:
+        return [TOO_FEW_ROWS] if any(np.isinf(one.limits).any() for one in self.quantiles) else []

@@ -11,17 +11,22 @@ from knn_dask.validation.measures import Scored, measures_of
 
 
 def expected_scores(
-    background: Background, policy: Policy | None = None, min_margin: float = 0
+    background: Background,
+    policy: Policy | None = None,
+    min_margin: float = 0,
+    in_period_share: float = 0,
 ) -> dict[str, float]:
     """The estimate of `fit`, by the names that a requirement uses. Undefined scores are absent.
 
     Args:
         policy: The held-out rows are decided by it, instead of by their likeliest class.
         min_margin: Held-out rows with a smaller margin are not scored, as abstentions are not.
+        in_period_share: Of the queries, which chooses between the estimates of a dated table.
     """
     estimate, target = background.estimate(), background.model.target
     if estimate is None:
         return {}
+    estimate = estimate.for_queries(in_period_share)
     scores = dict(estimate.scores)
     if estimate.held_out is None or not target.n_classes:
         return scores

@@ -38,8 +38,7 @@ def updated(old: Background, batch: Batch, ids: pd.Series | None, class_weight: 
         row_ids = new_ids if old.ids is None else old.ids.followed_by(new_ids)
     surroundings = old.surroundings()
     if surroundings is not None:
-        period = surroundings.period.including(batch.rows.values)
-        surroundings = replace(surroundings, period=period)
+        surroundings = surroundings.including(batch.rows.values)
     return replace(
         old,
         model=model,
@@ -55,17 +54,24 @@ def _with_new_classes(estimate: Estimate | None, batch: Batch) -> Estimate | Non
     if estimate is None or (held_out := estimate.held_out) is None:
         return estimate
     labels, answers = batch.relabelled(held_out.labels), batch.widened(held_out.answers)
-    return replace(estimate, held_out=replace(held_out, labels=labels, answers=answers))
+    return replace(
+        estimate,
+        held_out=replace(held_out, labels=labels, answers=answers),
+        same_period=_with_new_classes(estimate.same_period, batch),
+    )
 
 
 def _tried(old: Background, batch: Batch, estimate: Estimate | None) -> list[str]:
     """Reasons for a refit, from how the model answers the rows that it has not seen yet."""
-    if old.surroundings() is None or estimate is None or estimate.held_out is None:
+    surroundings = old.surroundings()
+    if surroundings is None or estimate is None:
         return []
+    held_out = estimate.for_queries(surroundings.in_period(batch.rows.values).mean()).held_out
+    assert held_out is not None
     rows = batch.rows[:: -(-len(batch.rows) // _TRIED_ROWS)]
     values = LaterAsUnseen(np.array(old.model.schema.levels))(rows.values)
     answer = answer_rows(old.model.predictor([Nearness()]), Rows.unlabelled(values))
     answers = answer["proba"] if batch.target.n_classes else answer["prediction"][:, None]
     scored = Scored(batch.target, rows.label.copy(), batch.widened(answers), rows.mass.copy())
     unfamiliar = old.familiarity().unfamiliar(values, answer)
-    return [*refit.answered_worse(scored, estimate.held_out), *refit.many_unfamiliar(unfamiliar)]
+    return [*refit.answered_worse(scored, held_out), *refit.many_unfamiliar(unfamiliar)]

@@ -32,6 +32,7 @@ from knn_dask.estimators.saving.saved import Origin
 from knn_dask.parallel.collections import computed
 from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.leakage import leakage_notes
+from knn_dask.validation.subjects import Candidate, names_subjects
 
 
 class RefitWarning(UserWarning):
@@ -61,7 +62,8 @@ class Estimator(Answering, ABC):
             groups: Rows of one group, such as one patient's visits, never score each other.
             sample_weight: Multiplies a row's vote and its part in learning and scoring, but not
                 the places that it takes among the k. A weight of 0 removes the row.
-            time: A time for each row. Rows are then scored from earlier ones only.
+            time: A time for each row. Rows are then scored from earlier ones only. By default
+                a date column is tried as the time; False makes every date an ordinary feature.
             ids: What `explain` is to call each row.
         """
         unit = self._target_unit(y)
@@ -78,7 +80,14 @@ class Estimator(Answering, ABC):
         row_ids = None
         if ids is not None:
             numbers = row_numbers(dataset.rows)
-            row_ids = RowIds.of(numbers, id_column(ids, len(y)).iloc[numbers])
+            own_ids = id_column(ids, len(y)).iloc[numbers]
+            row_ids = RowIds.of(numbers, own_ids)
+            if names_subjects(dataset, Candidate.from_cells("ids", own_ids, is_identifier=True)):
+                warnings.warn(
+                    "The ids repeat, so the estimate is for subjects that are already known. "
+                    "For new subjects, give them as groups too.",
+                    stacklevel=2,
+                )
         if not dataset.sharded and (names := identifier_columns(X)):
             warnings.warn(
                 f"These columns look like identifiers, but are used as features: {listed(names)}. "
@@ -160,6 +169,12 @@ class Estimator(Answering, ABC):
                 f"A refit is due: {'; '.join(self.refit_due_)}.", RefitWarning, stacklevel=2
             )
         return self
+
+    @property
+    def same_period_scores_(self) -> dict[str, float] | None:
+        """If the `expected_` scores are for later rows, those for rows of the training period."""
+        estimate = self.estimate()
+        return dict(estimate.same_period.scores) if estimate and estimate.same_period else None
 
     @property
     def refit_due_(self) -> list[str]:

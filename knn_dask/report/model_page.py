@@ -57,6 +57,8 @@ def model_page(background: Background, target: str | None) -> bytes:
     if background.importances is not None:
         names = [column.name for column in model.schema.columns]
         figures["importances"] = answers.importance_bars(names, background.importances)
+    if estimate is not None and estimate.same_period is not None:
+        cautions.append(_same_period_caution(estimate.same_period))
     if added := background.additions.rows:
         cautions.append(f"These figures are from before {counted(added, 'row')} were added.")
     return render(
@@ -70,6 +72,17 @@ def model_page(background: Background, target: str | None) -> bytes:
         most_curves=answers.MOST_CURVES,
         tables=tables,
         figures={name: embedded(svg_bytes(figure)) for name, figure in figures.items()},
+    )
+
+
+def _same_period_caution(same_period: Estimate) -> str:
+    shown = [name for name in ("accuracy", "auc", "rmse", "r2") if name in same_period.scores]
+    figures = (
+        f"{MEASURES[n].noun} {MEASURES[n].show_with_unit(same_period.scores[n])}" for n in shown
+    )
+    return (
+        "These figures are for rows later than the training rows. For rows of the same period "
+        f"expect {' and '.join(figures)}."
     )
 
 

@@ -83,6 +83,10 @@ class Estimate:
             incidental_columns=dataset.incidental_columns,
         )
 
+    def for_queries(self, in_period_share: float) -> "Estimate":
+        """The estimate that suits queries of which this share lies in the training period."""
+        return self.same_period if self.same_period and in_period_share > 0.5 else self
+
 
 def _defined(scored: Scored) -> dict[str, float]:
     return {name: score for name, score in scored.scores().items() if np.isfinite(score)}

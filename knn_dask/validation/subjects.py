@@ -1,70 +1,110 @@
 """Finding a column that names repeated subjects, such as patients, when the user has named none."""
 
-import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from knn_dask.common.arrays import Floats, Ints
+from knn_dask.data.names import name_words
 from knn_dask.data.schema import MISSING
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_facts import group_codes
-from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.mute import Mute
 from knn_dask.validation.chance import disagreement
+from knn_dask.validation.dates import feature_values
 
-_SUBJECT_WORDS = {
+SUBJECT_WORDS = {
     *("subject", "patient", "participant", "person", "speaker", "student", "employee"),
     *("customer", "client", "user", "account", "member", "household", "device", "session"),
 }
-_CODE_WORDS = {"id", "no", "nr", "nbr", "num", "code", "key", "name"}
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_FEWEST_NAMED, _FEWEST_UNNAMED = 8, 20
-_MOST_DISTINCT, _LARGEST_MEAN = 0.9, 100
-_SAMPLE = 20_000
+CODE_WORDS = {"id", "no", "nr", "nbr", "num", "code", "key", "name"}
+#: The least number of subjects, in a column whose name says that it holds them and in any other.
+MIN_NAMED_SUBJECTS = 8
+MIN_UNNAMED_SUBJECTS = 20
+MAX_DISTINCT_SHARE = 0.9
+MAX_MEAN_ROWS_PER_SUBJECT = 100
+MAX_SAMPLE_ROWS = 20_000
 #: The share of the labels' variance that an unnamed column must explain to be taken for subjects.
-_EXPLAINED = 0.5
+MIN_EXPLAINED_SHARE = 0.5
 
 
-def subject_feature(dataset: Dataset) -> int | None:
-    """The feature that looks most like subjects: by its name, or by all but fixing the label."""
-    rows = dataset.rows.take(dataset.in_order(dataset.sample(_SAMPLE)))
-    strata = dataset.target.strata(rows.label)
-    found = []
-    for j, feature in enumerate(dataset.schema.features):
-        column = rows.values[:, j]
-        if feature.role != "value" or (column[~np.isnan(column)] % 1).any():
-            continue
-        _, level, sizes = np.unique(column, return_inverse=True, return_counts=True)
-        if not _FEWEST_NAMED <= len(sizes) <= len(rows) * _MOST_DISTINCT:
-            continue
-        words = {
-            word.lower() for word in _WORD.findall(dataset.schema.columns[feature.column].name)
-        }
-        small_and_even = 2 <= sizes.mean() <= min(_LARGEST_MEAN, 2 * np.median(sizes))
-        named = bool(words & _SUBJECT_WORDS) and words <= _SUBJECT_WORDS | _CODE_WORDS
-        could_be = small_and_even and len(sizes) >= _FEWEST_UNNAMED
-        if named or ("id" in words and small_and_even):
-            found.append((True, len(sizes), j))
-        elif could_be and _fixes_label(level, strata, ordered=j < dataset.layout.numeric):
-            found.append((False, len(sizes), j))
-    return max(found)[-1] if found else None
+class Candidate(NamedTuple):
+    """A column that might name subjects.
+
+    Attributes:
+        values: A whole number for each row, or NaN.
+        ordered: Whether those are the column's own numbers, and not codes.
+        is_identifier: Whether the user said that it names the rows.
+    """
+
+    name: str
+    values: Floats
+    ordered: bool
+    is_identifier: bool = False
+
+    @classmethod
+    def from_cells(cls, name: str, cells: pd.Series, is_identifier: bool = False) -> "Candidate":
+        codes, distinct = pd.factorize(cells, sort=True)
+        numbers = pd.to_numeric(np.asarray(distinct, object), errors="coerce").astype(float)
+        ordered = not (is_identifier or np.isnan(numbers).any())
+        values = np.append(numbers if ordered else np.arange(len(distinct)), np.nan)[codes]
+        return cls(name, values, ordered, is_identifier)
 
 
-def grouped_by(dataset: Dataset, feature: int) -> Dataset:
-    """As if the feature's column had been named as the groups: it no longer counts as a feature."""
-    values = np.concatenate(dataset.rows.shards.map(partial(_column, feature)).gather())
-    if feature >= dataset.layout.numeric:
-        values[values == MISSING] = np.nan
-    columns = np.array([one.column for one in dataset.schema.features])
-    shards = Mute(columns == columns[feature]).of_shards(dataset.rows.shards)
-    facts = replace(dataset.facts, groups=group_codes(values, len(values)))
-    return replace(dataset, rows=replace(dataset.rows, shards=shards), facts=facts)
+def group_by_subject(dataset: Dataset, others: Sequence[Candidate]) -> tuple[str, Dataset] | None:
+    """The column that looks most like subjects, and the data set with that column as its groups.
+
+    `others` are the table's columns that are not features.
+    """
+    positions = dataset.in_order(dataset.sample(MAX_SAMPLE_ROWS))
+    strata = dataset.strata[positions]
+    sampled = [other._replace(values=other.values[positions]) for other in others]
+    features = dict(_feature_candidates(dataset, positions))
+    scores = [_evidence(candidate, strata) for candidate in (*sampled, *features.values())]
+    if not any(scores):
+        return None
+    best = max(range(len(scores)), key=scores.__getitem__)
+    if best < len(others):
+        return others[best].name, _with_groups(dataset, others[best].values)
+    feature = list(features)[best - len(others)]
+    return features[feature].name, _grouped_by_feature(dataset, feature)
 
 
-def _column(feature: int, rows: Rows) -> Floats:
-    return rows.values[:, feature].copy()
+def names_subjects(dataset: Dataset, candidate: Candidate) -> bool:
+    return dataset.facts.groups is None and bool(_evidence(candidate, dataset.strata))
+
+
+def _feature_candidates(dataset: Dataset, positions: Ints) -> Iterator[tuple[int, Candidate]]:
+    schema = dataset.schema
+    if len(schema.columns) < 2:
+        return
+    values = dataset.rows.take(positions).values
+    for j, feature in enumerate(schema.features):
+        if feature.role == "value":
+            name = schema.columns[feature.column].name
+            yield j, Candidate(name, values[:, j], ordered=j < dataset.layout.numeric)
+
+
+def _evidence(candidate: Candidate, strata: Ints) -> tuple[int, ...]:
+    """Empty if these are no subjects. A name is better evidence than fixing the label."""
+    known = ~np.isnan(candidate.values)
+    if (candidate.values[known] % 1).any():
+        return ()
+    _, level, sizes = np.unique(candidate.values[known], return_inverse=True, return_counts=True)
+    if not MIN_NAMED_SUBJECTS <= len(sizes) <= len(level) * MAX_DISTINCT_SHARE:
+        return ()
+    words = set(name_words(candidate.name).split())
+    is_named = bool(words & SUBJECT_WORDS) and words <= SUBJECT_WORDS | CODE_WORDS
+    small_and_even = 2 <= sizes.mean() <= min(MAX_MEAN_ROWS_PER_SUBJECT, 2 * np.median(sizes))
+    if is_named or candidate.is_identifier or ("id" in words and small_and_even):
+        return True, len(sizes)
+    is_possible = small_and_even and len(sizes) >= MIN_UNNAMED_SUBJECTS
+    if is_possible and _fixes_label(level, strata[known], candidate.ordered):
+        return False, len(sizes)
+    return ()
 
 
 def _fixes_label(level: Ints, strata: Ints, ordered: bool) -> bool:
@@ -73,6 +113,21 @@ def _fixes_label(level: Ints, strata: Ints, ordered: bool) -> bool:
     same_level = np.diff(level[order]) == 0
     differ = np.diff(strata[order]) != 0
     by_chance = disagreement(strata)
-    if differ[same_level].mean() >= (1 - _EXPLAINED) * by_chance:
+    if differ[same_level].mean() >= (1 - MIN_EXPLAINED_SHARE) * by_chance:
         return False
-    return not ordered or bool(differ[~same_level].mean() > _EXPLAINED * by_chance)
+    return not ordered or bool(differ[~same_level].mean() > MIN_EXPLAINED_SHARE * by_chance)
+
+
+def _grouped_by_feature(dataset: Dataset, feature: int) -> Dataset:
+    """As if the feature's column had been named as the groups: it no longer counts as a feature."""
+    values = feature_values(dataset, [feature])[:, 0]
+    gap = MISSING if feature >= dataset.layout.numeric else -np.inf
+    columns = np.array([one.column for one in dataset.schema.features])
+    shards = Mute(columns == columns[feature]).of_shards(dataset.rows.shards)
+    without_column = replace(dataset, rows=replace(dataset.rows, shards=shards))
+    return _with_groups(without_column, np.where(values == gap, np.nan, values))
+
+
+def _with_groups(dataset: Dataset, subjects: Floats) -> Dataset:
+    groups = group_codes(subjects, len(subjects))
+    return replace(dataset, facts=replace(dataset.facts, groups=groups))

@@ -28,9 +28,14 @@ from knn_dask.storage.locations import Location
 from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.leakage import leakage_notes
 from knn_dask.validation.rule_estimate import guarded
-from knn_dask.validation.subjects import grouped_by, subject_feature
+from knn_dask.validation.subjects import Candidate, group_by_subject
 from knn_dask.validation.task import class_needs
-from knn_dask.workflows.source_files import column_unit, file_digest, training_files
+from knn_dask.workflows.source_files import (
+    column_unit,
+    dropped_columns,
+    file_digest,
+    training_files,
+)
 from knn_dask.workflows.training import TrainingTable, check_shard_rows, open_training
 
 
@@ -92,7 +97,7 @@ def fit(
         ids = None if table.ids is None else RowIds.of(row_numbers(dataset.rows), table.ids)
         estimator = _fit(dataset, rule, settings).know_rows(dataset.facts, ids)
         estimator.origin_ = _origin(request, table, digests)
-        by_subject = _by_subject(estimator, dataset)
+        by_subject = _by_subject(estimator, request, table)
         noted = replace(table, notes=[*table.notes, *leakage_notes(dataset)])
         fitted = Fitted(
             estimator, noted, dataset.gaps(), by_subject, _replaced(model, table.target)
@@ -187,11 +192,18 @@ def _fit(dataset: Dataset, rule: str, settings: Mapping[str, Any]) -> Estimator:
     return best.fit_tuned(dataset, outlook, tuning)
 
 
-def _by_subject(estimator: Estimator, dataset: Dataset) -> BySubject | None:
-    if dataset.facts.groups is not None or len(dataset.schema.columns) < 2:
+def _by_subject(
+    estimator: Estimator, request: TableRequest, table: TrainingTable
+) -> BySubject | None:
+    """Leaving a column of subjects out does not stop their rows from scoring each other."""
+    if request.groups is not None:
         return None
-    if (feature := subject_feature(dataset)) is None:
+    dropped = dropped_columns(request, row_numbers(table.dataset.rows))
+    others = [Candidate.from_cells(name, cells) for name, cells in dropped.items()]
+    if table.ids is not None:
+        others.append(Candidate.from_cells(str(table.ids.name), table.ids, is_identifier=True))
+    if (found := group_by_subject(table.dataset, others)) is None:
         return None
-    estimate = clone(estimator).fit_dataset(grouped_by(dataset, feature)).estimate()
-    column = dataset.schema.columns[dataset.schema.features[feature].column]
-    return None if estimate is None else BySubject(column.name, estimate)
+    column, grouped = found
+    estimate = clone(estimator).fit_dataset(grouped).estimate()
+    return None if estimate is None else BySubject(column, estimate)

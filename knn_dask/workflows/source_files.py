@@ -1,13 +1,19 @@
-"""What a model remembers of the files that it learned from, for `update` and `predict`."""
+"""What `fit` needs to know of its files, besides the table that it learns from."""
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
+from knn_dask.common.arrays import Ints
+from knn_dask.common.errors import InputError
 from knn_dask.estimators.saving.saved import SourceFile
 from knn_dask.io.options import ReadOptions
+from knn_dask.io.request import TableRequest
 from knn_dask.io.sources import Source
 from knn_dask.io.table import Table, named_blocks
 
@@ -35,6 +41,16 @@ def training_files(
         SourceFile(digest, start, stop)
         for digest, (start, stop) in zip(digests, pairwise(bounds), strict=False)
     )
+
+
+def dropped_columns(request: TableRequest, rows: Ints) -> dict[str, pd.Series]:
+    """The text of the columns that `--drop` names, for these rows. Unreadable ones are left out."""
+    table, columns = request.open(), {}
+    for name in table.require(request.drop, "--drop"):
+        with suppress(InputError):
+            blocks = [block[name].text().dictionary_encode() for block in table.blocks([name])]
+            columns[name] = pa.chunked_array(blocks).to_pandas().iloc[rows]
+    return columns
 
 
 def column_unit(table: Table, name: str) -> str | None:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from knn_dask import AutoKNNRegressor, KNNRegressor
+from knn_dask import AutoKNNRegressor, KNNRegressor, RefitWarning, load_model, save_model
 
 
 def trend(name, first, days, rows=400, seed=0):
@@ -75,3 +75,34 @@ def test_later_rows_get_wider_intervals_than_rows_of_the_training_period():
     assert ((lower <= truth) & (truth <= upper)).mean() == pytest.approx(0.9, abs=0.05)
     later = model.predict_interval(level_of_the_week(3000, range(40, 200), seed=2)[0], 0.9)
     assert np.diff(later).mean() > 1.3 * np.mean(upper - lower)
+
+
+def test_both_estimates_and_both_calibrations_are_saved_and_updated(tmp_path):
+    model = KNNRegressor().fit(*level_of_the_week(1000, range(40), seed=1))
+    save_model(model, tmp_path / "model")
+    loaded = load_model(tmp_path / "model")
+    new, _ = level_of_the_week(200, range(20, 60), seed=2)
+    assert loaded.same_period_scores_ == model.same_period_scores_
+    np.testing.assert_array_equal(loaded.predict_interval(new), model.predict_interval(new))
+    week_45 = loaded.model_.schema.encode(level_of_the_week(5, [45], seed=3)[0])
+    assert not loaded.background().surroundings().in_period(week_45).any()
+    with pytest.warns(RefitWarning):
+        loaded.update(*level_of_the_week(500, range(40, 50), seed=4))
+    assert loaded.background().surroundings().in_period(week_45).all()
+
+
+def test_the_commands_give_both_figures_and_take_no_time(cli, tmp_path):
+    for name, seed in ("train", 0), ("new", 1):
+        X, y = trend("closed", "2020-01-01", 700, seed=seed)
+        X.assign(y=y).to_csv(tmp_path / f"{name}.csv", index=False)
+    fit = "fit", tmp_path / "train.csv", "--rule", "knn", "--model", tmp_path / "model"
+    assert cli(*fit, "--no-time", "--json").json["same_period"] is None
+    assert "only one" in cli(*fit, "--no-time", "--time", "closed", status=2).err
+    assert "For rows of the same period expect RMSE" in cli(*fit).out
+    fitted = cli(*fit, "--json").json
+    predict = "predict", tmp_path / "model", tmp_path / "new.csv", "--out", tmp_path / "out"
+    assert cli(*predict, "--json").json["expected"]["r2"] == fitted["same_period"]["expected_r2"]
+    untimed = tmp_path / "train.csv", "--no-time", "--json"
+    assert cli("sweep", *untimed).json["r2"] > 0.9
+    study = cli("evaluate", *untimed, "--rules", "knn", "--out", tmp_path / "study").json
+    assert study["rules"]["knn"]["r2"] > 0.9

@@ -133,15 +133,21 @@ def test_forward_folds_equal_fits_on_the_earlier_rows():
     assert sweep_k(X, y, 3, cv=2, time=time).scores["accuracy"][3] == pytest.approx(np.mean(fits))
 
 
+@pytest.mark.parametrize("option", ["--keep", "--id", "--drop"])
 @pytest.mark.parametrize("name", ["patient_id", "code"])
-def test_repeated_subjects_get_their_own_figure(cli, tmp_path, name):
+def test_repeated_subjects_get_their_own_figure(cli, tmp_path, name, option):
     rng, subjects = np.random.default_rng(0), np.repeat(np.arange(80), 5)
     X = rng.normal(size=(80, 3))[subjects] + 0.01 * rng.normal(size=(400, 3))
     frame = pd.DataFrame(X).add_prefix("x").assign(**{name: [f"p{one}" for one in subjects]})
     frame["y"] = rng.integers(0, 2, 80)[subjects]
-    found = fit_json(cli, tmp_path, frame, "--rule", "knn", "--json").json
+    found = fit_json(cli, tmp_path, frame, "--rule", "knn", option, name, "--json").json
     assert found["by_subject"]["column"] == name
     assert found["expected_accuracy"] > 0.95 > 0.7 > found["by_subject"]["expected_accuracy"]
+
+
+def test_fit_warns_of_ids_that_repeat():
+    with pytest.warns(UserWarning, match="ids repeat"):
+        KNNClassifier(3).fit(*coin_flips(), ids=np.arange(200) // 5)
 
 
 @pytest.mark.parametrize("rule", ["auto", "knn", "fuzzy-keller"])

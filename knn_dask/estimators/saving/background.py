@@ -34,13 +34,13 @@ def write_background(
     if ids is not None:
         folder.write_table(_IDS, pa.table({"row": ids.numbers, "id": ids.values}))
     surroundings = background.surroundings()
+    same_period = surroundings and surroundings.same_period
     return {
         "estimate": describe_estimate(background.estimate(), arrays),
         "importances": None if importances is None else importances.tolist(),
         "ranges": arrays.add_named(vars(background.ranges())),
-        "surroundings": None
-        if surroundings is None
-        else arrays.add_named(_arrays_of(surroundings)),
+        "surroundings": surroundings and arrays.add_named(_arrays_of(surroundings)),
+        "same_period_surroundings": same_period and arrays.add_named(_arrays_of(same_period)),
         "additions": asdict(background.additions),
     }
 
@@ -59,6 +59,8 @@ def restore_background(
     surroundings = stored["surroundings"]
     if surroundings is not None:
         surroundings = _surroundings(arrays.named(surroundings), estimate, model)
+    if (same_period := stored.get("same_period_surroundings")) is not None:
+        surroundings = _with_same_period(surroundings, arrays.named(same_period), estimate, model)
     return replace(
         background,
         ranges=_ranges(arrays.named(stored["ranges"]), model),
@@ -109,6 +111,15 @@ def _surroundings(named: Any, estimate: Estimate | None, model: Model) -> Surrou
     if not (rows and held_out and labels_in_range(surroundings.place, len(held_out.labels))):
         raise ValueError("the surroundings do not fit the held-out rows")
     return surroundings
+
+
+def _with_same_period(
+    later: Surroundings, named: Any, estimate: Estimate | None, model: Model
+) -> Surroundings:
+    if estimate is None or estimate.time_feature not in later.period.features:
+        raise ValueError("the time is not among the dates")
+    same_period = _surroundings(named, estimate.same_period, model)
+    return replace(later, same_period=same_period, time_feature=estimate.time_feature)
 
 
 def _ids(table: pa.Table) -> RowIds:

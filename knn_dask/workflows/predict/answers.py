@@ -76,10 +76,10 @@ class ClassAnswers:
         costs = self.policy.costs if self.extras.cost else None
         return counts.class_sums.score(self.classes.tolist(), costs, self.conformal is not None)
 
-    def expected(self, background: Background) -> dict[str, float]:
+    def expected(self, background: Background, in_period_share: float) -> dict[str, float]:
         """The scores of the held-out rows, when they are decided as these rows were."""
         policy = self.policy if self.extras.cost or self.extras.threshold else None
-        return expected_scores(background, policy, self.extras.abstain_below or 0)
+        return expected_scores(background, policy, self.extras.abstain_below or 0, in_period_share)
 
     def _per_class(self, prefix: str, values: NDArray[Any]) -> Columns:
         return {f"{prefix}_{label}": values[:, j] for j, label in enumerate(self.classes.tolist())}
@@ -127,5 +127,5 @@ class NumberAnswers:
         sums = counts.number_sums
         return None if sums is None else sums.score(self.conformal is not None)
 
-    def expected(self, background: Background) -> dict[str, float]:
-        return expected_scores(background)
+    def expected(self, background: Background, in_period_share: float) -> dict[str, float]:
+        return expected_scores(background, in_period_share=in_period_share)

@@ -21,6 +21,7 @@ class ChunkCounts:
     """Of the rows that were answered, but for the `bad_rows`, which no total keeps.
 
     Attributes:
+        in_period: The rows of the training period, if the model has an estimate for those.
         predicted: By the position of the class.
         missing, unseen, examples: By column name.
     """
@@ -28,6 +29,7 @@ class ChunkCounts:
     rows: int = 0
     abstained: int = 0
     unfamiliar: int = 0
+    in_period: int = 0
     set_aside: int = 0
     predicted: Counter[int] = field(default_factory=Counter)
     missing: Counter[str] = field(default_factory=Counter)
@@ -42,6 +44,7 @@ class ChunkCounts:
         self.rows += other.rows
         self.abstained += other.abstained
         self.unfamiliar += other.unfamiliar
+        self.in_period += other.in_period
         self.set_aside += other.set_aside
         self.predicted.update(other.predicted)
         self.missing.update(other.missing)

@@ -94,6 +94,7 @@ class PartMaker:
         if self.familiarity is not None:
             unfamiliar = self.familiarity.unfamiliar(queries.values, answer)
             counts.unfamiliar = int(np.count_nonzero(unfamiliar))
+            counts.in_period = int(self.familiarity.surroundings.in_period(queries.values).sum())
             if self.extras.unfamiliar:
                 results["unfamiliar"] = unfamiliar
         if neighbors is not None:

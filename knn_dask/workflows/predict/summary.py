@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from knn_dask.common.errors import InputError
 from knn_dask.decisions.background import Background
 from knn_dask.decisions.class_weights import class_weight_notes
@@ -65,11 +63,13 @@ class Predicted:
             return {name: by_column[name] for name in source.features if name in by_column}
 
         notes = [*source.notes, *class_weight_notes(background)]
-        if maker.answers.conformal is not None and np.isinf(maker.answers.conformal.limit):
-            notes.append("The held-out rows are too few for that coverage to rule anything out.")
+        conformal = maker.answers.conformal
+        if conformal is not None:
+            notes += conformal.notes(background.model.target)
         if reasons := background.refit_reasons():
             notes.append(f"A refit is due: {'; '.join(reasons)}.")
         score = maker.answers.score(counts)
+        in_period_share = counts.in_period / max(counts.rows, 1)
         return cls(
             rows=counts.rows,
             bad_rows=counts.set_aside,
@@ -83,7 +83,7 @@ class Predicted:
             unfamiliar=counts.unfamiliar / max(counts.rows, 1) if maker.familiarity else None,
             target=source.target,
             score=score,
-            expected=None if score is None else maker.answers.expected(background),
+            expected=None if score is None else maker.answers.expected(background, in_period_share),
             rare_class=None if score is None else rare_label(background),
             notes=notes,
         )
