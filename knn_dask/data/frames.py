@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from knn_dask.common.errors import InputError
+from knn_dask.data.parsing.arrow_types import needs_plain_type, plain_series
 
 _ATTRIBUTE = "reading"
 
@@ -40,7 +41,7 @@ class FrameReading:
 def as_table(data: Any) -> Any:
     """A DataFrame as it is; anything else as a matrix, in which numbers stay numbers."""
     if isinstance(data, pd.DataFrame):
-        return data
+        return _with_plain_types(data)
     if hasattr(data, "to_pandas"):  # Arrow and Polars tables
         return data.to_pandas()
     if hasattr(data, "toarray"):
@@ -54,6 +55,17 @@ def as_table(data: Any) -> Any:
             "X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row."
         )
     return matrix
+
+
+def _with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
+    dtypes = frame.dtypes.tolist()
+    if pd.ArrowDtype not in set(map(type, dtypes)):
+        return frame
+    plain = frame.copy(deep=False)
+    for position, dtype in enumerate(dtypes):
+        if needs_plain_type(dtype):
+            plain.isetitem(position, plain_series(frame.iloc[:, position]).array)
+    return plain
 
 
 def column_names(table: Any) -> list[str]:

@@ -11,11 +11,14 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Hashes
+from knn_dask.common.arrays import Floats, Hashes, Ints
 from knn_dask.data.frames import as_table, column_names
 from knn_dask.data.limits import MAX_CATEGORIES
 from knn_dask.data.names import name_words
-from knn_dask.data.parsing.dates import DATE_PATTERN
+from knn_dask.data.parsing.date_patterns import DOTTED_CLOCK
+from knn_dask.data.parsing.dates import are_times
+from knn_dask.data.parsing.durations import parse_durations
+from knn_dask.data.parsing.shapes import Shapes
 from knn_dask.data.parsing.strings import matches
 from knn_dask.data.parsing.words import phrases
 
@@ -91,18 +94,26 @@ class NumberWatch:
         self._n_rows = n_rows
         self._distinct = DistinctValues()
         self._repeats = 0
+        self._next_row = self._n_skipped = 0
         self._least, self._greatest = np.inf, -np.inf
         self._step = 0
         self._counts_rows = True
         self._last: float | None = None
         self._file: str | None = None
 
-    def add(self, values: Floats, file: str | None = None) -> None:
+    def add(self, values: Floats, file: str | None = None, rows: Ints | None = None) -> None:
+        """`rows` are the positions of the values in the table, if some rows are left out."""
         if not len(values):
             return
-        starts = [0, 1] if self._last is None or file != self._file else []
-        follows = self._last is not None and values[0] == self._last + 1
-        self._counts_rows &= bool((follows or values[0] in starts) and (np.diff(values) == 1).all())
+        rows = self._next_row + np.arange(len(values)) if rows is None else rows
+        skipped = rows[0] - self._next_row
+        starts = self._last is None or file != self._file
+        restarts = starts and 0 <= values[0] <= skipped + 1
+        follows = self._last is not None and values[0] == self._last + skipped + 1
+        steps_match = (np.diff(values) == np.diff(rows)).all()
+        self._counts_rows &= bool((follows or restarts) and steps_match)
+        self._n_skipped += int(rows[-1] + 1 - self._next_row - len(rows))
+        self._next_row = int(rows[-1]) + 1
         self._file = file
         filled = values[~np.isnan(values)]
         if (filled != np.floor(filled)).any() or (np.abs(filled) >= 2.0**62).any():
@@ -130,8 +141,8 @@ class NumberWatch:
         if _ID_WORDS.search(self._words):
             return "its name and its distinct numbers are those of an identifier"
         places = (self._greatest - self._least) / self._step + 1
-        dense = self._distinct.unique_share * self._distinct.n_values >= _DENSE_SHARE * places
-        if dense and not self._may_measure():
+        n_distinct = self._distinct.unique_share * self._distinct.n_values
+        if n_distinct + self._n_skipped >= _DENSE_SHARE * places and not self._may_measure():
             return "it only numbers the rows"
         return None
 
@@ -200,7 +211,8 @@ def _is_identifier(name: str, cells: pd.Series) -> bool:
         numbers.add(cells.to_numpy(np.float64, na_value=np.nan))
         return numbers.reason() is not None
     some = pa.array(head.astype(str).tolist(), pa.string())
-    values = matches(some, DATE_PATTERN) | matches(some, r"^\W*\d[\d ,]*[.,]\d+\D*$")
+    values = are_times(Shapes.from_text(some)) | matches(some, r"^\W*\d[\d ,]*[.,]\d+\D*$")
+    values |= matches(some, DOTTED_CLOCK) | ~np.isnan(parse_durations(some))
     if 2 * (len(phrases(some)) + np.count_nonzero(values)) > len(some):
         return False
     categories = CategoryWatch(name, len(cells))

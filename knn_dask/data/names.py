@@ -10,7 +10,15 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.data.limits import MAX_COLUMNS
 
-_DATE_NAME = re.compile(r"\b(date|datetime|timestamp|datum|fecha)\b|.+ (at|on)$|^day$")
+_DATE_NAME = re.compile(
+    r"\b(date|datetime|timestamp|datum|fecha|dt|dob|birthday|birthdate|deadline)\b|.+ (at|on)$"
+    r"|^(day|when|month|week|period|data|start|end|due|born|since|until|expiry|expires)$"
+    r"|^(last )?(created|updated|modified|opened|closed|started|ended|joined|hired|ordered|shipped"
+    r"|delivered|received|recorded|observed|measured|sampled|registered|admitted|seen|login)$"
+)
+_CLOCK_NAME = re.compile(r"\b(time|clock|hour|zeit|uhrzeit|heure|hora|ora|tid|tijd|aika|klo)\b")
+_DURATION_NAME = re.compile(r"\b(duration|elapsed|runtime|length|dauer|durée|duración|durata)\b")
+_VERSION_NAME = re.compile(r"\b(version|ver|firmware|build|revision)$")
 
 
 def positional_name(position: int) -> str:
@@ -26,6 +34,18 @@ def name_words(name: str) -> str:
 
 def is_date_name(name: str) -> bool:
     return bool(_DATE_NAME.search(name_words(name)))
+
+
+def is_clock_name(name: str) -> bool:
+    return bool(_CLOCK_NAME.search(name_words(name)))
+
+
+def is_duration_name(name: str) -> bool:
+    return bool(_DURATION_NAME.search(name_words(name)))
+
+
+def is_version_name(name: str) -> bool:
+    return bool(_VERSION_NAME.search(name_words(name)))
 
 
 def check_width(n_columns: int, file: str) -> None:

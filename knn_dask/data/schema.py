@@ -17,8 +17,10 @@ from knn_dask.data.columns.base import Role
 from knn_dask.data.columns.nominal import FIRST_CATEGORY as FIRST_CATEGORY
 from knn_dask.data.columns.nominal import MISSING as MISSING
 from knn_dask.data.columns.nominal import UNSEEN as UNSEEN
+from knn_dask.data.columns.number import NumberColumn
 from knn_dask.data.columns.registry import KINDS
 from knn_dask.data.frames import (
+    FrameReading,
     all_plain_numbers,
     column_names,
     columns_of,
@@ -153,6 +155,7 @@ class Schema:
     def encode(self, data: Any, *, warn: bool = True) -> Floats:
         """A new matrix of the `features`. It can `warn` of a column with no known category."""
         table = self.select(data)
+        self._refuse_fractions(table)
         if all(column.kind == "number" for column in self.columns) and all_plain_numbers(table):
             values: Floats = np.array(table, np.float64, order="C")
         else:
@@ -174,6 +177,20 @@ class Schema:
                 "use a smaller number, or NaN for a gap."
             )
         return values
+
+    @cached_property
+    def _percentages(self) -> dict[int, NumberColumn]:
+        columns = enumerate(self.columns)
+        return {j: c for j, c in columns if isinstance(c, NumberColumn) and c.typical_percent}
+
+    def _refuse_fractions(self, table: Any) -> None:
+        """A frame that was read from a file states its units, and needs no check."""
+        if not self._percentages or not isinstance(table, pd.DataFrame):
+            return
+        stated = FrameReading.of(table).units
+        for position, column in self._percentages.items():
+            if table.columns[position] not in stated:
+                column.refuse_fractions(table.iloc[:, position])
 
     def decode(self, values: Floats) -> pd.DataFrame:
         """The columns whose cells can be recovered from a matrix: all but those of free text."""

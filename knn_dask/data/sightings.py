@@ -18,13 +18,15 @@ from knn_dask.common.wording import quoted
 from knn_dask.data.columns.base import Column, Convention
 from knn_dask.data.columns.empty import EmptyColumn
 from knn_dask.data.columns.nominal import Counts, NominalColumn
-from knn_dask.data.columns.number import NumberColumn
+from knn_dask.data.columns.number import DURATION_CONTENTS, NumberColumn
 from knn_dask.data.columns.registry import KINDS, kind_of_values
 from knn_dask.data.columns.text import TextColumn
 from knn_dask.data.columns.time import TimeColumn
 from knn_dask.data.parsing.cells import Cells
-from knn_dask.data.parsing.dates import proven_order
+from knn_dask.data.parsing.dates import CLOCK_ORDER, proven_order
 from knn_dask.data.parsing.decision import feature_type
+from knn_dask.data.parsing.durations import DURATION
+from knn_dask.data.parsing.percentages import PERCENT, PercentScale
 from knn_dask.data.parsing.places import FOR_FRAMES, CellError
 from knn_dask.data.parsing.series import category_text, factorized, string_cells
 from knn_dask.data.parsing.survey import MANY_PHRASES, ColumnSurvey
@@ -55,6 +57,11 @@ BARE_NUMBERS = Settled(NumberColumn)
 def sight(cells: pd.Series, kind: str | None, convention: Convention) -> Sighting:
     """What one shard shows of the column `cells.name`, whose `kind` may have been stated."""
     column = kind_of_values(cells) if kind is None else KINDS[kind]
+    if column is NumberColumn:
+        if cells.dtype.kind in "mO" and pd.api.types.infer_dtype(cells) in DURATION_CONTENTS:
+            convention = replace(convention, unit=DURATION)
+        summary = PercentScale.from_values(cells) if convention.unit == PERCENT else None
+        return Settled(column, summary, convention)
     if column is not None:
         return Settled(column, column.summarise(cells), convention)
     found, distinct = factorized(cells)
@@ -151,14 +158,17 @@ def _settled(cells: Cells, survey: ColumnSurvey, repeats: Ints, known: Conventio
         return _as_text(cells.raw)
     if decided.kind == "time":
         order = proven_order(cells.distinct.spellings.values) or known.date_order
-        summary = TimeColumn.summarise(pd.Series(cells.times(order)))
+        times = cells.times(CLOCK_ORDER if decided.time_of_day else order)
+        summary = TimeColumn.summarise(pd.Series(times))
         return Settled(TimeColumn, summary, Convention(date_order=order))
     if decided.kind == "number":
-        if np.isnan(cells.numbers(decided.unit)).all():
+        numbers = cells.numbers(decided.unit)
+        if np.isnan(numbers).all():
             return Settled(EmptyColumn)
         first, *others = cells.notation.styles
         decimal = None if others else first.decimal
-        return Settled(NumberColumn, None, Convention(decided.unit, decimal))
+        scale = PercentScale.from_values(numbers, repeats) if decided.unit == PERCENT else None
+        return Settled(NumberColumn, scale, Convention(decided.unit, decimal))
     texts = cells.flags() if decided.kind == "flag" else cells.text()
     counts = Counts()
     for text, rows in zip(texts.to_pylist(), repeats.tolist(), strict=True):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from knn_dask.data.parsing.series import category_text
 from knn_dask.data.parsing.spellings import GAP_MARKERS
 from knn_dask.data.parsing.strings import tidied
+from knn_dask.data.spelling_variants import normalized
 
 _DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]([0-9]*?)0*")
 _PADDED_INTEGER = re.compile(r"\+?0*([0-9]+)")
@@ -68,16 +69,11 @@ class Vocabulary:
         return alike
 
     def _loosely(self, plain: str) -> str:
-        text = " ".join(without_slips(plain).casefold().split())
+        text = " ".join(normalized(plain).casefold().split())
         if len(self._categories) <= 2:
             text = _FLAGS.get(text, text)
         integer = _PADDED_INTEGER.fullmatch(text)
         return integer[1] if integer else text
-
-
-def without_slips(text: str) -> str:
-    """Without full-width letters or a final period."""
-    return unicodedata.normalize("NFKC", text).removesuffix(".") or text
 
 
 def _plain_spelling(text: str) -> str:

@@ -127,6 +127,7 @@ class TableFile(ABC):
     Attributes:
         target: The class column, if the file names one.
         inputs: The feature columns, if the file lists them.
+        row_names: The column that only names the rows, if the format has one.
         ranges: The least and greatest value of each column for which the file states them.
         twins: For each column that was renamed, the earlier one whose name it had.
         notes: Sentences about whatever the reader skipped or assumed.
@@ -138,6 +139,7 @@ class TableFile(ABC):
         self.declared: dict[str, Declared] = {}
         self.target: str | None = None
         self.inputs: list[str] | None = None
+        self.row_names: str | None = None
         self.ranges: dict[str, tuple[float, float]] = {}
         self.twins: dict[str, str] = {}
         self.notes: list[str] = []

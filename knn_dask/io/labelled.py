@@ -65,6 +65,8 @@ class LabelledStream:
         if table.first.inputs is not None:
             inputs = {*table.first.inputs, *kept}
             self._leave_out([n for n in self.features if n not in inputs], "not among the @inputs")
+        if table.first.row_names in set(self.features) - kept:
+            self._leave_out([table.first.row_names], "it holds the names of the rows")
         names = [*self.features, self.target]
         if in_memory:
             table.load(names)
@@ -74,6 +76,7 @@ class LabelledStream:
             names,
             labels=None if request.task == "regression" else self.target,
             row_names=None if row_names in about_rows.values() else row_names,
+            target=self.target,
         )
         self.options = self._typed.options
         self._check_target()
@@ -111,11 +114,9 @@ class LabelledStream:
             yield X, pd.Series(y, dtype=y.dtype, name=self.target), rows.to_numpy()
 
     def _labelled_batches(self) -> Iterator[pa.Table]:
-        start = 0
-        for batch in self._typed.batches([*self.features, self.target]):
+        for batch, positions in self._typed.batches([*self.features, self.target]):
             labels = batch[self.target]
-            batch = batch.append_column("", pa.array(np.arange(start, start + batch.num_rows)))
-            start += batch.num_rows
+            batch = batch.append_column("", pa.array(positions))
             yield batch.filter(labels.is_valid()) if labels.null_count else batch
 
     def _choose_target(self, named: str | None, dropped: set[str], about_rows: set[str]) -> str:
@@ -146,6 +147,7 @@ class LabelledStream:
     def _look_through(self, kept: set[str], about_rows: dict[str, str]) -> int:
         """Leave out identifiers, hold the columns to the limits, and count the labelled rows."""
         n_records = self._typed.n_rows
+        n_kept = self._typed.n_kept
         groups = about_rows.get("--groups")
         checks = {
             about_rows[option]: check
@@ -154,24 +156,26 @@ class LabelledStream:
         }
         kinds = {name: self._typed.types[name] for name in self.features if name != groups}
         numbers = {
-            name: NumberWatch(name, n_records)
+            name: NumberWatch(name, n_kept)
             for name, column in kinds.items()
             if column.kind == "number" and not column.unit and name not in kept
         }
         categories = {
-            name: CategoryWatch(name, n_records)
+            name: CategoryWatch(name, n_kept)
             for name, column in kinds.items()
             if column.kind == "nominal"
         }
         names = list(dict.fromkeys([*numbers, *categories, *checks, self.target]))
-        for block in self._table.blocks(names):
+        start = 0
+        for block, labelled in self._typed.blocks(names):
+            positions = np.flatnonzero(labelled)
             labels = self._typed.convert(block[self.target])
             self._labels.add(labels)
             for name, check in checks.items():
                 check(block[name], self._typed.convert(block[name]), is_filled(labels))
             for name, watch in numbers.items():
                 if watch.possible:
-                    watch.add(block[name].numbers(), block[name].place.file)
+                    watch.add(block[name].numbers(), block[name].place.file, start + positions)
             for name, category_watch in categories.items():
                 column = block[name].categories
                 category_watch.add(column.dictionary, len(column) - column.null_count)
@@ -179,6 +183,7 @@ class LabelledStream:
                     name in kept or not category_watch.reason()
                 ):
                     self._check_categories(name, len(category_watch.distinct))
+            start += len(labelled)
         self._check_labelled(self._labels.n_labelled, n_records)
         watches: dict[str, NumberWatch | CategoryWatch] = {**numbers, **categories}
         reasons = {name: watch.reason() for name, watch in watches.items() if name not in kept}

@@ -1,7 +1,6 @@
 """The labels of a file, of which people spell the same one in several cases."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +12,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.data.limits import MAX_CLASSES
 from knn_dask.data.parsing.decision import ColumnType
-from knn_dask.data.vocabulary import without_slips
-
-_SHORT_WORDS = ("no", "ok")
-_SHORTEST_WORD = 3
+from knn_dask.data.spelling_variants import group_by, merge_variants
 
 
 class LabelSpellings:
@@ -59,47 +55,16 @@ class LabelSpellings:
                 f"Read the labels {listed(sorted(self._merged))} as {listed(kept)}: "
                 "only their case or a final period differs."
             )
-        apart = _alike([name for name in self._spellings if name not in self._merged], str.casefold)
+        apart = group_by(self._spellings.keys() - self._merged.keys(), str.casefold)
         if names := sorted(name for names in apart for name in names):
             notes.append(f"The labels {listed(names)} differ only in case, and are kept apart.")
         return notes
 
-    @cached_property
-    def _spellings(self) -> list[str]:
-        """The commonest first. Those that a file declares are no slips."""
-        names = sorted(self._counts, key=lambda name: (-self._counts[name], name))
-        return [] if self._declared else names
+    @property
+    def _spellings(self) -> Counter[str]:
+        """Labels that a file declares are never merged."""
+        return Counter() if self._declared else self._counts
 
     @cached_property
     def _merged(self) -> dict[str, str]:
-        """Case is taken for a slip only in words. In letters and genotypes it has a meaning."""
-        clashing = [name for names in _alike(self._spellings, _folded) for name in names]
-        sloppy = any(map(_is_word, clashing)) and all(map(_has_usual_case, clashing))
-        classes = _alike(self._spellings, _folded if sloppy else without_slips)
-        return {name: first for first, *others in classes for name in others}
-
-
-def _alike(labels: Sequence[str], key: Callable[[str], str]) -> list[list[str]]:
-    """The sets of several labels that have one key."""
-    by_key = defaultdict(list)
-    for label in labels:
-        by_key[key(label)].append(label)
-    return [names for names in by_key.values() if len(names) > 1]
-
-
-def _folded(label: str) -> str:
-    text = without_slips(label)
-    return text.casefold() if len(text) > 1 else text
-
-
-def _is_word(label: str) -> bool:
-    letters = [letter for letter in label.casefold() if letter.isalpha()]
-    is_long = len(letters) >= _SHORTEST_WORD and len(set(letters)) > 1
-    return is_long or label.casefold() in _SHORT_WORDS
-
-
-def _has_usual_case(label: str) -> bool:
-    return all(
-        word in (word.lower(), word.upper(), word.title(), word.capitalize())
-        for word in label.split()
-    )
+        return merge_variants(self._spellings)

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.data.columns.nominal import UNSEEN
+from knn_dask.data.columns.number import NumberColumn
+from knn_dask.data.frames import FrameReading
 from knn_dask.data.names import match_names, positional_name
 from knn_dask.data.schema import Column, Schema
 from knn_dask.io.blocks import Block
@@ -82,7 +84,10 @@ class QueryReader:
     def frame(self, block: Block) -> pd.DataFrame:
         """The model's columns, before they are encoded: a new category still has its name."""
         cells = {column.name: self._read(block, name, column) for name, column in self._features}
-        return pd.DataFrame(cells, copy=False)
+        frame = pd.DataFrame(cells, copy=False)
+        numbers = [column for column in self._schema.columns if isinstance(column, NumberColumn)]
+        FrameReading(units={c.name: c.unit for c in numbers if c.unit}).attach_to(frame)
+        return frame
 
     def labels(self, block: Block) -> pd.Series:
         """The target's cells: numbers, or the names of classes in the model's spelling."""

@@ -7,13 +7,15 @@ import pandas as pd
 import pyarrow as pa
 
 from knn_dask.common.paths import PathLike
+from knn_dask.data.spelling_variants import may_have_variants, merge_variants
+from knn_dask.data.targets.gap_codes import gap_code_notes
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.table import Table
 from knn_dask.io.typed import TypedTable
 
 
 def read_table(path: PathLike | Sequence[PathLike], **options: Any) -> pd.DataFrame:
-    """Read every record and column of a CSV, Parquet, xlsx, ARFF or KEEL table.
+    """Read every record and column of a CSV, Parquet, JSON Lines, xlsx, ARFF or KEEL table.
 
     Args:
         path: A file, a folder, a glob or an fsspec URL, or a list of them.
@@ -35,7 +37,19 @@ def read_table(path: PathLike | Sequence[PathLike], **options: Any) -> pd.DataFr
     notes = table.merge_twins()
     table.load(table.names)
     typed = TypedTable(table, table.names)
-    frame = typed.frame(pa.concat_tables(typed.batches(table.names)))
+    frame = typed.frame(pa.concat_tables(batch for batch, _ in typed.batches(table.names)))
+    for name, column in typed.types.items():
+        if column.kind == "nominal" and not column.categories:
+            _merge_spellings(frame, name)
     notes += typed.notes(table.names)
+    notes += gap_code_notes(frame[table.first.target or table.names[-1]])
     frame.attrs.update(target=table.first.target, ranges=table.first.ranges, notes=notes)
     return frame
+
+
+def _merge_spellings(frame: pd.DataFrame, name: str) -> None:
+    """Give each category its commonest spelling, as a model does."""
+    if may_have_variants(frame[name].array.categories.tolist()):
+        merged = merge_variants(frame[name].value_counts().to_dict())
+        kept = frame[name].array.categories.drop(list(merged))
+        frame[name] = pd.Categorical(frame[name].map(lambda c: merged.get(c, c)), kept)

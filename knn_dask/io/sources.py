@@ -35,6 +35,7 @@ from knn_dask.storage.streams import WatchedStream
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".arff")
 _HASHED_AT_ONCE = 1 << 20
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
@@ -167,7 +168,7 @@ def table_suffix(path: str) -> str:
 
 def is_table_file(path: str) -> bool:
     """Whether a file met in a folder has the name of a table."""
-    suffixes = PARQUET_SUFFIXES + WORKBOOK_SUFFIXES + TEXT_SUFFIXES
+    suffixes = PARQUET_SUFFIXES + WORKBOOK_SUFFIXES + JSON_LINES_SUFFIXES + TEXT_SUFFIXES
     return table_suffix(path) in suffixes and is_visible(PurePosixPath(path).name)
 
 

@@ -12,15 +12,17 @@ from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import counted, quoted
 from knn_dask.data.names import match_names, require_names
 from knn_dask.data.parsing.cells import Cells
-from knn_dask.data.parsing.dates import LOCAL_DATE_PATTERN, proven_order
-from knn_dask.data.parsing.strings import is_filled, matches
+from knn_dask.data.parsing.dates import have_local_form, proven_order
+from knn_dask.data.parsing.strings import is_filled
 from knn_dask.io.blocks import Block, TableFile
 from knn_dask.io.formats.arff import ArffFile, is_arff
 from knn_dask.io.formats.delimited import DelimitedFile
+from knn_dask.io.formats.json_lines import JsonLinesFile
 from knn_dask.io.formats.parquet import ParquetFile
 from knn_dask.io.formats.workbook import WorkbookFile
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.sources import (
+    JSON_LINES_SUFFIXES,
     PARQUET_SUFFIXES,
     TEXT_SUFFIXES,
     WORKBOOK_SUFFIXES,
@@ -28,7 +30,7 @@ from knn_dask.io.sources import (
     find_sources,
 )
 
-_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".feather", ".npy", ".pkl", ".sav")
+_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".feather", ".npy", ".pkl", ".sav")
 
 
 def open_file(source: Source, options: ReadOptions, wanted: Sequence[str] = ()) -> TableFile:
@@ -39,6 +41,8 @@ def open_file(source: Source, options: ReadOptions, wanted: Sequence[str] = ()) 
         )
     if source.suffix in WORKBOOK_SUFFIXES:
         return WorkbookFile(source, options, wanted)
+    if source.suffix in (*JSON_LINES_SUFFIXES, ".json"):
+        return JsonLinesFile(source, options)
     if _is_parquet(source):
         return ParquetFile(source)
     return (ArffFile if is_arff(source, options) else DelimitedFile)(source, options)
@@ -186,6 +190,6 @@ class Table:
             if order := proven_order(dates):
                 return order
             all_filled = all(is_filled(t).any() for t in (*texts, *(c.raw for c in columns)))
-            if all_filled and not matches(dates, LOCAL_DATE_PATTERN).any():
+            if all_filled and not have_local_form(dates).any():
                 break  # The dates are spelled in a way that needs no order.
         return None

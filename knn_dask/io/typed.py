@@ -9,10 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from knn_dask.common.arrays import Flags, Ints
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.data.frames import FrameReading
 from knn_dask.data.parsing.cells import Cells
+from knn_dask.data.parsing.dates import CLOCK_ORDER
 from knn_dask.data.parsing.decision import ColumnType, feature_type, target_type
 from knn_dask.data.parsing.places import FOR_FILES
 from knn_dask.data.parsing.survey import ColumnSurvey
@@ -33,6 +35,7 @@ class TypedTable:
 
     Attributes:
         options: The table's options, with the order of day and month that its dates prove.
+        n_rows, n_kept: The number of all records, and of those that are not left out.
     """
 
     def __init__(
@@ -41,8 +44,13 @@ class TypedTable:
         names: Sequence[str],
         labels: str | None = None,
         row_names: str | None = None,
+        target: str | None = None,
     ) -> None:
-        """The column of `labels` holds classes, and that of `row_names` is kept as written."""
+        """The column of `labels` holds classes, and that of `row_names` is kept as written.
+
+        Rows whose `target` is blank are left out, so their other cells may hold anything.
+        """
+        self._target = target
         self._table = table
         self._row_names = row_names
         table.check_same_columns()
@@ -51,14 +59,19 @@ class TypedTable:
         for name, declared in table.first.declared.items():
             if name in surveys:
                 surveys[name].declare(declared)
-        self.n_rows = 0
-        for block in table.blocks(names):
-            self.n_rows += len(block[names[0]].raw)
+        self.n_rows = self.n_kept = 0
+        for block, kept in self.blocks(names):
+            self.n_rows += len(kept)
+            self.n_kept += int(kept.sum())
             for name, survey in surveys.items():
                 survey.add(block[name])
         decided = {n: (target_type if n == labels else feature_type)(s) for n, s in surveys.items()}
         self.types = {name: stated.get(name) or decided[name] for name in names}
-        times = [name for name, column in self.types.items() if column.kind == "time"]
+        times = [
+            name
+            for name, column in self.types.items()
+            if column.kind == "time" and not column.time_of_day
+        ]
         self.options = replace(table.options, date_order=table.date_order(times))
 
     def _stated_types(self) -> dict[str, ColumnType]:
@@ -70,16 +83,33 @@ class TypedTable:
         stated = dict.fromkeys(nominal, ColumnType("nominal"))
         return stated | dict.fromkeys(strings, ColumnType("text"))
 
+    def blocks(self, names: Sequence[str]) -> Iterator[tuple[dict[str, Cells], Flags]]:
+        """The cells of the rows that are not left out, and which rows of each block those are."""
+        for block in self._table.blocks(names):
+            if self._target is None:
+                yield block, np.ones(len(block[names[0]].raw), bool)
+                continue
+            kept = ~block[self._target].is_blank()
+            if not kept.all():
+                block = {name: block[name].take(np.flatnonzero(kept)) for name in names}
+            yield block, kept
+
     def notes(self, names: Sequence[str]) -> list[str]:
         """What the user should know about how the file and these columns were read."""
         return [*self._table.first.notes, *(n for name in names if (n := self.types[name].note))]
 
-    def batches(self, names: Sequence[str]) -> Iterator[pa.Table]:
-        """The named columns, converted block by block. There is always at least one batch."""
+    def batches(self, names: Sequence[str]) -> Iterator[tuple[pa.Table, Ints]]:
+        """The named columns, converted block by block, and the position of each row in the table.
+
+        There is always at least one batch.
+        """
         schema = pa.schema([(name, _arrow_type(self.types[name])) for name in names])
-        yield schema.empty_table()
-        for block in self._table.blocks(names):
-            yield pa.table([self.convert(block[name]) for name in names], schema=schema)
+        yield schema.empty_table(), np.empty(0, np.int64)
+        start = 0
+        for block, kept in self.blocks(names):
+            batch = pa.table([self.convert(block[name]) for name in names], schema=schema)
+            yield batch, start + np.flatnonzero(kept)
+            start += len(kept)
 
     def convert(self, cells: Cells) -> pa.Array:
         """The cells in their column's type, with nulls for gaps. Any other cell is an error."""
@@ -88,7 +118,8 @@ class TypedTable:
             case "number":
                 return _numbers(cells, column)
             case "time":
-                return pa.array(cells.times(self.options.date_order), _ARROW_TYPES["time"])
+                order = CLOCK_ORDER if column.time_of_day else self.options.date_order
+                return pa.array(cells.times(order), _ARROW_TYPES["time"])
             case "flag":
                 return cells.flags()
             case "nominal":

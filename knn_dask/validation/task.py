@@ -18,7 +18,9 @@ from knn_dask.data.targets.registry import target_kind
 from knn_dask.engine.dataset import Dataset
 from knn_dask.validation.measures import scorings
 
-#: Up to this many whole values are classes.
+#: Up to this many whole values are classes, even if they are ordered as ratings are.
+_MAX_RATINGS = 10
+#: Among up to this many classes, it is usual for most to be rare.
 _MOST_PLAIN_CLASSES = 20
 #: A value with fewer rows is rare.
 _RARE = 5
@@ -97,9 +99,11 @@ def _by_values(y: pd.Series, counts: pd.Series, prefer_classes: bool) -> Task:
     values = counts.index.to_numpy()
     if (values % 1 != 0).any() and (looks_continuous(values, len(y)) or not prefer_classes):
         return Task.inferred(Numbers.task, "has fractions")
-    if len(values) <= _MOST_PLAIN_CLASSES:
+    few = len(values) <= _MOST_PLAIN_CLASSES
+    if len(values) <= _MAX_RATINGS or (few and prefer_classes):
         return Task.inferred(Classes.task, f"has only {len(values)} values")
-    if np.mean(counts < _RARE) > 0.5 or len(values) > MAX_CLASSES:
+    mostly_rare = 2 * len(values) > len(y) if few else np.mean(counts < _RARE) > 0.5
+    if mostly_rare or len(values) > MAX_CLASSES:
         return Task.inferred(Numbers.task, f"has {len(values):,} values, most of them rare")
     if prefer_classes:
         return Task(Classes.task)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from knn_dask.common.arrays import Ints
 from knn_dask.common.errors import InputError
+from knn_dask.data.targets.gap_codes import gap_code_notes
 from knn_dask.engine.dataset import Dataset
 from knn_dask.io.labelled import LabelledStream, read_labelled, stream_labelled
 from knn_dask.io.options import ReadOptions
@@ -152,4 +153,7 @@ def _encoded(
     if ids is not None:
         used = np.asarray(about.get("weights", np.ones(len(ids))), float) > 0
         ids = ids[used].reset_index(drop=True).rename(request.id)
-    return TrainingTable(dataset, str(read.y.name), read.options, [*read.notes, *task.notes], ids)
+    notes = [*read.notes, *task.notes]
+    if not dataset.target.n_classes:
+        notes += gap_code_notes(read.y)
+    return TrainingTable(dataset, str(read.y.name), read.options, notes, ids)

@@ -128,7 +128,7 @@ def test_a_quote_inside_a_field_is_text(write):
         (CLEAN.replace("31,red,a", '31,red,"a'), "row 4: the quote"),
         (ALL_QUOTED.replace('"31","red","a"', '"31","red","a'), "row 4: the quote"),
         (CLEAN + "Total,1255,,\n", "row 7, column 'x': 'Total' looks like"),
-        (CLEAN.replace("label\n", "label\ncm,g,,\n"), "row 2, column 'x': 'cm'"),
+        (CLEAN.replace("label\n", "label\ncm,,,\n"), "row 2, column 'x': 'cm'"),
         ("", "is empty"),
         (CLEAN.replace("red", "röd").encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),

@@ -17,6 +17,7 @@ from knn_dask.data.columns.base import Column, Convention, Role
 from knn_dask.data.limits import MAX_CATEGORIES
 from knn_dask.data.parsing.cells import Cells
 from knn_dask.data.parsing.series import factorized
+from knn_dask.data.spelling_variants import may_have_variants, merge_variants
 from knn_dask.data.topics import Topics
 from knn_dask.data.vocabulary import Vocabulary
 
@@ -74,9 +75,9 @@ class NominalColumn(Column):
     @classmethod
     def learn_plain(cls, name: str, summaries: Sequence[Counts], convention: Convention) -> Self:
         seen = {text for part in summaries for text in part}
-        names = tuple(sorted(text for text in seen if text is not None))
+        names = sorted(text for text in seen if text is not None)
         _check_count(name, names)
-        return cls(name, names, gaps=None in seen)
+        return cls(name, _without_variants(names, summaries), gaps=None in seen)
 
     @property
     def categories(self) -> tuple[str, ...]:
@@ -129,6 +130,11 @@ class NominalColumn(Column):
         found, names = self._respelled(cells)
         used = {names[place] for place in np.unique(found)}
         new = sorted(text for text in used if text is not None and text not in self._codes)
+        if self.loose:
+            rows = Counts()
+            for place, count in zip(*np.unique(found, return_counts=True), strict=True):
+                rows[names[place]] += int(count)
+            new = list(_without_variants(new, [rows], self.names))
         _check_count(self.name, (*self.names, *new))
         return replace(self, names=(*self.names, *new), gaps=self.gaps or None in used)
 
@@ -147,6 +153,18 @@ class NominalColumn(Column):
             gaps=bool(settings.get("gaps", True)),
             topics=Topics.restored(arrays) if arrays else None,
         )
+
+
+def _without_variants(
+    names: Sequence[str], summaries: Sequence[Counts], known: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """`names` without the spellings that `Vocabulary` will match to a more common one."""
+    if not may_have_variants(names):
+        return tuple(names)
+    merged = merge_variants({name: sum(part[name] for part in summaries) for name in names})
+    vocabulary = Vocabulary([*known, *(name for name in names if name not in merged)], loose=True)
+    matched = dict(zip(merged, vocabulary.respell(list(merged)), strict=True))
+    return tuple(name for name in names if name not in merged or matched[name] != merged[name])
 
 
 def _check_count(column: str, names: Sequence[str]) -> None:

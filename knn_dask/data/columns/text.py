@@ -62,4 +62,4 @@ def _distinct(cells: pd.Series) -> tuple[Ints, pa.Array]:
     found, distinct = factorized(cells)
     used = np.bincount(found[found >= 0], minlength=len(distinct)) > 0
     written = pa.array([*distinct, None], pa.string(), mask=np.append(~used, True))
-    return found, Spellings(written, Notation()).values
+    return found, Spellings(written, Notation()).words

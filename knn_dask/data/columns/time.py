@@ -10,10 +10,10 @@ import pandas as pd
 from knn_dask.common.arrays import Arrays, Floats, Ints
 from knn_dask.data.columns.base import Column, Convention, Role
 from knn_dask.data.parsing.cells import Cells
-from knn_dask.data.parsing.dates import Times, proven_order
+from knn_dask.data.parsing.dates import CLOCK_ORDER, Times, proven_order
 from knn_dask.data.parsing.series import as_strings, string_cells
 
-TIME_CONTENTS = ("datetime", "datetime64", "date")
+TIME_CONTENTS = ("datetime", "datetime64", "date", "period")
 _MINUTE, _DAY = 60, 86_400
 #: The steps that make up each cycle: days of the year, days of the week and minutes of the day.
 _STEPS: dict[Role, int] = {"season": 366, "weekday": 7, "hour": _DAY // _MINUTE}
@@ -32,10 +32,15 @@ class _Coverage(NamedTuple):
 
 @dataclass(frozen=True)
 class TimeColumn(Column):
-    """Seconds since 1970, then a cosine and a sine for each of the `cycles`."""
+    """Seconds since 1970, then a cosine and a sine for each of the `cycles`.
+
+    Attributes:
+        time_of_day: Whether training had only clock times, so that 10.11.12 is one too.
+    """
 
     cycles: tuple[Role, ...] = ()
     date_order: str | None = None
+    time_of_day: bool = False
     kind = "time"
 
     @classmethod
@@ -50,20 +55,22 @@ class TimeColumn(Column):
 
     @classmethod
     def learn(cls, name: str, summaries: Sequence[_Coverage], convention: Convention) -> Self:
-        span = max(part.last for part in summaries) - min(part.first for part in summaries)
+        first = min(part.first for part in summaries)
+        last = max(part.last for part in summaries)
+        span = last - first
         cycles = tuple(
             cycle
             for cycle, least in _LEAST_SPAN.items()
             if span >= least and len({s for part in summaries for s in part.steps[cycle]}) > 1
         )
-        return cls(name, cycles, convention.date_order)
+        return cls(name, cycles, convention.date_order, bool(0 <= first <= last <= _DAY))
 
     @property
     def roles(self) -> tuple[Role, ...]:
         return ("moment", *(cycle for cycle in self.cycles for _ in ("cosine", "sine")))
 
     def read(self, cells: Cells, date_order: str | None) -> Times:
-        return cells.times(date_order or self.date_order)
+        return cells.times(CLOCK_ORDER if self.time_of_day else date_order or self.date_order)
 
     def encode(self, cells: pd.Series) -> Floats:
         seconds = self._seconds(cells)
@@ -94,7 +101,12 @@ class TimeColumn(Column):
         cycles = tuple(settings.get("cycles", ()))
         if not set(cycles) <= set(_STEPS):
             raise ValueError(f"unknown cycles {cycles!r}")
-        return cls(str(settings["name"]), cycles, settings.get("date_order"))
+        return cls(
+            str(settings["name"]),
+            cycles,
+            settings.get("date_order"),
+            bool(settings.get("time_of_day")),
+        )
 
 
 def _iso_times(cells: pd.Series) -> Times | None:
@@ -105,6 +117,8 @@ def _iso_times(cells: pd.Series) -> Times | None:
         return np.asarray(cells)
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.astype(object)
+    if pd.api.types.infer_dtype(cells) == "period":
+        cells = pd.Series(pd.PeriodIndex(cells).to_timestamp())
     times = pd.to_datetime(cells, errors="coerce", utc=True, format="ISO8601")
     if times.count() < cells.count():
         return None

@@ -19,7 +19,8 @@ from knn_dask.data.parsing.numbers import (
     Styles,
     parse_numbers,
 )
-from knn_dask.data.parsing.strings import blanked, joined_bytes
+from knn_dask.data.parsing.shapes import Shapes, shape_of
+from knn_dask.data.parsing.strings import blanked
 
 _SIGNS = "$¢£¤¥֏৳฿\u20a0-\u20c0\uffe0\uffe1\uffe5\uffe6"
 _CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR"
@@ -33,8 +34,15 @@ _SHAPE = re.compile(
     rf"\.?1(?:[1.,{SPACERS}]*1)?"
     rf"(?P<after>\)?\s*(?P<unit>{_UNIT})?[-)]?)"
 )
-_ONES = bytes.maketrans(b"023456789", b"1" * 9)
 _LONGEST_BYTES = 48
+#: Common units, in lower case and singular. Other suffixes of whole numbers may be parts of codes.
+_MEASURES = re.compile(
+    r"[kmcnµμ]?(?:m|g|l|s|w|v|hz|pa|j|wh|cal)[23]?|[kmgt]i?b(?:p|ps|it)?|byte|k|bn|mn|mio|t|h|d"
+    r"|lb|oz|st|in|inch|inche|ft|feet|foot|yd|yard|mi|mile|gal|gallon|cc|hp|psi|bar|mph|kph|ha|acre"
+    r"|(?:kilo|centi|milli)?(?:gram|meter|metre|liter|litre)|kilo|pound|ounce|ton|tonne|sqft|sqm"
+    r"|sec|second|min|minute|hr|hour|day|wk|week|mo|month|yr|year|thousand|million|billion|lakh|cr"
+    r"|crore|cent|dollar|euro|°.*|.+/.+|(?:sq|cu|fl)\.? .+|[%‰]"
+)
 #: Where these stand in front, a comma groups thousands.
 _POINT_CURRENCIES = ("$", "£", "¥", "₹", "US$")
 
@@ -68,29 +76,34 @@ def is_currency(unit: str) -> bool:
     return bool(re.fullmatch(_CURRENCY, unit))
 
 
+def is_measure(unit: str) -> bool:
+    """Whether `unit` is a currency or a common unit of measurement."""
+    return is_currency(unit) or bool(_MEASURES.fullmatch(unit.lower()))
+
+
 def is_amount(cell: str) -> bool:
-    return _dress(cell.encode().translate(_ONES).decode()) is not None
+    return _dress(shape_of(cell)) is not None
 
 
-def parse_amounts(text: pa.Array, styles: Styles) -> Amounts:
+def parse_amounts(text: pa.Array, styles: Styles, shapes: Shapes | None = None) -> Amounts:
     """The amounts among `text`. The patterns are tried on the few shapes that its cells have."""
-    text = blanked(text, pc.greater(pc.binary_length(text), _LONGEST_BYTES)).fill_null("")
-    shapes = _shapes(text).dictionary_encode()
-    shape_of = shapes.indices.to_numpy()
-    dresses = [_dress(shape) for shape in shapes.dictionary.to_pylist()]
+    shapes = shapes or Shapes.from_text(text)
+    index = shapes.inverse
+    too_long = pc.greater(pc.binary_length(shapes.distinct), _LONGEST_BYTES)
+    dresses = [_dress(shape or "") for shape in blanked(shapes.distinct, too_long).to_pylist()]
     units = np.array([dress.unit if dress else "" for dress in dresses], object)
     if not any(dresses):
         nothing = np.full(len(text), np.nan)
-        return Amounts(nothing, ~np.isnan(nothing), units[shape_of], pa.nulls(len(text), text.type))
-    signs = np.array([_sign(dress) for dress in dresses])[shape_of]
+        return Amounts(nothing, ~np.isnan(nothing), units[index], pa.nulls(len(text), text.type))
+    signs = np.array([_sign(dress) for dress in dresses])[index]
     digits = blanked(text, pa.array(np.isnan(signs)))
     digits = pc.utf8_ltrim(digits, "".join({dress.before for dress in dresses if dress}))
     digits = pc.utf8_rtrim(digits, "".join({dress.after for dress in dresses if dress}))
     values, doubtful = _parse_digits(digits, styles)
     if doubtful.any() and styles[0] == POINT:
         in_front = [bool(d and d.unit in _POINT_CURRENCIES and d.unit in d.before) for d in dresses]
-        doubtful &= ~(np.array(in_front)[shape_of] & (values % 1 == 0))
-    return Amounts(signs * values, doubtful, units[shape_of], digits)
+        doubtful &= ~(np.array(in_front)[index] & (values % 1 == 0))
+    return Amounts(signs * values, doubtful, units[index], digits)
 
 
 def _parse_digits(digits: pa.Array, styles: Styles) -> Parsed:
@@ -100,13 +113,6 @@ def _parse_digits(digits: pa.Array, styles: Styles) -> Parsed:
         return parsed
     either = parse_numbers(digits, (POINT, COMMA))
     return either if (np.isnan(parsed.values) & ~np.isnan(either.values)).any() else parsed
-
-
-def _shapes(text: pa.Array) -> pa.Array:
-    ends = np.cumsum(pc.binary_length(text).to_numpy(), dtype=np.int32)
-    offsets = pa.py_buffer(np.insert(ends, 0, 0))
-    content = pa.py_buffer(joined_bytes(text).translate(_ONES))
-    return pa.StringArray.from_buffers(len(text), offsets, content)
 
 
 def _dress(shape: str) -> _Dress | None:

@@ -3,6 +3,7 @@
 Strings that programs wrote are cast in one step. All others are read once for each spelling.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.data.limits import LARGEST_NUMBER
 from knn_dask.data.parsing.amounts import Amounts, is_currency
-from knn_dask.data.parsing.dates import Times, from_serials, parse_iso, parse_times
+from knn_dask.data.parsing.dates import Times, from_digits, from_serials, parse_iso, parse_times
+from knn_dask.data.parsing.durations import DURATION
 from knn_dask.data.parsing.numbers import as_floats, largest_size, parse_plain
 from knn_dask.data.parsing.places import CellError, CitedCell, Place
 from knn_dask.data.parsing.spellings import Kind, Notation, Spellings
@@ -110,19 +112,38 @@ class Cells:
         remedies = self.place.remedies
         numbers, doubtful = spellings.numbers
         numbers = np.where(np.isnan(numbers), spellings.flags, numbers)
-        if amounts := spellings.amounts:
+        is_duration = unit == DURATION or (unit == ANY_UNIT and self.has_compound_durations())
+        if is_duration:
+            numbers = np.where(np.isnan(numbers), spellings.durations, numbers)
+        elif amounts := spellings.amounts:
             self._check_units(amounts, unit)
             numbers = np.where(np.isnan(numbers), amounts.values, numbers)
             doubtful = doubtful | amounts.doubtful
         self._refuse_spellings(
             np.isnan(numbers) & is_filled(spellings.values),
-            "is not a number",
+            "is not a duration" if is_duration else "is not a number",
             f"correct it, {remedies.gap}, or {remedies.decimal} if only its mark is unexpected",
         )
         self._refuse_spellings(
             doubtful, "may have a decimal mark or a thousands mark", remedies.decimal
         )
         return self.notation.without_gap_codes(numbers)[places]
+
+    def has_compound_durations(self) -> bool:
+        """Whether the cells are durations, and not simply amounts in one unit."""
+        spellings = self.distinct.spellings
+        found = ~np.isnan(spellings.durations)
+        amounts = spellings.amounts
+        if amounts is None or not found.any():
+            return bool(found.any())
+        return bool(np.isnan(amounts.values[found]).any()) or len(set(amounts.units[found])) > 1
+
+    def bare_numbers(self) -> Floats:
+        """The numbers that are written without a unit, and NaN for the other cells."""
+        if self.plain_numbers is not None:
+            return self.plain_numbers
+        spellings, places = self.distinct
+        return self.notation.without_gap_codes(spellings.numbers.values)[places]
 
     def _check_units(self, amounts: Amounts, unit: str) -> None:
         """A column of bare numbers may gain a currency sign, but 5k is not 5."""
@@ -142,11 +163,10 @@ class Cells:
         """The cells as times, with NaT for gaps. `order` is that of day and month, if known."""
         if self.plain_times is not None:
             return self.plain_times
-        if (
-            self.plain_numbers is not None
-            and (days := from_serials(self.plain_numbers)) is not None
-        ):
-            return days
+        if self.plain_numbers is not None or self._has_only_numbers():
+            for convert in (from_serials, from_digits):
+                if (converted := convert(self.bare_numbers())) is not None:
+                    return converted
         spellings, places = self.distinct
         remedies = self.place.remedies
         times = parse_times(spellings.values, order or "dmy")
@@ -159,10 +179,27 @@ class Cells:
             )
         self._refuse_spellings(
             np.isnat(times) & is_filled(spellings.values),
-            f"is not a date{f' in the order {order}' if order else ''}",
+            f"is not a date{f' in the order {order}' if order in ('dmy', 'mdy') else ' or time'}",
             f"write it as 2024-01-31, {remedies.gap}, or in training {remedies.nominal}",
         )
         return times[places]
+
+    def _has_only_numbers(self) -> bool:
+        spellings = self.distinct.spellings
+        return not (is_filled(spellings.values) & np.isnan(spellings.numbers.values)).any()
+
+    def take(self, records: Ints) -> "Cells":
+        place = replace(self.place, rows=self.place.rows[records])
+        return Cells(self.raw.take(records), place, self.notation)
+
+    def is_blank(self) -> Flags:
+        """Which cells are gaps whatever the type of their column."""
+        if self.stored_kind != "text":
+            return ~is_filled(self.raw)
+        if self.plain_numbers is not None and not np.isnan(self.plain_numbers).any():
+            return np.zeros(len(self.raw), bool)
+        spellings, places = self.distinct
+        return ~is_filled(spellings.text)[places]
 
     def flags(self) -> pa.Array:
         if self.stored_kind == "flag":

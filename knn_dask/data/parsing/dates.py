@@ -1,71 +1,66 @@
-"""Dates and times in ISO and local spellings."""
-
-import re
-from collections.abc import Mapping
+"""Parsing dates and times from the forms in `date_patterns`, and from numbers."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from knn_dask.common.arrays import Flags, Floats
+from knn_dask.data.parsing.date_patterns import CLOCK_RANGE, DOTTED_CLOCK, LOCAL_DATE_PATTERN
+from knn_dask.data.parsing.shapes import Shapes
 from knn_dask.data.parsing.strings import matches
+from knn_dask.data.parsing.time_fields import Fields, read_fields
 
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july"),
-    *("august", "september", "october", "november", "december"),
-)
-_MONTH_NUMBERS = {
-    name[:length]: number for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)
-}
-_MONTH = f"(?P<month_name>{'|'.join(_MONTH_NUMBERS)})\\.?"
-_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<zone_hour>[-+]\d\d):?(?P<zone_minute>\d\d)?)?"
-)
-# `first` and `next` are the day and the month, in an order that the cell may not tell.
-_LOCAL_DAYS = (
-    rf"(?P<first>\d\d?)/(?P<next>\d\d?)/{_YEAR}",
-    r"(?P<first>\d\d?)[-.] ?(?P<next>\d\d?)[-.] ?(?P<year>\d{4})",
-    r"(?P<first>\d\d)[-.](?P<next>\d\d)[-.](?P<year>\d\d)",
-)
-_DAYS = (
-    r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-    *_LOCAL_DAYS,
-    rf"{_DAY}\.?[- ]{_MONTH},?[- ]{_YEAR}",
-    rf"{_MONTH} {_DAY},? {_YEAR}",
-)
-_SPELLINGS = (
-    *(rf"(?i)^{day}(?:(?:t|,? +){_CLOCK})?$" for day in _DAYS),
-    r"(?i)^(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)[t ](?P<hour>\d\d)(?P<half>)z?$",
-    r"(?i)^(?P<year>(?:19|20)\d\d)-(?P<month>0[1-9]|1[0-2])$",
-    rf"(?i)^{_MONTH}[- ](?P<year>\d{{4}})$",
-    rf"(?i)^{_CLOCK}$",
-)
+Times = NDArray[np.datetime64]
 
-
-def _any_of(patterns: tuple[str, ...]) -> str:
-    bare = (re.sub(r"\?P<\w+>", "?:", pattern.removeprefix("(?i)")) for pattern in patterns)
-    return f"(?i)^(?:{'|'.join(bare)})"
-
-
-DATE_PATTERN = _any_of(_SPELLINGS)
-LOCAL_DATE_PATTERN = _any_of(_LOCAL_DAYS)
+#: In place of "dmy" or "mdy": the column holds clock times, so 10.11.12 is one too.
+CLOCK_ORDER = "hms"
 _NOT_A_TIME = np.datetime64("NaT", "us")
 _SERIAL_ZERO = np.datetime64("1899-12-30", "us")
 #: The years 1980 to 2049. SAS, Stata and R count days too, but have not got this far.
 _SERIALS = (29_221, 54_789)
-Times = NDArray[np.datetime64]
+#: The years 1900 to 2099, as YYYYMMDD.
+_DIGIT_DATES = (19_000_101, 21_000_000)
+#: HHMMSS after a date multiplies it by this.
+CLOCK_DIGITS = 10**6
+#: For a date without a year. It is a leap year, so that 29 February exists.
+_DEFAULT_YEAR = 2000
 
 
-def from_serials(days: NDArray[np.float64]) -> Times | None:
+def are_times(shapes: Shapes) -> Flags:
+    """Which cells have the form of a date or a time, even if there is no such day."""
+    rows, fields = read_fields(shapes)
+    found = np.zeros(len(shapes.inverse), bool)
+    found[rows] = True
+    return found & ~shapes.matches(CLOCK_RANGE) if "zone_minute" in fields else found
+
+
+def from_serials(days: Floats) -> Times | None:
     """The times, if all the numbers may be a spreadsheet's serial numbers for recent dates."""
     first, last = _SERIALS
     if ((days < first) | (days >= last)).any():
         return None
     milliseconds = np.rint(days * 86_400_000).astype("timedelta64[ms]")
     return np.asarray(_SERIAL_ZERO + milliseconds)
+
+
+def from_digits(numbers: Floats) -> Times | None:
+    """The times, if all the numbers are valid as YYYYMMDD or YYYYMMDDHHMMSS."""
+    first, last = _DIGIT_DATES
+    if (numbers < first).any():
+        return None
+    filled = ~np.isnan(numbers)
+    digits = numbers[filled]
+    if (digits >= last * CLOCK_DIGITS).any() or (digits % 1).any():
+        return None
+    date, clock = np.divmod(np.where(digits < last, digits * CLOCK_DIGITS, digits), CLOCK_DIGITS)
+    days = _calendar_days(date // 10_000, date // 100 % 100, date % 100)
+    hour, minute, second = clock // 10_000, clock // 100 % 100, clock % 100
+    if ((date < first) | np.isnat(days) | (hour > 23) | (minute > 59) | (second > 59)).any():
+        return None
+    times = np.full(len(numbers), _NOT_A_TIME)
+    times[filled] = days + ((hour * 60 + minute) * 60 + second).astype("timedelta64[s]")
+    return times
 
 
 def parse_iso(text: pa.Array) -> Times | None:
@@ -82,60 +77,70 @@ def parse_iso(text: pa.Array) -> Times | None:
 
 
 def parse_times(text: pa.Array, order: str) -> Times:
-    """Each cell's time, in UTC if it names a zone, or NaT. `order` is "dmy" or "mdy"."""
+    """Each cell's time, in UTC if it names a zone, or NaT.
+
+    `order` is "dmy", "mdy" or `CLOCK_ORDER`. A clock time without a date is on 1 January 1970.
+    """
     if (quick := parse_iso(text)) is not None:
         return quick
+    if order == CLOCK_ORDER:
+        text = pc.replace_substring_regex(text, DOTTED_CLOCK, r"\1:\2:\3")
+    rows, fields = read_fields(Shapes.from_text(text))
     times = np.full(len(text), _NOT_A_TIME)
-    pending = np.arange(len(text))
-    for spelling in _SPELLINGS:
-        if not len(pending):
-            break
-        parts = pc.extract_regex(text.take(pending), spelling)
-        matched = parts.is_valid().to_numpy(False)
-        if not matched.any():
-            continue
-        names = [field.name for field in parts.type]
-        fields = dict(zip(names, parts.drop_null().flatten(), strict=True))
-        times[pending[matched]] = _days(fields, order, matched.sum()) + _time_of_day(fields)
-        pending = pending[~matched]
+    if len(rows):
+        times[rows] = _days(fields, order) + _time_of_day(fields)
     return times
 
 
-def _field(fields: Mapping[str, pa.Array], name: str, default: int = 0) -> NDArray[np.float64]:
-    if name not in fields:
-        return np.array(float(default))
-    text = pc.if_else(pc.equal(fields[name], ""), str(default), fields[name])
-    return np.asarray(text.cast(pa.float64()))
+def _field(fields: Fields, *names: str, default: float | Floats = 0) -> Floats:
+    """Whichever of these fields each cell has."""
+    values = np.asarray(default, np.float64)
+    for name in fields.keys() & names:
+        values = np.where(np.isnan(fields[name]), values, fields[name])
+    return values
 
 
-def _days(fields: Mapping[str, pa.Array], order: str, count: int) -> Times:
-    local = ("first", "next") if order == "dmy" else ("next", "first")
-    day, month = (_field(fields, n, 1) for n in (local if "first" in fields else ("day", "month")))
-    if "month_name" in fields:
-        month = np.array([_MONTH_NUMBERS[n.casefold()] for n in fields["month_name"].to_pylist()])
-    year = _field(fields, "year", 1970)
+def _days(fields: Fields, order: str) -> Times:
+    local_day, local_month = ("next", "first") if order == "mdy" else ("first", "next")
+    day = _field(fields, "day", "valid_day", local_day, default=1)
+    month = _field(fields, "month", "valid_month", "month_name", local_month, default=1)
+    absent_year = np.where(_field(fields, "month_name"), _DEFAULT_YEAR, 1970)
+    year = _field(fields, "year", "recent_year", default=absent_year)
     year = year + np.select([year < 69, year < 100], [2000, 1900])  # As POSIX reads two digits.
-    months = np.broadcast_to((year - 1970) * 12 + month - 1, count).astype("datetime64[M]")
-    days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
+    return _calendar_days(year, month, day)
+
+
+def _calendar_days(year: Floats, month: Floats, day: Floats) -> Times:
+    """NaT where there is no such day."""
+    months = np.asarray((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + np.asarray(day - 1).astype("timedelta64[D]")
     real = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
     return np.where(real, days, _NOT_A_TIME)
 
 
-def _time_of_day(fields: Mapping[str, pa.Array]) -> NDArray[np.timedelta64]:
-    if "hour" not in fields:
-        return np.array(0, "timedelta64[us]")
-    hour = _field(fields, "hour")
-    half = np.asarray(pc.ascii_lower(fields["half"]))
-    hour = np.select([half == "am", half == "pm"], [hour % 12, hour % 12 + 12], hour)
-    zone_hour = _field(fields, "zone_hour")
-    zone = zone_hour * 60 + np.copysign(_field(fields, "zone_minute"), zone_hour)
-    seconds = (hour * 60 + _field(fields, "minute") - zone) * 60 + _field(fields, "second")
-    return np.rint(seconds * 1e6).astype("timedelta64[us]")
+def _time_of_day(fields: Fields) -> NDArray[np.timedelta64]:
+    hour = _field(fields, "hour", "valid_hour", "hour_of_12")
+    half_day = _field(fields, "half", "half_word", default=np.nan)
+    hour = np.where(np.isnan(half_day), hour, hour % 12 + half_day)
+    offset = 60 * _field(fields, "zone_hour") + _field(fields, "zone_minute")
+    offset = np.where(offset, offset * _field(fields, "zone_sign"), 60 * _field(fields, "zone"))
+    fraction = _field(fields, "fraction") / 10 ** _field(fields, "fraction_digits")
+    minutes = 60 * hour + _field(fields, "minute") - offset
+    seconds = 60 * minutes + (_field(fields, "second") + fraction)
+    return np.asarray(np.rint(seconds * 1e6)).astype("timedelta64[us]")
+
+
+def have_local_form(text: pa.Array) -> Flags:
+    """Which cells start with a day and a month as numbers, in either order."""
+    return Shapes.from_text(text).matches(LOCAL_DATE_PATTERN)
 
 
 def proven_order(text: pa.Array) -> str | None:
     """The order of day and month, if some cell is a date in only one of the two."""
-    local = text.filter(matches(text, LOCAL_DATE_PATTERN))
+    local = text.filter(have_local_form(text))
+    # 20.11.00 may be a clock time, which says nothing about the dates beside it.
+    if not (dotted := matches(local, DOTTED_CLOCK)).all():
+        local = local.filter(~dotted)
     if not len(local):
         return None
     day_first, month_first = (np.isnat(parse_times(local, order)) for order in ("dmy", "mdy"))

@@ -10,8 +10,11 @@ import pyarrow.compute as pc
 
 from knn_dask.common.arrays import Flags, Floats
 from knn_dask.data.parsing.amounts import Amounts, parse_amounts
-from knn_dask.data.parsing.dates import DATE_PATTERN
+from knn_dask.data.parsing.date_patterns import TIME_START
+from knn_dask.data.parsing.dates import are_times
+from knn_dask.data.parsing.durations import DURATION_HINT, parse_durations
 from knn_dask.data.parsing.numbers import UNSETTLED, Parsed, Styles, parse_numbers
+from knn_dask.data.parsing.shapes import Shapes
 from knn_dask.data.parsing.strings import blanked, is_filled, matches, tidied
 
 Kind = Literal["number", "time", "flag", "nominal", "text", "list"]
@@ -22,8 +25,12 @@ GAP_MARKERS = frozenset((*BLANKS, "na", "n/a", "#n/a", "<na>", "nan", "nat", "nu
 _MARKERS = pa.array(sorted(GAP_MARKERS))
 _FLAGS = pa.array(["false", "true"])
 _VALUE_START = (
-    r"^(?:[^A-Za-z]|[A-Z]{1,2}\$|Rs[. \d]|[A-Z]{3}(?: |[^ -~])"
-    r"|(?i:inf|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
+    rf"^(?:[^A-Za-z]|[A-Z]{{1,2}}\$|Rs[. \d]|[A-Z]{{3}}(?: |[^ -~])|(?i:inf)|PT?\d|{TIME_START})"
+)
+#: Only punctuation, or a date of zeros as MySQL writes it. 00.00.00 and 00:00:00 are midnight.
+_PLACEHOLDER = (
+    "^(?:[-.,:;_*/\\\\?!#'\"() \u2010-\u2015\u2212\u2022\u2026\u00b7]+"
+    r"|(?:0000[-/.]00[-/.]00|00[-/.]00[-/.]0000|00/00/00)(?:[ T][0:.]+Z?)?)$"
 )
 
 
@@ -86,9 +93,22 @@ class Spellings:
         return pc.ascii_lower(self.text)
 
     @cached_property
-    def values(self) -> pa.Array:
+    def words(self) -> pa.Array:
         """The text with nulls for every usual spelling of a missing value, too."""
         return blanked(self.text, pc.is_in(self._lower, _MARKERS))
+
+    @cached_property
+    def is_placeholder(self) -> Flags:
+        """Which strings are gaps among numbers and times, though not among categories or text."""
+        if not self.maybe_values.any():
+            return self.maybe_values
+        return matches(self.words, _PLACEHOLDER)
+
+    @cached_property
+    def values(self) -> pa.Array:
+        """The `words` with nulls for placeholders, too."""
+        placeholders = self.is_placeholder
+        return blanked(self.words, pa.array(placeholders)) if placeholders.any() else self.words
 
     @cached_property
     def flags(self) -> Floats:
@@ -97,8 +117,8 @@ class Spellings:
 
     @cached_property
     def maybe_values(self) -> Flags:
-        """Which strings start as a number, an amount or a date does."""
-        return matches(self.values, _VALUE_START)
+        """Which strings start as a number, an amount or a time does."""
+        return matches(self.words, _VALUE_START)
 
     @cached_property
     def numbers(self) -> Parsed:
@@ -113,18 +133,29 @@ class Spellings:
         return self.only(self.maybe_values & np.isnan(self.numbers.values))
 
     @cached_property
+    def shapes(self) -> Shapes | None:
+        """Those of the strings that start as a value does but are no numbers, if there are any."""
+        unread = self._unread
+        return Shapes.from_text(unread) if unread.null_count < len(unread) else None
+
+    @cached_property
     def is_date(self) -> Flags:
-        if self._unread.null_count == len(self._unread):
-            return np.zeros(len(self._unread), bool)
-        return matches(self._unread, DATE_PATTERN)
+        return are_times(self.shapes) if self.shapes else np.zeros(len(self.written), bool)
+
+    @cached_property
+    def durations(self) -> Floats:
+        """The seconds of each duration, and NaN for anything else."""
+        if not self.shapes or not (likely := self.shapes.matches(DURATION_HINT)).any():
+            return np.full(len(self.written), np.nan)
+        return parse_durations(self.only(likely))
 
     @cached_property
     def amounts(self) -> Amounts | None:
         """The numbers with a unit, if there are any."""
-        chosen = is_filled(self._unread) & ~self.is_date
-        if not chosen.any():
+        if not self.shapes or not (chosen := is_filled(self._unread) & ~self.is_date).any():
             return None
-        amounts = parse_amounts(self.only(chosen), self._notation.styles)
+        shapes = None if self.is_date.any() else self.shapes
+        amounts = parse_amounts(self.only(chosen), self._notation.styles, shapes)
         return None if np.isnan(amounts.values).all() else amounts
 
     def only(self, chosen: Flags) -> pa.Array:

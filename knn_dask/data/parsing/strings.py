@@ -15,6 +15,8 @@ _FEW_STRINGS = 100
 
 def matches(text: pa.Array, pattern: str) -> Flags:
     """Which strings match `pattern`, which must mean the same to Python and to RE2."""
+    if text.null_count == len(text):
+        return np.zeros(len(text), bool)
     if len(text) > _FEW_STRINGS:
         return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
     search = re.compile(pattern, re.ASCII).search

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.data.parsing.amounts import Amounts
 from knn_dask.data.parsing.cells import Cells
-from knn_dask.data.parsing.dates import from_serials
+from knn_dask.data.parsing.dates import CLOCK_DIGITS, from_digits, from_serials
+from knn_dask.data.parsing.durations import CLOCK_TIME
 from knn_dask.data.parsing.numbers import largest_size
 from knn_dask.data.parsing.places import CitedCell, Remedies
-from knn_dask.data.parsing.spellings import Declared
+from knn_dask.data.parsing.spellings import Declared, Spellings
 from knn_dask.data.parsing.strings import is_filled, joined_bytes, matches
+from knn_dask.data.parsing.triples import TripleCounts
 from knn_dask.data.parsing.words import phrases
 
 #: More distinct numbers than this are measurements; fewer may be codes, as in 2, 3, 4, 5more.
@@ -85,6 +87,10 @@ class ColumnSurvey:
     """Every cell is a gap, a number, an amount (a number with a unit), a date, a flag or a word.
 
     Attributes:
+        placeholders: Cells such as a dash, which are either gaps or words.
+        durations: The cells that may be durations. They are also among the amounts, dates or words.
+        compound_durations: The number of those that are neither amounts nor times of day.
+        stored_durations: Whether the numbers come from a type for durations.
         other_marks: The words that would be numbers with the other decimal mark.
         units: The first cell with each of the first few units.
         first_bare: The first number without a unit, other than 0.
@@ -93,6 +99,8 @@ class ColumnSurvey:
         inexact: Whether some whole numbers are written as decimals, or too large for integers.
         formatted: Whether some numbers group their digits, or some gaps have a marker.
         serials: Whether every cell may be a spreadsheet's number for a date.
+        digit_dates: Whether every cell is a date as YYYYMMDD, perhaps followed by HHMMSS.
+        digit_clocks: Whether all of those are followed by HHMMSS.
     """
 
     name: str
@@ -106,6 +114,11 @@ class ColumnSurvey:
     flags: CellCount = field(default_factory=CellCount)
     words: CellCount = field(default_factory=CellCount)
     other_marks: CellCount = field(default_factory=CellCount)
+    placeholders: CellCount = field(default_factory=CellCount)
+    durations: CellCount = field(default_factory=CellCount)
+    compound_durations: int = 0
+    stored_durations: bool = False
+    triples: TripleCounts = field(default_factory=TripleCounts)
     units: dict[str, CitedCell] = field(default_factory=dict)
     phrases: set[str] = field(default_factory=set)
     length: int = 0
@@ -117,6 +130,8 @@ class ColumnSurvey:
     plus_signs: bool = False
     formatted: bool = False
     serials: bool = True
+    digit_dates: bool = True
+    digit_clocks: bool = True
     first_bare: CitedCell | None = None
 
     @property
@@ -147,7 +162,7 @@ class ColumnSurvey:
             self._add_phrases(text)
         elif (numbers := cells.plain_numbers) is not None:
             self._add_numbers(cells, _Entries(numbers, repeats, cells.cite), numbers, cells.raw)
-            self.serials = self.serials and from_serials(numbers) is not None
+            self.stored_durations |= pa.types.is_duration(cells.raw.type)
         elif (times := cells.plain_times) is not None:
             _Entries(times, repeats, cells.cite).count_into(self.dates, ~np.isnat(times))
         else:
@@ -155,13 +170,13 @@ class ColumnSurvey:
 
     def _add_spellings(self, cells: Cells, repeats: Ints) -> None:
         spellings = cells.distinct.spellings
-        entries = _Entries(spellings.values, repeats, partial(_first_with_spelling, cells))
+        entries = _Entries(spellings.words, repeats, partial(_first_with_spelling, cells))
         numbers = cells.notation.without_gap_codes(spellings.numbers.values)
         self._add_numbers(
             cells, _Entries(numbers, repeats, entries.cite), numbers, spellings.values
         )
         self.formatted = True
-        self.serials = False
+        entries.count_into(self.placeholders, spellings.is_placeholder)
         others = is_filled(spellings.values) & np.isnan(spellings.numbers.values)
         if not others.any():
             return
@@ -176,12 +191,29 @@ class ColumnSurvey:
         if (unread := words & spellings.maybe_values).any():
             entries.count_into(self.other_marks, matches(spellings.only(unread), _OTHER_MARK))
         self._add_phrases(spellings.only(words))
+        if spellings.shapes:
+            self._add_durations(entries, spellings, repeats)
+            self.triples.add(spellings.values, spellings.shapes, repeats)
+
+    def _add_durations(self, entries: _Entries, spellings: Spellings, repeats: Ints) -> None:
+        found = ~np.isnan(spellings.durations)
+        if not found.any():
+            return
+        entries.count_into(self.durations, found)
+        compound = found & ~matches(spellings.only(found), CLOCK_TIME)
+        if amounts := spellings.amounts:
+            compound &= np.isnan(amounts.values)
+        self.compound_durations += int(repeats[compound].sum())
 
     def _add_numbers(
         self, cells: Cells, entries: _Entries, numbers: Floats, written: pa.Array
     ) -> None:
         present = ~np.isnan(numbers)
         entries.count_into(self.numbers, present)
+        self.serials = self.serials and from_serials(numbers) is not None
+        self.digit_dates = self.digit_dates and from_digits(numbers) is not None
+        if self.digit_dates:
+            self.digit_clocks &= not (numbers < CLOCK_DIGITS**2).any()
         if self.first_bare is None and (nonzero := present & (numbers != 0)).any():
             self.first_bare = entries.cite(int(nonzero.argmax()))
         self.fractions = self.fractions or bool((numbers > np.floor(numbers)).any())

@@ -11,6 +11,7 @@ from knn_dask.common.arrays import Floats, Ints
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.data.limits import MAX_CLASSES
+from knn_dask.data.parsing.arrow_types import plain_series
 from knn_dask.data.schema import category_text
 
 #: Fractional labels, such as half-star ratings, are classes only while they are this few.
@@ -20,6 +21,7 @@ _MOST_FRACTIONAL = 30
 def encode_labels(y: Any) -> tuple[NDArray[Any], Ints]:
     """The observed labels, sorted and in their own type, and each row's place among them."""
     name = quoted(y.name) + " " if getattr(y, "name", None) is not None else ""
+    y = plain_series(y) if isinstance(y, pd.Series) else y
     given = y if isinstance(y, pd.Series | pd.Categorical | pd.Index) else np.asarray(y)
     if given.ndim != 1:
         raise InputError(f"y should be a 1d array of labels, not of shape {given.shape}.")

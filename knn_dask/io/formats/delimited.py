@@ -14,7 +14,8 @@ from knn_dask.common.wording import counted, quoted
 from knn_dask.data.limits import MAX_CELL_BYTES
 from knn_dask.data.names import check_width
 from knn_dask.io.blocks import Block, Ragged, TableFile
-from knn_dask.io.formats.header import find_layout, refuse_totals_row, usual_width
+from knn_dask.io.formats.footer import MAX_FOOTER_ROWS, FooterRule, footer_note
+from knn_dask.io.formats.header import ROW_NAMES, find_layout, refuse_totals_row, usual_width
 from knn_dask.io.formats.separators import (
     fill_empty_lines,
     find_separator,
@@ -65,7 +66,7 @@ class DelimitedFile(TableFile):
         sample = sample_rows(text, self._separator)
         rows = [row for row, _ in sample]
         check_width(max(map(len, rows), default=0), source.name)
-        self._layout = find_layout(rows, options.header, source.name)
+        self._layout = find_layout(rows, options, source.name)
         start = self._layout.start
         self._offset = len(head) - len(text) + (sample[start - 1][1] if start else 0)
         records = [row for row in rows[start:] if any(row)]
@@ -84,6 +85,10 @@ class DelimitedFile(TableFile):
         self.has_header = self._layout.has_header
         self.notes = self._layout.notes
         self.twins = self._layout.twins
+        self.row_names = ROW_NAMES if self.names[0] == ROW_NAMES else None
+        self._footer = FooterRule(records, list(self._layout.fields))
+        if len(head) < _SAMPLE_CHARACTERS:  # The whole file, so its footer can be noted at once.
+            self._without_footer(head[self._offset :])
 
     def _head(self) -> str:
         source = self._source
@@ -109,6 +114,8 @@ class DelimitedFile(TableFile):
         with self._source.open_text(self._encoding) as stream:
             stream.read(self._offset)
             while text := stream.read(size) + self._source.read_line(stream):
+                if not (text := self._up_to_footer(text, stream)):
+                    break
                 parsed = self._parse_lines(text, row) if one_line_each else None
                 one_line_each = parsed is not None
                 parsed = parsed or self._parse(self._completed(text, stream, row), row)
@@ -123,6 +130,44 @@ class DelimitedFile(TableFile):
         if last is not None:
             refuse_totals_row(last)
             yield last
+
+    def _up_to_footer(self, text: str, stream: TextIO) -> str:
+        """`text`, continued while it may end inside a footer, and without the footer if it does."""
+        line = text[text.rfind("\n", 0, -1) + 1 :]
+        for _ in range(MAX_FOOTER_ROWS):
+            if not self._footer.may_be_note(self._as_note(line)):
+                break
+            if not (line := self._source.read_line(stream)):
+                return self._without_footer(text)
+            text += line
+        return text
+
+    def _without_footer(self, text: str) -> str:
+        """`text` ends where the file does."""
+        lines = text.removesuffix("\n").rsplit("\n", MAX_FOOTER_ROWS)[-MAX_FOOTER_ROWS:]
+        if not self._footer.may_be_note(self._as_note(lines[-1])):
+            return text
+        tail = list(map(self._as_note, lines))
+        if not (count := self._footer.count_footer_rows(tail)):
+            return text
+        kept = text.removesuffix("\n").removesuffix("\n".join(lines[-count:]))
+        if unclosed_quote(kept, self._separator) is not None:
+            return text
+        if (note := footer_note(tail[-count:])) not in self.notes:
+            self.notes.append(note)
+        return kept
+
+    def _as_note(self, line: str) -> list[str]:
+        """The fields of a line, in which a separator before a space may be mere punctuation."""
+        separator = self._separator
+        fields, _ = next(split_rows(line + "\n", separator))
+        if self._footer.fits_columns(fields):
+            return fields
+        if separator == " ":
+            return [line.strip()]
+        if not self._padded:
+            fields, _ = next(split_rows(line.replace(f"{separator} ", " ") + "\n", separator))
+        return fields
 
     def _parse_lines(self, text: str, row: int) -> _Parsed | None:
         """The rows, if each line is a sound record. That spares a slow search for open quotes."""

@@ -1,30 +1,52 @@
 """Whether the first row of a table names its columns or is a record."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from knn_dask.data.parsing.amounts import is_amount
-from knn_dask.data.parsing.dates import DATE_PATTERN
 from knn_dask.data.parsing.numbers import is_number
 from knn_dask.data.parsing.spellings import GAP_MARKERS
+from knn_dask.data.parsing.time_fields import is_time
 
 _ROWS_PER_WORD = 4
 _SURELY_NUMBERED = 4
 Row = Sequence[str]
-
-_is_date = re.compile(DATE_PATTERN, re.ASCII).match
 
 
 def cell_at(row: Row, position: int) -> str:
     return row[position] if position < len(row) else ""
 
 
+def filled_cells(rows: Sequence[Row], position: int) -> list[str]:
+    """One column of `rows`, without its gaps."""
+    return [cell for row in rows if (cell := cell_at(row, position)).lower() not in GAP_MARKERS]
+
+
+def holds_values(cells: Sequence[str]) -> bool:
+    """Whether at least half of the cells are values."""
+    values = others = 0
+    for cell, count in Counter(cells).items():
+        if is_value(cell):
+            values += count
+        else:
+            others += count
+        if 2 * max(values, others) > len(cells):
+            break
+    return values > 0 and values >= others
+
+
+def repeats_few(cells: Sequence[str]) -> bool:
+    """Whether a few words make up all the cells, so that a new one stands out."""
+    return bool(cells) and len(cells) >= _ROWS_PER_WORD * len(set(cells))
+
+
 def is_value(cell: str) -> bool:
     """Whether a cell is a number, a date or a sum of money. 2nd and 5km may well be names."""
     cell = cell.strip("'")
-    return is_number(cell) or bool(_is_date(cell)) or (is_amount(cell) and not cell[-1].isalpha())
+    return is_number(cell) or is_time(cell) or (is_amount(cell) and not cell[-1].isalpha())
 
 
 @dataclass
@@ -45,7 +67,7 @@ class _FirstRow:
     novel: int = 0
 
     def compare(self, top: str, below: Sequence[str], *, is_alone: bool) -> None:
-        of_values = is_alone or (bool(below) and 2 * sum(map(is_value, below)) >= len(below))
+        of_values = is_alone or holds_values(below)
         if of_values and is_value(top):
             self.values.append(top)
         elif of_values:
@@ -53,7 +75,7 @@ class _FirstRow:
                 self.words += 1
         elif top in below:
             self.recurring += 1
-        elif below and len(below) >= _ROWS_PER_WORD * len(set(below)):
+        elif repeats_few(below):
             self.novel += 1
 
     def is_header(self) -> bool | None:
@@ -96,6 +118,5 @@ def is_header(first: Row, body: Sequence[Row]) -> bool | None:
     evidence = _FirstRow(len(first))
     for position, top in enumerate(first):
         if top:
-            below = [c for row in body if (c := cell_at(row, position)).lower() not in GAP_MARKERS]
-            evidence.compare(top, below, is_alone=not body)
+            evidence.compare(top, filled_cells(body, position), is_alone=not body)
     return evidence.is_header()

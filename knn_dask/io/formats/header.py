@@ -16,8 +16,12 @@ from knn_dask.data.names import distinct_names, positional_name
 from knn_dask.data.parsing.numbers import Styles
 from knn_dask.io.blocks import Block
 from knn_dask.io.formats.first_row import Row, cell_at, is_header, is_value
+from knn_dask.io.formats.subheader import count_subheaders
+from knn_dask.io.options import ReadOptions
 
 SAMPLE_ROWS = 300
+#: The column of row names, for which R writes no header.
+ROW_NAMES = "row_names"
 
 _is_total = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|totale|totaal):?$").match
 
@@ -59,12 +63,17 @@ class Layout:
         return Block(columns, file, places[kept], styles=styles)
 
 
-def find_layout(sample: Sequence[Row], header: bool | None, file: str) -> Layout:
+def find_layout(sample: Sequence[Row], options: ReadOptions, file: str) -> Layout:
     """The layout of a sheet whose first rows, with their cells trimmed, are `sample`."""
     rows = {number: row for number, row in enumerate(sample) if any(row)}
     if not rows:
         raise InputError(f"{file} is empty; a table needs at least a row of column names.")
-    top = min(rows) if header is False else _first_table_row(rows)
+    header = options.header
+    top = min(rows)
+    if header is not False and _has_row_names(list(rows.values())):
+        rows[top], header = [ROW_NAMES, *rows[top]], True
+    elif header is not False:
+        top = _first_table_row(rows)
     first = rows[top]
     body = [row for number, row in rows.items() if number > top]
     titles = sum(number < top for number in rows)
@@ -84,7 +93,30 @@ def find_layout(sample: Sequence[Row], header: bool | None, file: str) -> Layout
         notes.append("There is no header row: the columns are named column_1, column_2 and so on.")
         return Layout(top, {p: positional_name(p) for p in range(used[-1] + 1)}, False, notes)
     names, twins = distinct_names([first[0].removeprefix("# "), *first[1:]], file)
-    return Layout(top + 1, {position: names[position] for position in used}, True, notes, twins)
+    if subheaders := count_subheaders(body, options.missing):
+        notes.append(
+            f"Skipped {counted(subheaders, 'more header row')}, from "
+            f"{quoted(', '.join(filter(None, body[0])))}."
+        )
+    last_header = [number for number in rows if number >= top][subheaders]
+    return Layout(last_header + 1, {p: names[p] for p in used}, True, notes, twins)
+
+
+def _has_row_names(rows: Sequence[Row]) -> bool:
+    """Whether the header is one field short of records that start with distinct names, as in R."""
+    header, *body = rows
+    if len(header) < 2 or not body or usual_width(body) != len(header) + 1:
+        return False
+    records = [row for row in body if len(row) == len(header) + 1]
+    names = [row[0] for row in records]
+    if not any(row[-1] for row in records) or len(set(names) - {""}) < len(names):
+        return False
+    # Fractions in the first field are data: it is some other name that is absent.
+    if any(re.fullmatch(r"-?\d*[.,]\d+", name) for name in names) or any(map(is_value, header)):
+        return False
+    if all(name.isdigit() for name in names):
+        return True
+    return not is_header(records[0], records[1:])  # Otherwise the first row is a title.
 
 
 def usual_width(rows: Sequence[Row]) -> int:

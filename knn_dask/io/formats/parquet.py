@@ -6,10 +6,10 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from knn_dask.data.names import tidy_names
+from knn_dask.data.parsing.arrow_types import is_text, plain_array
 from knn_dask.data.parsing.numbers import UNSETTLED
 from knn_dask.data.parsing.spellings import Declared
 from knn_dask.io.blocks import Block, TableFile
@@ -49,7 +49,7 @@ class ParquetFile(TableFile):
         for name, field in self._fields.items():
             if pa.types.is_dictionary(field.type) or field.name in categorical:
                 self.declared[name] = Declared("nominal", literal=True)
-            elif _is_text(field.type):
+            elif is_text(field.type):
                 self.declared[name] = Declared("text")
 
     def row_groups(self, groups: range) -> "ParquetFile":
@@ -59,8 +59,9 @@ class ParquetFile(TableFile):
         return part
 
     def stored_type(self, name: str) -> pa.DataType:
-        dtype = self._fields[name].type if name in self._fields else pa.string()
-        return dtype if pa.types.is_null(dtype) else _plain(pa.nulls(0, dtype)).type
+        field = self._fields.get(name, pa.field(name, pa.string()))
+        dtype = field.type
+        return dtype if pa.types.is_null(dtype) else plain_array(pa.nulls(0, dtype), field).type
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
         groups = self._groups
@@ -75,7 +76,7 @@ class ParquetFile(TableFile):
                     columns=[field.name for field in fields.values()],
                     use_threads=False,
                 ):
-                    columns = {name: _plain(batch[f.name]) for name, f in fields.items()}
+                    columns = {name: plain_array(batch[f.name], f) for name, f in fields.items()}
                     places = np.arange(row, row + batch.num_rows)
                     row += batch.num_rows
                     yield Block(columns, self._source.name, places, "row", UNSETTLED, self.declared)
@@ -106,16 +107,3 @@ def _pandas_categoricals(schema: pa.Schema) -> set[str]:
         return {c["field_name"] for c in columns if c["pandas_type"] == "categorical"}
     except (TypeError, KeyError, ValueError):
         return set()
-
-
-def _is_text(dtype: pa.DataType) -> bool:
-    return dtype in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _plain(cells: pa.Array) -> pa.Array:
-    """`cells` in the one type that stands for all of their kind."""
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
-    if _is_text(cells.type) or pa.types.is_null(cells.type):
-        return pc.cast(cells, pa.string())
-    return cells

@@ -52,7 +52,12 @@ def find_separator(text: str) -> str:
         even = sum(len(row) == width for row in rows)
         numbers = sum(is_number(cell) for row in rows for cell in row)
         # Spaces separate fields only in tables of numbers; elsewhere they separate words.
-        if candidate == " " and numbers < max(len(rows) - 1, len(rows) * width // 3):
+        quoted_names = text.startswith('"') and '" "' in text.partition("\n")[0]
+        if (
+            candidate == " "
+            and not quoted_names
+            and numbers < max(len(rows) - 1, len(rows) * width // 3)
+        ):
             continue
         score = (even == len(rows), numbers, even)
         if score > best_score:

@@ -11,9 +11,12 @@ from typing import IO, Any
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.data.limits import MAX_WORKBOOK_BYTES
+from knn_dask.data.parsing.percentages import PERCENT_PADDING
 
-#: In a number format, quoted and escaped characters are only shown.
-_SHOWN_ONLY = re.compile(r'"[^"]*"|\\.')
+#: Parts of a number format that are only shown: quoted and escaped text, and [$ currencies].
+_LITERAL = r'"[^"]*"|\\.|\[[^]]*\]'
+#: `_x` leaves a space as wide as x, and `*x` fills the cell with x.
+_PADDING = r"[_*]."
 
 
 class Workbook:
@@ -79,11 +82,15 @@ class Workbook:
             return str(value.total_seconds())
         if isinstance(value, datetime) and value.time() == time():
             return str(value.date())
-        if self._percent_signs and isinstance(value, int | float) and _is_percentage(cell):
-            return f"{Decimal(f'{value:.15g}').scaleb(2):f}%"
+        if self._percent_signs and isinstance(value, int | float) and "%" in cell.number_format:
+            if _is_percent_format(cell.number_format):
+                return f"{Decimal(f'{value:.15g}').scaleb(2):f}%"
+            if "%" in re.sub(_LITERAL, "", cell.number_format):
+                return f"{value}{PERCENT_PADDING}"
         return str(value)
 
 
-def _is_percentage(cell: Any) -> bool:
-    shown = cell.number_format
-    return "%" in shown and "%" in _SHOWN_ONLY.sub("", shown)
+def _is_percent_format(number_format: str) -> bool:
+    """The section for positive numbers decides, so that all cells of one format have one scale."""
+    positive, *_ = re.sub(f"{_LITERAL}|{_PADDING}", "", number_format).split(";")
+    return "%" in positive
