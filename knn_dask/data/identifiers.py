@@ -16,7 +16,7 @@ from knn_dask.data.frames import as_table, column_names
 from knn_dask.data.limits import MAX_CATEGORIES
 from knn_dask.data.names import name_words
 from knn_dask.data.parsing.date_patterns import DOTTED_CLOCK
-from knn_dask.data.parsing.dates import are_times
+from knn_dask.data.parsing.dates import are_times, from_serials
 from knn_dask.data.parsing.durations import parse_durations
 from knn_dask.data.parsing.shapes import Shapes
 from knn_dask.data.parsing.strings import matches
@@ -143,13 +143,21 @@ class NumberWatch:
         places = (self._greatest - self._least) / self._step + 1
         n_distinct = self._distinct.unique_share * self._distinct.n_values
         if n_distinct + self._n_skipped >= _DENSE_SHARE * places and not self._may_measure():
+            if self._may_be_serial_dates():
+                return (
+                    "it only numbers the rows, unless these are a spreadsheet's numbers for dates"
+                )
             return "it only numbers the rows"
         return None
+
+    def _may_be_serial_dates(self) -> bool:
+        return from_serials(np.array([self._least, self._greatest])) is not None
 
     def _may_measure(self) -> bool:
         """Even steps are also those of a clock, and of a quantity that an experiment sets."""
         first, last = _EPOCH_SECONDS
         clock = any(first <= self._least / scale <= last for scale in (1, 1e3, 1e6, 1e9))
+        clock |= self._may_be_serial_dates()
         symbol = len(self._words) == 1
         return bool(_MEASURE_WORDS.search(self._words)) or (self._step > 1 and (clock or symbol))
 

@@ -124,6 +124,19 @@ def test_json_lines_with_absent_keys_and_nested_objects(write, labelled):
     assert (table.X["user.zip"][1], list(table.X["v"][1])) == ("007", [1, 2])
 
 
+def test_a_rare_last_key_is_not_the_target(write, labelled):
+    text = '{"x": 1, "y": "a", "remark": "odd"}\n{"x": 2, "y": "b"}\n{"x": 3, "y": "a"}\n'
+    assert labelled(write(text, "t.jsonl")).target == "y"
+
+
+def test_text_with_points_beside_decimal_commas_in_a_workbook(tmp_path):
+    rows = [["mass", "length"], ["3.450", "39,1"], [3.475, "1,234"]]
+    path = workbook(tmp_path / "t.xlsx", {"t": rows})
+    with pytest.raises(InputError, match=r"cell A2.*--decimal"):
+        read_table(path)
+    assert read_table(path, decimal=",").to_numpy().tolist() == [[3450, 39.1], [3.475, 1.234]]
+
+
 def test_a_broken_json_line_is_named(write):
     with pytest.raises(InputError, match=r"t.jsonl, line 2"):
         read_table(write('{"a": 1}\n{"a": \n', "t.jsonl"))

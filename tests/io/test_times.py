@@ -68,6 +68,13 @@ def test_a_clock_time_does_not_settle_the_order_of_the_dates_beside_it(write):
     assert frame["day"][0] == pd.Timestamp("2024-01-02")
 
 
+def test_weekly_serial_dates_under_another_name_are_kept_and_noted(write, labelled):
+    days = list(range(45_000, 45_210, 7))
+    table = labelled(write("\n".join(["hatched,y", *(f"{day},{day % 2}" for day in days)])))
+    assert list(table.X["hatched"]) == days
+    assert "numbers for dates" in table.notes[-1]
+
+
 def test_eight_digits_are_dates_only_under_such_a_name(column):
     assert column([20220219, 20220301], "order_date")[1] == pd.Timestamp("2022-03-01")
     assert list(column([20220219, 20220301], "amount")) == [20220219, 20220301]

@@ -5,6 +5,7 @@ strings that look like dates, and cannot name the line of a cell.
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -46,10 +47,12 @@ class JsonLinesFile(TableFile):
         known: set[str] = set()
         filled: set[str] = set()
         other_lists: set[str] = set()
+        last_keys = Counter[str]()
         self._lists: dict[str, int] = {}
         for _, record in self._records():
-            if isinstance(record, Ragged):
+            if isinstance(record, Ragged) or not record:
                 continue
+            last_keys[next(reversed(record))] += 1
             if not known.issuperset(record):
                 _insert_new_keys(keys, list(record))
                 known.update(record)
@@ -63,6 +66,9 @@ class JsonLinesFile(TableFile):
                         if length != len(value) or not _are_numbers(value):
                             other_lists.add(key)
         self._lists = {key: n for key, n in self._lists.items() if key not in other_lists}
+        for usual_last, _ in last_keys.most_common(1):  # The default target
+            keys.remove(usual_last)
+            keys.append(usual_last)
         parents = {key.rpartition(".")[0] for key in keys}  # An absent object may be null.
         return [key for key in keys if key in filled or key not in parents]
 
@@ -128,7 +134,7 @@ def _flattened(record: Record) -> Record:
 
 
 def _insert_new_keys(keys: list[str], own: list[str]) -> None:
-    """Put each new key before the next known one, so that the last column stays the last."""
+    """Put each new key before the next known one, or else at the end."""
     known = set(keys)
     new: list[str] = []
     for key in own:

@@ -11,18 +11,26 @@ from typing import IO, Any
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.data.limits import MAX_WORKBOOK_BYTES
+from knn_dask.data.parsing.numbers import COMMA, POINT
 from knn_dask.data.parsing.percentages import PERCENT_PADDING
 
 #: Parts of a number format that are only shown: quoted and escaped text, and [$ currencies].
 _LITERAL = r'"[^"]*"|\\.|\[[^]]*\]'
 #: `_x` leaves a space as wide as x, and `*x` fills the cell with x.
 _PADDING = r"[_*]."
+_in_comma_style = re.compile(COMMA.pattern, re.ASCII).match
+_in_point_style = re.compile(POINT.pattern, re.ASCII).match
 
 
 class Workbook:
-    """An opened xlsx file. With `percent_signs`, a cell that shows 12% reads so, and not 0.12."""
+    """An opened xlsx file. With `percent_signs`, a cell that shows 12% reads so, and not 0.12.
 
-    def __init__(self, stream: IO[bytes], file: str, *, percent_signs: bool) -> None:
+    `decimal` is the stated decimal mark of numbers that are stored as text.
+    """
+
+    def __init__(
+        self, stream: IO[bytes], file: str, *, percent_signs: bool, decimal: str | None
+    ) -> None:
         members = zipfile.ZipFile(stream).infolist()
         if sum(member.file_size for member in members) > MAX_WORKBOOK_BYTES:
             raise InputError(
@@ -32,6 +40,9 @@ class Workbook:
         self._stream = stream
         self._file = file
         self._percent_signs = percent_signs
+        self._decimal = decimal
+        self._comma_cell: str | None = None
+        self._grouped_cell: Any = None
         self._sheets = self._load(saved_values=False)
         self.visible_sheets = [t for t, s in self._sheets.items() if s.sheet_state == "visible"]
 
@@ -44,6 +55,7 @@ class Workbook:
             )
         # openpyxl gives either formulas or values, so a sheet with formulas is read twice over.
         saved_rows = None
+        self._comma_cell = self._grouped_cell = None
         for position, row in enumerate(self._sheets[title].rows):
             if saved_rows is None and any(cell.data_type == "f" for cell in row):
                 saved_rows = islice(self._load(saved_values=True)[title].rows, position, None)
@@ -76,6 +88,8 @@ class Workbook:
         value = cell.value
         if value is None:
             return ""
+        if isinstance(value, str):
+            return self._from_text(cell) if "," in value or "." in value else value
         if isinstance(value, bool):
             return str(value).lower()
         if isinstance(value, timedelta):
@@ -88,6 +102,25 @@ class Workbook:
             if "%" in re.sub(_LITERAL, "", cell.number_format):
                 return f"{value}{PERCENT_PADDING}"
         return str(value)
+
+    def _from_text(self, cell: Any) -> str:
+        """True numbers are given with a decimal point, so text in the other style is rewritten."""
+        text = str(cell.value)
+        if self._decimal == "." or not _in_comma_style(text.strip()):
+            return text
+        if self._decimal == ",":
+            return text.replace(".", "").replace(",", ".")
+        if "," not in text:
+            self._grouped_cell = self._grouped_cell or cell
+        elif not _in_point_style(text.strip()):
+            self._comma_cell = text
+        if self._grouped_cell and self._comma_cell:
+            raise InputError(
+                f"{self._file}, cell {self._grouped_cell.coordinate}: "
+                f"{quoted(self._grouped_cell.value)} may have a decimal mark or a thousands mark, "
+                f"since another cell is {quoted(self._comma_cell)}; state --decimal."
+            )
+        return text
 
 
 def _is_percent_format(number_format: str) -> bool:

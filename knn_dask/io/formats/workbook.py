@@ -40,7 +40,12 @@ class WorkbookFile(TableFile):
         with source.open() as stream, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # About styles and validation.
             try:
-                book = Workbook(stream, source.name, percent_signs=not options.verbatim)
+                book = Workbook(
+                    stream,
+                    source.name,
+                    percent_signs=not options.verbatim,
+                    decimal=options.decimal_mark,
+                )
                 title = options.sheet or self._choose_sheet(book, wanted, options, source.name)
                 self._read(book.rows(title), options, source.name)
             except InputError:
