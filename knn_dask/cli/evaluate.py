@@ -101,7 +101,10 @@ def evaluate(
             drop=options.names(columns.drop),
             keep=options.names(columns.keep),
             options=reading.options(),
-            **vars(about_rows),
+            task=about_rows.task,
+            groups=about_rows.groups,
+            time=False if about_rows.no_time else about_rows.time,
+            weights=about_rows.weights,
         )
     _note_run(study)
     page = f"{out.rstrip('/')}/{PAGE}"

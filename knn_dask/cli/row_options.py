@@ -3,7 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
+import typer
+
 from knn_dask.cli.options import Groups, option
+from knn_dask.common.errors import InputError
 
 if TYPE_CHECKING:
     from knn_dask.io.request import TableRequest
@@ -21,9 +24,23 @@ class AboutRows:
     time: Annotated[
         str | None, option(metavar="COLUMN", help="Score rows from earlier ones only.")
     ] = None
+    no_time: Annotated[
+        bool, typer.Option("--no-time", help="Treat every date as an ordinary feature.")
+    ] = False
     weights: Annotated[
         str | None, option(metavar="COLUMN", help="How much each row counts; 0 leaves it out.")
     ] = None
 
+    def __post_init__(self) -> None:
+        if self.no_time and self.time is not None:
+            raise InputError("--time and --no-time contradict each other; give only one.")
+
     def added_to(self, request: "TableRequest") -> "TableRequest":
-        return replace(request, **vars(self))
+        return replace(
+            request,
+            task=self.task,
+            groups=self.groups,
+            time=self.time,
+            weights=self.weights,
+            detect_time=not self.no_time,
+        )

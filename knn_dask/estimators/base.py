@@ -16,6 +16,7 @@ from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.data.frames import FrameReading
 from knn_dask.data.identifiers import identifier_columns
 from knn_dask.data.parsing.amounts import is_currency
+from knn_dask.data.targets.gap_codes import gap_code_notes
 from knn_dask.data.targets.numbers import Numbers
 from knn_dask.decisions.background import Background, Later
 from knn_dask.decisions.class_weights import has_class_weights
@@ -94,7 +95,10 @@ class Estimator(Answering, ABC):
                 "Drop them from X; explanations can still show one that is given as ids.",
                 stacklevel=2,
             )
-        for note in leakage_notes(dataset):
+        notes = leakage_notes(dataset)
+        if not dataset.target.n_classes:
+            notes += gap_code_notes(pd.Series(dataset.labels, name=getattr(y, "name", "y")))
+        for note in notes:
             warnings.warn(note, stacklevel=2)
         self.fit_dataset(dataset).know_rows(dataset.facts, row_ids)
         self.origin_ = replace(getattr(self, "origin_", Origin()), target_unit=unit, files=())

@@ -9,6 +9,7 @@ import pandas as pd
 
 from knn_dask.common.errors import InputError
 from knn_dask.data.targets.classes import Classes
+from knn_dask.data.targets.gap_codes import gap_code_notes
 from knn_dask.data.targets.numbers import Numbers
 from knn_dask.data.targets.registry import target_kind
 from knn_dask.engine.dataset import Dataset
@@ -80,10 +81,14 @@ class InMemory:
 
     given: Sequence[Any]
     splitting: Splitting
+    detect_time: bool = True
 
     def __call__(self, task: str | None, needs_classes: str | None) -> SplitData:
         task = task or (Classes.task if needs_classes else evident_task(self.given[1]))
-        return SplitData.of(self.splitting, task, *self.given)
+        data = SplitData.of(self.splitting, task, *self.given)
+        if self.detect_time or data.facts.time is not None:
+            return data
+        return replace(data, facts=replace(data.facts, detect_time=False))
 
 
 @dataclass(frozen=True)
@@ -104,11 +109,14 @@ class FromFiles:
         try:
             if not found.settled and order_matters(Dataset.of(X, table.y)):
                 found = Task.by_order()
-            facts = (about.get(name) for name in ("groups", "weights", "time"))
+            time = about.get("time") if request.detect_time else False
+            facts = about.get("groups"), about.get("weights"), time
             data = SplitData.of(self.splitting, found.name, X, table.y, *facts)
         except InputError as error:
             raise InputError(f"{self.source.name}: {error}") from None
         notes = [*table.notes, *found.notes, *data.notes]
+        if not data.target.n_classes:
+            notes += gap_code_notes(table.y)
         return replace(data, target_name=table.target, notes=notes)
 
     def _in_own_partitions(self, task: str | None, needs_classes: str | None) -> SplitData:

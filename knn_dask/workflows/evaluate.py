@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -47,7 +47,7 @@ def evaluate(
     drop: Sequence[str] = (),
     keep: Sequence[str] = (),
     groups: str | None = None,
-    time: str | None = None,
+    time: str | Literal[False] | None = None,
     weights: str | None = None,
     task: str | None = None,
     options: ReadOptions = _AS_WRITTEN,
@@ -66,18 +66,31 @@ def evaluate(
         control: The rule that is claimed, before the study, to be best: tests become one-sided.
         target, drop, keep, options: How files are read.
         groups: A column of the files whose rows never score each other if they share its value.
-        time, weights: Columns of the files with each row's time and weight.
+        time, weights: Columns of the files with each row's time and weight. With
+            ``time=False``, no rule takes a date column for the time.
         task: "classification" or "regression". By default the rules and the targets decide.
     """
     methods = methods_of(rules)
     task, needs_classes = _demands(methods, measure, task)
     if task != Numbers.task:  # so that a mistake in a rule costs no reading
         methods.estimators(Classes.task, splitting.seed)
-    request = TableRequest("", target, drop, keep, options, groups, time=time, weights=weights)
+    request = TableRequest(
+        "",
+        target,
+        drop,
+        keep,
+        options,
+        groups,
+        time=time or None,
+        weights=weights,
+        detect_time=time is not False,
+    )
     loaders: dict[str, Loader]
     if isinstance(data, Mapping):
         sources = []
-        loaders = {name: InMemory(given, splitting) for name, given in data.items()}
+        loaders = {
+            name: InMemory(given, splitting, request.detect_time) for name, given in data.items()
+        }
     else:
         sources = list_sources([data] if isinstance(data, str | os.PathLike) else data)
         loaders = {source.name: FromFiles(source, request, splitting) for source in sources}

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from knn_dask.common.arrays import Ints
 from knn_dask.common.errors import InputError
+from knn_dask.data.parsing.durations import DURATION
 from knn_dask.estimators.saving.saved import SourceFile
 from knn_dask.io.options import ReadOptions
 from knn_dask.io.request import TableRequest
@@ -60,6 +61,8 @@ def column_unit(table: Table, name: str) -> str | None:
         if cells.plain_numbers is not None and np.isfinite(cells.plain_numbers).any():
             return ""
         if cells.plain_numbers is None:
+            if cells.has_compound_durations():
+                return DURATION
             spellings = cells.distinct.spellings
             if spellings.amounts or np.isfinite(spellings.numbers[0]).any():
                 return next(filter(None, spellings.amounts.units if spellings.amounts else ()), "")

@@ -139,7 +139,7 @@ def _encoded(
         task=task.name,
         weights=about.get("weights"),
         groups=about.get("groups"),
-        time=about.get("time"),
+        time=about.get("time") if request.detect_time else False,
         all_features=all_features,
     )
     if dataset.target.n_classes == 1:
