@@ -20,7 +20,7 @@ _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 
 #: Part of every key. Raise it when a change to reading or measuring alters stored results.
-MEASURING_VERSION = 2
+MEASURING_VERSION = 1
 #: From this many rows, ten folds take long enough to be worth reading the table for each.
 SPLIT_ROWS = 20_000
 #: These are in every key. Any other is only if it is set, so that a new option changes no key.
