@@ -19,6 +19,15 @@ from knn_dask.cli.options import command
 from knn_dask.cli.output import note
 from knn_dask.common.errors import InputError, RunError
 
+#: Each limits one library's threads. NumPy on macOS uses Accelerate, which heeds only the last.
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
 app = typer.Typer(
     help="Exact k-nearest-neighbour prediction on tables, with no tuning.",
     no_args_is_help=True,
@@ -81,7 +90,7 @@ class _Notes(logging.Handler):
 
 def main() -> None:
     """The entry point."""
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    for variable in THREAD_VARIABLES:
         os.environ.setdefault(variable, "1")  # Dask supplies the threads
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as cleanly as on Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of some label.

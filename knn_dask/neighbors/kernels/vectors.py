@@ -37,18 +37,28 @@ LANES = 16
 I32 = ir.IntType(32)
 I64 = ir.IntType(64)
 LINE = ir.VectorType(I32, LANES)
+#: Turning off any of these turns off all that is built on it.
+_DISABLE_AVX512 = ("-avx", "-avx2", "-fma", "-f16c", "-avx512f")
 
 
-def _has_feature(name: str) -> bool:
-    """Numba keys its cache by these features, so a shared cache never mixes two processors."""
-    features = vars(numba.config).get("CPU_FEATURES")
+def _has_avx512_feature(name: str) -> bool:
+    """Whether Numba compiles for it, which its settings may forbid on a processor that has it.
+
+    Numba keys its cache by these features, so a shared cache never mixes two processors.
+    """
+    settings = vars(numba.config)
+    features = settings.get("CPU_FEATURES")
     if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return f"+{name}" in features.split(",")
+        try:
+            features = binding.get_host_cpu_features().flatten() if settings["ENABLE_AVX"] else ""
+        except RuntimeError:  # LLVM does not know this processor.
+            features = ""
+    listed = set(features.split(","))
+    return f"+{name}" in listed and listed.isdisjoint(_DISABLE_AVX512)
 
 
-HAS_WIDE_REGISTERS = _has_feature("avx512bw")
-HAS_BYTE_PRODUCTS = HAS_WIDE_REGISTERS and _has_feature("avx512vnni")
+HAS_WIDE_REGISTERS = _has_avx512_feature("avx512bw")
+HAS_BYTE_PRODUCTS = HAS_WIDE_REGISTERS and _has_avx512_feature("avx512vnni")
 
 
 def emitted(emit: Callable[..., Value]) -> Callable[..., int]:
