@@ -70,13 +70,18 @@ def scaled_space(
     """The space of the plain rules under one of the `SCALES`."""
     check_scale(scale)
     Metric(metric, (1.0,) * len(levels))
-    return SCALES[scale](rows, levels, metric)
+    return SCALES[_scale_key(scale)](rows, levels, metric)
 
 
 def check_scale(scale: object) -> None:
-    if scale not in list(SCALES):
+    if _scale_key(scale) not in list(SCALES):
         choices = ", ".join(str(name).lower() for name in SCALES)
         raise InputError(f"Unknown scale {scale!r}: choose from {choices}.")
+
+
+def _scale_key(scale: Any) -> Any:
+    """None may also be spelled as in messages and commands."""
+    return None if isinstance(scale, str) and scale.lower() == "none" else scale
 
 
 def _by_column(scale: str | None, rows: ShardedRows, levels: tuple[int, ...], metric: str) -> Space:

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import knn_dask
-from knn_dask import InputError, KNNClassifier
+from knn_dask import InputError, KNNClassifier, load_model, save_model
 from tests import made
 
 EXPORTED = [getattr(knn_dask, name) for name in knn_dask.__all__ if name.endswith("Classifier")]
@@ -140,3 +140,11 @@ def test_explanations_add_up_to_the_probabilities():
     lines = model.explain(queries, n_rows=len(X))
     votes = lines.pivot_table("weight", "query", "label", "sum", 0)
     np.testing.assert_allclose(votes, model.predict_proba(queries), atol=1e-12)
+
+
+@pytest.mark.parametrize("spelling", ["none", "None"])
+def test_no_scale_may_be_spelled_as_in_the_commands(spelling, tmp_path):
+    X, y, queries = made.gaussian(0)
+    save_model(KNNClassifier(scale=spelling).fit(X, y), tmp_path)
+    expected = KNNClassifier(scale=None).fit(X, y).predict_proba(queries)
+    np.testing.assert_array_equal(load_model(tmp_path).predict_proba(queries), expected)
