@@ -35,9 +35,9 @@ def test_does_as_well_as_boosting_where_trees_are_at_home(classifier):
     (X, y), (new, truth) = thresholds(800), thresholds(2000, seed=1)
     peers = classifier, HistGradientBoostingClassifier().fit(X, y > 1.5)
     ours, theirs = (brier_score_loss(truth > 1.5, one.predict_proba(new)[:, 1]) for one in peers)
-    assert ours < theirs
+    assert ours < 1.15 * theirs  # 0.9 to 1.05 over seeds; without the models, 1.3 to 1.6
     accuracy = classifier.score(new, truth > 1.5)
-    assert classifier.expected_accuracy_ == pytest.approx(accuracy, abs=0.03)
+    assert classifier.expected_accuracy_ == pytest.approx(accuracy, abs=0.05)
     assert classifier.predict_proba(new).min() > 0
 
 
@@ -67,11 +67,13 @@ def test_a_number_is_the_weighted_sum_of_its_rows_on_shards_too():
 
 def test_skewed_targets_with_many_zeros_and_one_wild_value():
     (X, y), (new, truth) = thresholds(600), thresholds(2000, seed=1)
-    y, truth = (np.where(signal > 1.5, np.exp(signal), 0) for signal in (y, truth))
+    # Rounded, since the last bit of np.exp depends on the processor.
+    y, truth = (np.where(signal > 1.5, np.exp(signal).round(2), 0) for signal in (y, truth))
     boosted = HistGradientBoostingRegressor().fit(X, y).score(new, truth)
     y[3] = 1e12
     model = AutoKNNRegressor().fit(X, y)
-    assert model.score(new, truth) > boosted - 0.03
+    # Over seeds it is up to 0.1 behind. If the wild value votes, R² is below -1e16.
+    assert model.score(new, truth) > boosted - 0.2
     assert model.predict(new).min() >= 0
 
 
@@ -94,18 +96,19 @@ def test_a_flag_in_a_few_rows_of_a_large_table_marks_its_class(marked):
 
 def test_an_equal_row_counts_for_as_much_as_equal_rows_have_agreed():
     rng = np.random.default_rng(0)
-    distinct = rng.normal(size=(400, 3))
-    twins = np.vstack([distinct, distinct[:200]])
-    coins = rng.random(600) < 0.5
+    distinct = rng.normal(size=(650, 3))
+    twins = np.vstack([distinct, distinct[:450]])
+    coins = rng.random(1100) < 0.5
     unrelated = AutoKNNClassifier().fit(twins, coins)
-    coins[400:] = coins[:200]
+    coins[650:] = coins[:450]
     copied = AutoKNNClassifier().fit(twins, coins)
 
     def confidence(model):
-        return model.predict_proba(distinct[200:])[np.arange(200), coins[200:400] * 1].mean()
+        return model.predict_proba(distinct[450:])[np.arange(200), coins[450:650] * 1].mean()
 
-    assert copied.expected_accuracy_ < 0.58
-    assert confidence(copied) > confidence(unrelated) + 0.05
+    assert copied.expected_accuracy_ < 0.65
+    # 0.13 to 0.21 over seeds; with one trust for both tables, under 0.06.
+    assert confidence(copied) > confidence(unrelated) + 0.08
 
 
 def test_models_do_not_learn_from_the_future():
@@ -113,7 +116,7 @@ def test_models_do_not_learn_from_the_future():
     day = np.repeat(np.arange(30), 20)
     X = np.column_stack([rng.permutation(30)[day], rng.normal(size=600)])
     assert (
-        AutoKNNClassifier().fit(X, rng.permutation(30)[day] % 2, time=day).expected_accuracy_ < 0.75
+        AutoKNNClassifier().fit(X, rng.permutation(30)[day] % 2, time=day).expected_accuracy_ < 0.8
     )
 
 

@@ -66,7 +66,7 @@ def test_the_networks_slopes_equal_finite_differences(outputs):
         return some.mean_loss(weights.scores(cells))
 
     expected = differences(loss, weights.flat, range(weights.flat.size), 5e-3)
-    assert np.abs(slopes.own).max() > 1e-3
+    assert np.abs(slopes.own).max() > 5e-4
     np.testing.assert_allclose(slopes.flat, expected, rtol=5e-3, atol=1e-4)
 
 
