@@ -35,6 +35,8 @@ def local_cluster(workers: int, memory_limit: str | None) -> Iterator[None]:
             threads_per_worker=1,
             memory_limit=limit,
             host="127.0.0.1",
+            # Temporary certificates: otherwise any user of this machine could run code as this one.
+            security=True,
             # Left to themselves, the HTTP servers bind every interface.
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from distributed import default_client
+from distributed import Client, default_client
 from threadpoolctl import ThreadpoolController
 
 from knn_dask import KNNClassifier
@@ -93,3 +93,11 @@ def test_labels_that_the_terminal_cannot_show_are_escaped(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "\\u0141ód\\u017a" in done.stdout.decode("cp1252")
+
+
+def test_local_workers_take_no_client_without_their_certificate():
+    with use_scheduler("local", workers=1):
+        address = default_client().scheduler.address
+        assert address.startswith("tls://127.0.0.1:")
+        with pytest.raises(OSError, match="Timed out"):
+            Client(address.replace("tls:", "tcp:"), timeout=1, set_as_default=False)
