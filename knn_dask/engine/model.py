@@ -22,6 +22,8 @@ from knn_dask.parallel.shards import ShardedRows, even_spans
 from knn_dask.spaces.base import Step
 
 _VOTES = "votes"
+#: An index takes about this many times the memory of its rows.
+_INDEX_COPIES = 2
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class Model:
     @property
     def n_rows(self) -> int:
         return len(self.rows)
+
+    @property
+    def nbytes(self) -> int:
+        """About what the rows and their indexes take in memory."""
+        images = (replace(self.rows, width=one.index.layout.width) for one in self.searches)
+        return self.rows.nbytes + sum(_INDEX_COPIES * rows.nbytes for rows in images)
 
     def persisted(self) -> Self:
         """Ready for many blocks: shards that the workers have room for are indexed only once."""

@@ -1,5 +1,6 @@
 """What can be asked of any fitted estimator, eagerly or lazily."""
 
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from functools import partial
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from knn_dask.common.arrays import Answer, Floats
 from knn_dask.common.checks import require_count
+from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.decisions.background import Background
 from knn_dask.decisions.explaining import explanation_table
@@ -23,6 +25,9 @@ from knn_dask.engine.predictor import Predictor
 from knn_dask.estimators.saving.saved import Origin
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import computed, example_of, is_lazy, lazy_arrays
+from knn_dask.parallel.pickling import dumps_with_results
+from knn_dask.parallel.row_order import require_same_order, warn_if_shuffled
+from knn_dask.parallel.shards import has_room_here
 from knn_dask.parallel.tasks import Task, task
 from knn_dask.validation.estimate import Estimate
 from knn_dask.watching.shift import Shift, ShiftCheck
@@ -31,6 +36,7 @@ from knn_dask.watching.shift import Shift, ShiftCheck
 Derivation = Callable[[Floats, Answer], NDArray[Any]]
 
 _DERIVED = "derived"
+_SHARDED_STATE = "_sharded_state"
 
 
 class Answering(BaseEstimator):  # type: ignore[misc]
@@ -39,6 +45,24 @@ class Answering(BaseEstimator):  # type: ignore[misc]
     model_: Model
     origin_: Origin
     _background: Background
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Shards that a cluster holds are fetched, so that the pickle outlives the cluster."""
+        state: dict[str, Any] = super().__getstate__()
+        model = state.get("model_")
+        if model is None or not model.rows.shards.lazy:
+            return state
+        if not has_room_here(model.nbytes):
+            raise InputError(
+                f"This model is too large to pickle ({model.nbytes / 1e6:,.0f} MB); "
+                "use save_model, which writes it a shard at a time."
+            )
+        return {_SHARDED_STATE: dumps_with_results(state)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if _SHARDED_STATE in state:
+            state = pickle.loads(state[_SHARDED_STATE])
+        super().__setstate__(state)
 
     def fitted_model(self) -> Model:
         check_is_fitted(self, "model_")
@@ -59,9 +83,8 @@ class Answering(BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """The prediction for each row. A Dask collection gives a lazy Dask array."""
-        model = self.fitted_model()
-        examples = model.target.columns(np.empty((0, model.target.width)))
-        return self._answer(X, model.predictor(), prediction=examples["prediction"])["prediction"]
+        predictor = self.fitted_model().predictor()
+        return self._answer(X, predictor, prediction=self._no_predictions())["prediction"]
 
     def explain(self, X: Any, n_rows: int = 5) -> pd.DataFrame:
         """The training rows that weighed most in each prediction, up to `n_rows` a query.
@@ -101,8 +124,27 @@ class Answering(BaseEstimator):  # type: ignore[misc]
         estimate = self.estimate()
         return estimate.scores.get(measure, np.nan) if estimate else np.nan
 
+    def _no_predictions(self) -> NDArray[Any]:
+        """An empty array of the predictions' type."""
+        target = self.model_.target
+        return target.columns(np.empty((0, target.width)))["prediction"]
+
+    def _score(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+        """One of scikit-learn's metrics. Of a Dask X, only the predictions are brought here."""
+        predictor = self.fitted_model().predictor()
+        require_same_order(X, y, sample_weight)
+        answer = self._ask(X, predictor, {"prediction": self._no_predictions()})
+        predicted = computed(answer["prediction"])
+        if not len(predicted):
+            raise InputError("X has no rows to score.")
+        return float(metric(computed(y), predicted, sample_weight=computed(sample_weight)))
+
     def _answer(self, X: Any, predictor: Predictor, **examples: NDArray[Any]) -> dict[str, Any]:
         """The answer for X: lazily, the parts of it that `examples` show the form of."""
+        warn_if_shuffled(X)
+        return self._ask(X, predictor, examples)
+
+    def _ask(self, X: Any, predictor: Predictor, examples: Answer) -> dict[str, Any]:
         if is_lazy(X):
             self._selected(example_of(X))
             return lazy_arrays(X, predictor.lazy_task, examples, predictor.most_rows)
@@ -122,6 +164,7 @@ class Answering(BaseEstimator):  # type: ignore[misc]
             return task(partial(_derive, derive), queries, predictor.lazy_task(queries))
 
         self._selected(example_of(X))
+        warn_if_shuffled(X)
         return lazy_arrays(X, derived, {_DERIVED: example}, predictor.most_rows)[_DERIVED]
 
     def _selected(self, X: Any) -> Any:

@@ -42,6 +42,12 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def expected_balanced_accuracy_(self) -> float:
         return self._expected("balanced_accuracy")
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the predictions for X. Any argument may be a Dask collection."""
+        from sklearn.metrics import accuracy_score
+
+        return self._score(accuracy_score, X, y, sample_weight)
+
     def predict_proba(self, X: Any) -> Any:
         """Probabilities, (rows, classes), in the order of `classes_`."""
         predictor = self.fitted_model().predictor()
@@ -102,6 +108,12 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     @property
     def expected_r2_(self) -> float:
         return self._expected("r2")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the predictions for X. Any argument may be a Dask collection."""
+        from sklearn.metrics import r2_score
+
+        return self._score(r2_score, X, y, sample_weight)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
         """Lower and upper bounds, (rows, 2), that hold the true number in this share of rows."""

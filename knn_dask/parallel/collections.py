@@ -11,9 +11,10 @@ from dask.task_spec import Alias
 from numpy.typing import NDArray
 
 from knn_dask.common.errors import InputError
+from knn_dask.parallel.row_order import in_fixed_order, is_dask_frame, require_repeatable_order
 from knn_dask.parallel.running import gather
 from knn_dask.parallel.shards import Shards
-from knn_dask.parallel.tasks import Task
+from knn_dask.parallel.tasks import Task, task
 
 
 def is_lazy(data: Any) -> bool:
@@ -22,15 +23,25 @@ def is_lazy(data: Any) -> bool:
 
 def computed(data: Any) -> Any:
     """The data in memory, computed under the same deadline as any task."""
+    if is_dask_frame(data):
+        data = task(_concatenate, *_frame_blocks(data))
     return gather([data])[0] if is_lazy(data) else data
+
+
+def _concatenate(*blocks: Any) -> Any:
+    from dask.dataframe.dispatch import concat
+
+    with_rows = [block for block in blocks if len(block)]  # The others may have other types.
+    return concat(with_rows, uniform=True) if with_rows else blocks[0]
 
 
 def _by_rows(table: Any, most_rows: int | None = None) -> tuple[list[Task], list[float]]:
     """Blocks of whole rows, and their lengths, which are NaN where Dask does not know them."""
     if table.ndim != 2:
         raise InputError(f"X must have rows and columns, not {table.ndim} dimension(s).")
-    if hasattr(table, "npartitions") and not hasattr(table, "chunks"):
-        return _frame_blocks(table), [np.nan] * table.npartitions
+    if is_dask_frame(table):
+        blocks = _frame_blocks(table)
+        return blocks, [np.nan] * len(blocks)
     too_long = most_rows is not None and max(table.chunks[0]) > most_rows
     table = table.rechunk({0: most_rows, 1: -1} if too_long else {1: -1})
     return list(table.to_delayed().ravel()), list(table.chunks[0])
@@ -41,7 +52,7 @@ def _frame_blocks(frame: Any) -> list[Task]:
 
     ``from_delayed`` files aliases under other keys, which breaks any array made from the frame.
     """
-    blocks = frame.to_delayed()
+    blocks = in_fixed_order(frame).to_delayed(optimize_graph=False)
     graph = {
         key: Alias(key, node.target) if isinstance(node, Alias) else node
         for key, node in blocks[0].__dask_graph__().items()
@@ -52,6 +63,7 @@ def _frame_blocks(frame: Any) -> list[Task]:
 
 def partitions(table: Any) -> Shards[Any]:
     """The blocks of rows of a Dask array or DataFrame."""
+    require_repeatable_order(table)
     return Shards(_by_rows(table)[0], lazy=True)
 
 

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from knn_dask.common.errors import RunError
 from knn_dask.parallel.cluster import ClusterWatch
 from knn_dask.parallel.disks import serve_reads
 from knn_dask.parallel.scheduler import local_scheduler, thread_count
-from knn_dask.parallel.tasks import Task, value
+from knn_dask.parallel.tasks import PersistedTask, Task, value
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -79,9 +79,9 @@ class OnCluster:
         with _large_graphs_allowed():
             return self._client.compute(work, priority=-place)
 
-    def persist(self, work: Task) -> Any:
+    def persist(self, tasks: Sequence[Task]) -> list[PersistedTask]:
         with _large_graphs_allowed():
-            return self._client.persist(work)
+            return list(map(PersistedTask, self._client.persist(list(tasks))))
 
     def result(self, future: Any, others: Collection[Any]) -> Any:
         """Dask blames a death on every task that the worker held, so suspects run again alone."""

@@ -104,7 +104,7 @@ def persist(work: Task, wait: bool = True) -> Any:
     client = current_client()
     if client is None:
         return gather([work])[0]
-    held = OnCluster(client).persist(work)
+    (held,) = OnCluster(client).persist([work])
     if wait:
         gather([task(_nothing, held)])
     return held

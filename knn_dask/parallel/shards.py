@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import getitem
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Flags, Floats, Ints
 from knn_dask.neighbors.rows import Rows
+from knn_dask.parallel.memory import process_memory
 from knn_dask.parallel.runners import OnCluster
 from knn_dask.parallel.running import gather
 from knn_dask.parallel.scheduler import current_client, worker_memories
@@ -147,7 +148,7 @@ class ShardedRows:
 def persist_together(tasks: Sequence[Task]) -> list[Any]:
     """Stand-ins for the results of tasks that may have work in common, which is done once."""
     if client := current_client():
-        return list(OnCluster(client).persist(cast(Task, list(tasks))))
+        return OnCluster(client).persist(tasks)
     return list(gather([task(_together, *tasks)])[0])
 
 
@@ -162,6 +163,11 @@ def largest_shard_bytes() -> float:
 def has_room(size: float) -> bool:
     """Whether the workers can hold so many bytes of shards between tasks."""
     return size <= _KEPT_SHARE * sum(worker_memories())
+
+
+def has_room_here(size: float) -> bool:
+    """Whether this process can hold so many bytes of shards."""
+    return size <= _KEPT_SHARE * process_memory()
 
 
 def _with_field(name: str, rows: Rows, lines: Any) -> Rows:

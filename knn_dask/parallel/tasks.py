@@ -6,9 +6,29 @@ from typing import Any, TypeAlias
 
 from dask.delayed import Delayed, delayed
 
+from knn_dask.common.errors import RunError
 from knn_dask.parallel.scheduler import as_task
 
 Task: TypeAlias = Delayed
+
+
+class PersistedTask(Delayed):
+    """A task whose result a cluster holds, for as long as its client is open."""
+
+    __slots__ = ()
+
+    def __init__(self, persisted: Task) -> None:
+        (layer,) = persisted.__dask_layers__()
+        Delayed.__init__(self, persisted.key, persisted.dask, layer=layer)
+
+    def require_open_client(self) -> None:
+        from distributed import futures_of
+
+        if any(future.client and future.client.status == "closed" for future in futures_of(self)):
+            raise RunError(
+                "This model's shards were held by a cluster whose client has closed. Fit it "
+                "again, and keep it with save_model or pickle while the client is open."
+            )
 
 
 class Call:
@@ -44,6 +64,8 @@ class _Body:
 def _detach(value: Any, inputs: list[Task], seen: dict[int, Any]) -> Any:
     if not isinstance(value, Call | Delayed):
         return value
+    if isinstance(value, PersistedTask):
+        value.require_open_client()
     if id(value) not in seen:
         if isinstance(value, Call):
             arguments = (_detach(argument, inputs, seen) for argument in value.arguments)
