@@ -28,7 +28,7 @@ def claim(
         if resume_key is None:
             _clear_stagings(target)
         try:
-            staging.make_folder()
+            staging.make_folder(to_replace=output)
             yield staging, confirm_lock
         except BaseException:
             with suppress(RunError, InputError):  # The first failure is the one to report.

@@ -6,6 +6,7 @@ folder that may not be listed included. So only `info` and `ls` are asked, and o
 
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -18,6 +19,21 @@ from knn_dask.common.errors import InputError, RunError
 
 _LISTINGS_AT_ONCE = 16
 _HTTP_ABSENT = (404, 410)
+#: What operating systems and file servers put into any folder, or at the top of any volume.
+_SYSTEM_FILE = re.compile(
+    "|".join(
+        [
+            r"\._.*|\.DS_Store|\.localized|Icon\r|\.AppleDouble|__MACOSX",  # macOS
+            r"\.Spotlight-V100|\.fseventsd|\.TemporaryItems|\.Trashes",  # its volumes
+            r"(eh)?Thumbs\.db|desktop\.ini|.*:Zone\.Identifier",  # Windows
+            r"System Volume Information|\$RECYCLE\.BIN",  # its volumes
+            r"\.directory|lost\+found|\.Trash-\d+",  # Linux
+            r"\.nfs.*|\.fuse_hidden.*|\.smbdelete.*",  # removed, but still open somewhere
+            r"@eaDir",  # Synology
+        ]
+    ),
+    re.IGNORECASE,
+)
 
 
 class StorageError(RunError, OSError):
@@ -104,10 +120,11 @@ class FileSystem:
         return None
 
     def entries(self, folder: str) -> list[Entry]:
-        """What lies directly in a folder; nothing if there is no such folder."""
+        """What lies directly in a folder, but for system files; nothing if there is no folder."""
         with suppress(FileNotFoundError), self.reaching(folder, "listed"):
             listing = self.fs.ls(folder, detail=True)
             found = [Entry.of(info["name"].rstrip("/"), info) for info in listing]
+            found = [e for e in found if not _SYSTEM_FILE.fullmatch(posixpath.basename(e.path))]
             # A file lists itself, and so does the empty key by which consoles mark a folder.
             return [entry for entry in found if entry.path != folder.rstrip("/")]
         return []

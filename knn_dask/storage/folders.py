@@ -19,11 +19,12 @@ from knn_dask.storage.marker import (
     MARKER,
     Marker,
     damaged,
+    digest,
     encode_json,
     inside,
     is_plain_name,
+    parse_json,
     read_inside,
-    read_json_inside,
     read_marker,
 )
 from knn_dask.storage.staging import destination_for
@@ -49,7 +50,7 @@ class _Files:
         return read_inside(self.location, name)
 
     def read_json(self, name: str) -> Any:
-        return read_json_inside(self.location, name)
+        return parse_json(self.location, name, self.read_bytes(name))
 
     def read_table(self, name: str) -> pa.Table:
         return self._parse_table(name, self.read_bytes(name))
@@ -82,7 +83,7 @@ class FolderWriter(_Files):
         if self.is_local and not self.location.exists():
             raise StorageError(f"{self.location} cannot be written: it is no longer there.")
         inside(self.location, name).write(data)
-        return self.ledger.record(Receipt(name, len(data), rows))
+        return self.ledger.record(Receipt(name, len(data), digest(data), rows))
 
     def write_json(self, name: str, content: Any) -> Receipt:
         return self.write_bytes(name, encode_json(content))
@@ -96,7 +97,7 @@ class FolderWriter(_Files):
         """A table that an interrupted run left, which now counts as written."""
         data = self.read_bytes(name)
         table = self._parse_table(name, data)
-        self.ledger.record(Receipt(name, len(data), table.num_rows))
+        self.ledger.record(Receipt(name, len(data), digest(data), table.num_rows))
         return table
 
     def names(self) -> list[str]:
@@ -115,6 +116,11 @@ class FolderWriter(_Files):
             if not _belongs(name):
                 (self.location / name).remove()
         return sorted(filter(_belongs, sizes))
+
+    def digests(self, names: list[str]) -> dict[str, str]:
+        """From the writers' receipts. Only a file that has none is read."""
+        known = self.ledger.digests()
+        return {name: known.get(name) or digest(self.read_bytes(name)) for name in names}
 
 
 def _belongs(name: str) -> bool:
@@ -143,11 +149,10 @@ class FolderReader(_Files):
 
     def read_bytes(self, name: str) -> bytes:
         with self._unreplaced():
-            return super().read_bytes(name)
-
-    def read_json(self, name: str) -> Any:
-        with self._unreplaced():
-            return super().read_json(name)
+            data = super().read_bytes(name)
+            if self.marker.digests and digest(data) != self.marker.digests.get(name):
+                raise damaged(self.root, f"{name} is not the file that {MARKER} lists")
+            return data
 
     @contextmanager
     def _unreplaced(self) -> Iterator[None]:
@@ -192,7 +197,8 @@ def publish(
         writer = FolderWriter(staging)
         yield writer
         target.refuse_foreign_files()  # Again: a long run gives time to put files there.
-        marker = Marker(kind, version, uuid.uuid4().hex, writer.prove_whole())
+        names = writer.prove_whole()
+        marker = Marker(kind, version, uuid.uuid4().hex, names, digests=writer.digests(names))
         confirm_lock()
         target.commit(staging, marker)
 

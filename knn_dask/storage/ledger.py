@@ -20,6 +20,7 @@ class Receipt:
 
     name: str
     size: int
+    digest: str
     rows: int | None = None
 
 
@@ -40,6 +41,9 @@ class Ledger:
 
     def forget(self, name: str) -> None:
         self._receipts.pop(name, None)
+
+    def digests(self) -> dict[str, str]:
+        return {name: receipt.digest for name, receipt in self._receipts.items()}
 
     def check(self, sizes: Mapping[str, int], folder: object) -> None:
         """Raise unless a folder whose files have these `sizes` is whole."""

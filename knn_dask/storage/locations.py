@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ import fsspec
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.storage.filesystem import Entry, FileSystem, StorageError, is_under, storage_error
+from knn_dask.storage.permissions import OWNER_ONLY_FILE, Permissions, make_private_folder
 
 #: Stores whose own copy is done when the request returns. Azure's, for one, may still be running.
 _COPY_AT_ONCE = ("s3", "gs")
@@ -106,10 +108,14 @@ class Location:
                 fs.pipe_file(path, bytes(data))
 
     @contextmanager
-    def replacing(self) -> Iterator[BinaryIO]:
-        """A stream that takes this file's place only if the block ends without an error."""
+    def replacing(self, like: "Location | None" = None) -> Iterator[BinaryIO]:
+        """A stream that takes this file's place only if the block ends without an error.
+
+        A local file keeps its permissions, or gets those of the file that it is to be `like`.
+        """
+        draft = self._renamed_draft(like or self) if self.is_local else self._uploaded_draft()
         try:
-            with self._renamed_draft() if self.is_local else self._uploaded_draft() as handle:
+            with draft as handle:
                 yield handle
         except OSError as error:
             if error.errno is None or isinstance(error, StorageError):
@@ -117,16 +123,21 @@ class Location:
             raise storage_error(self, "written", error) from error  # A full disk names no file.
 
     @contextmanager
-    def _renamed_draft(self) -> Iterator[BinaryIO]:
+    def _renamed_draft(self, like: "Location") -> Iterator[BinaryIO]:
         draft = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}.unfinished"
         self.parent.make_folder()
+        permissions = Permissions.read(like.url)
         try:
             with draft._reaching("written") as (fs, path):
+                if permissions:
+                    os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, OWNER_ONLY_FILE))
                 handle = fs.open(path, "wb")
             with handle:
                 yield handle
                 handle.flush()
                 os.fsync(handle.fileno())  # Or a power cut can leave the new name empty.
+            if permissions := Permissions.read(like.url) or permissions:  # They may have changed.
+                permissions.apply(draft.url)
             draft.rename(self)
         except BaseException:
             with suppress(StorageError):
@@ -145,22 +156,28 @@ class Location:
     def copy_to(self, target: "Location") -> None:
         """Copy a file within one file system. The copy is complete when this returns."""
         system, source = self._connect()
-        if not system.speaks(*_COPY_AT_ONCE):
+        if self.is_local:
+            with target.replacing(like=self) as handle:
+                handle.write(self.read())
+        elif system.speaks(*_COPY_AT_ONCE):
+            with target._reaching("written") as (fs, path):
+                fs.cp_file(source, path)
+        else:
             target.write(self.read())
-            return
-        with target._reaching("written") as (fs, path):
-            fs.cp_file(source, path)
 
     def rename(self, target: "Location") -> None:
         """Give a local file or folder another name, in one step."""
         with target._reaching("written"):
             os.replace(self.url, target.url)
 
-    def make_folder(self) -> None:
-        """Object stores have no folders to make."""
+    def make_folder(self, to_replace: "Location | None" = None) -> None:
+        """Object stores have no folders to make. One that is `to_replace` something is private."""
         if self.is_local:
             try:
-                os.makedirs(self.url, exist_ok=True)
+                if to_replace and (permissions := Permissions.read(to_replace.url)):
+                    make_private_folder(self.url, permissions)
+                else:
+                    os.makedirs(self.url, exist_ok=True)
             except OSError as error:
                 raise storage_error(self, "written", error) from error
 
@@ -170,6 +187,7 @@ class Location:
 
     def remove_folder(self) -> None:
         if self.is_local:
+            _make_folders_writable(self.url)
             shutil.rmtree(self.url, ignore_errors=True)
         else:  # One by one, since fsspec's recursive removal reads the path as a pattern.
             for name in self.files():
@@ -185,6 +203,16 @@ class Location:
         system, path = self._connect()
         with system.reaching(path, verb):
             yield system.fs, path
+
+
+def _make_folders_writable(root: str) -> None:
+    """Files cannot be removed from a read-only folder."""
+    if os.path.islink(root):
+        return
+    for folder, _, _ in os.walk(root):
+        if not os.access(folder, os.W_OK):
+            with suppress(OSError):
+                os.chmod(folder, stat.S_IRWXU)
 
 
 def is_draft(name: str) -> bool:

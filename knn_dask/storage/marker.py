@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -30,6 +31,8 @@ class Marker:
     # files whole, and the earlier result's files that are still to be removed.
     staging: str | None = None
     obsolete: list[str] = field(default_factory=list)
+    #: The `digest` of each file. Folders written by knn-dask 0.2 or earlier have none.
+    digests: dict[str, str] = field(default_factory=dict)
 
     def write(self, folder: Location) -> None:
         (folder / MARKER).write(encode_json(asdict(self)))
@@ -37,6 +40,11 @@ class Marker:
 
 def is_plain_name(name: object) -> bool:
     return isinstance(name, str) and _NAME.fullmatch(name) is not None
+
+
+def digest(data: bytes | memoryview) -> str:
+    """Tells a file from one that took its place by accident, at little cost beside reading it."""
+    return f"{zlib.crc32(data):08x}"
 
 
 def encode_json(content: Any) -> bytes:
@@ -62,7 +70,10 @@ def read_inside(folder: Location, name: str) -> bytes:
 
 
 def read_json_inside(folder: Location, name: str) -> Any:
-    data = read_inside(folder, name)
+    return parse_json(folder, name, read_inside(folder, name))
+
+
+def parse_json(folder: Location, name: str, data: bytes) -> Any:
     try:
         return json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -95,5 +106,8 @@ def read_marker(folder: Location, kind: str, newest_version: int) -> Marker | No
         raise damaged(folder, f"{MARKER} is incomplete")
     if not all(map(is_plain_name, [*files, *obsolete, staging or MARKER])):
         raise damaged(folder, f"{MARKER} names a file outside it")
+    digests = fields.get("digests", {})
+    if not isinstance(digests, dict) or (digests and digests.keys() != set(files)):
+        raise damaged(folder, f"{MARKER} does not have a digest for each file")
     written_by = str(fields.get("written_by"))
-    return Marker(kind, version, str(fields["id"]), files, written_by, staging, obsolete)
+    return Marker(kind, version, str(fields["id"]), files, written_by, staging, obsolete, digests)

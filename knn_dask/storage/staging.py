@@ -4,19 +4,22 @@ import ctypes
 import os
 import re
 import sys
+import uuid
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from knn_dask.common.errors import InputError
-from knn_dask.storage.filesystem import StorageError
+from knn_dask.storage.filesystem import StorageError, storage_error
+from knn_dask.storage.leases import is_lease
 from knn_dask.storage.locations import Location, is_draft
 from knn_dask.storage.lock import LOCK_NAME
 from knn_dask.storage.marker import MARKER, Marker, inside, read_marker
+from knn_dask.storage.permissions import copy_folder_permissions
 
 # Not Parquet, sorted first and not hidden: while old and new parts lie side by side, Parquet
 # readers fail on this file instead of returning a mixture.
 _GUARD = "0-being-replaced"
-_DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
@@ -67,12 +70,23 @@ class Destination(ABC):
         working = [self.lock, *self.stagings()]
         for name in names:
             staged = any(place.holds(self.folder / name) for place in working)
-            litter = os.path.basename(name) in _DESKTOP_LITTER or is_draft(name)
-            if not (name in ours or staged or litter):
+            temporary = is_draft(name) or is_lease(self.folder / name, self.lock)
+            if not (name in ours or staged or temporary):
                 raise InputError(
                     f"{self.folder} holds {name}, which knn-dask did not write, so it is not "
                     "replaced; move that away or choose another path."
                 )
+
+    def _keep_permissions(self, staging: Location, names: list[str]) -> None:
+        """Give the staging folder and the named files in it the earlier result's permissions."""
+        if not self.folder.is_local:
+            return
+        earlier = self.marker()
+        earlier_names = [MARKER, *earlier.files] if earlier else []
+        try:
+            copy_folder_permissions(self.folder.url, earlier_names, staging.url, names)
+        except OSError as error:
+            raise storage_error(self.folder, "written", error) from error
 
 
 class RenamedDestination(Destination):
@@ -90,6 +104,7 @@ class RenamedDestination(Destination):
         if not self.folder.exists():
             staging.rename(self.folder)
             return
+        self._keep_permissions(staging, [MARKER, *marker.files])
         # Under the staging folder's name, the earlier result could be taken for work to resume.
         swap = self._beside("swap")
         try:
@@ -103,10 +118,17 @@ class RenamedDestination(Destination):
     def recover(self) -> None:
         earlier = self._beside("earlier-result")
         if self.folder.exists():
-            earlier.remove_folder()
+            self._discard(earlier)
         elif earlier.exists():
             earlier.rename(self.folder)
-        self._beside("swap").remove_folder()
+        self._discard(self._beside("swap"))
+
+    def _discard(self, folder: Location) -> None:
+        """Free a folder's name, even if NFS keeps a file in it that is still open somewhere."""
+        folder.remove_folder()
+        if os.path.exists(folder.url):
+            with suppress(StorageError):  # As a staging folder, it is cleared by a later run.
+                folder.rename(self.staging(uuid.uuid4().hex[:16]))
 
     def _beside(self, suffix: str) -> Location:
         return self.folder.parent / f".{self.folder.name}.{suffix}"
@@ -138,6 +160,7 @@ class MarkedDestination(Destination):
     def commit(self, staging: Location, marker: Marker) -> None:
         earlier = self.marker()
         obsolete = sorted(set(earlier.files) - set(marker.files)) if earlier else []
+        self._keep_permissions(staging, marker.files)
         try:
             replace(marker, staging=staging.name, obsolete=obsolete).write(self.folder)
             self.recover()
