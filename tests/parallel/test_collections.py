@@ -22,6 +22,7 @@ from knn_dask.common.errors import RunError
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.parallel import shards
 from knn_dask.parallel.collections import computed
+from knn_dask.parallel.scheduler import use_scheduler
 from tests import made
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dask gives the rows")
@@ -186,11 +187,13 @@ def test_rows_whose_order_is_not_fixed_are_never_matched_silently(models, parque
         models[0].predict(joined[FEATURES])
 
 
-def test_a_join_on_a_cluster(client, parquet):
+def test_a_join_on_a_cluster(parquet):
     joined = FRAMES["joined"](parquet)
-    model = KNNRegressor(1).fit(joined[FEATURES], joined["amount"])
-    np.testing.assert_array_equal(model.predict(table()), table()["amount"])
-    assert model.score(joined[FEATURES], joined["amount"]) == 1
+    # Not the shared cluster: Dask keeps records of tasks that it has fused in two ways.
+    with use_scheduler("local", workers=2):
+        model = KNNRegressor(1).fit(joined[FEATURES], joined["amount"])
+        np.testing.assert_array_equal(model.predict(table()), table()["amount"])
+        assert model.score(joined[FEATURES], joined["amount"]) == 1
 
 
 @pytest.mark.parametrize(

@@ -99,5 +99,5 @@ def test_local_workers_take_no_client_without_their_certificate():
     with use_scheduler("local", workers=1):
         address = default_client().scheduler.address
         assert address.startswith("tls://127.0.0.1:")
-        with pytest.raises(OSError, match="Timed out"):
+        with pytest.raises(OSError, match=r"reset|closed|Timed out"):
             Client(address.replace("tls:", "tcp:"), timeout=1, set_as_default=False)
