@@ -10,6 +10,7 @@ from sklearn.metrics import brier_score_loss, log_loss
 from knn_dask import AutoKNNClassifier, AutoKNNRegressor, load_model, save_model
 from knn_dask.common.errors import InputError
 from knn_dask.estimators.rule_classifier import RuleClassifier
+from knn_dask.rules.levelled import Levelled
 from knn_dask.spaces.calibration import Calibration
 from knn_dask.validation.calibration import calibrate
 from knn_dask.validation.estimate import HeldOut
@@ -96,19 +97,19 @@ def test_a_flag_in_a_few_rows_of_a_large_table_marks_its_class(marked):
 
 def test_an_equal_row_counts_for_as_much_as_equal_rows_have_agreed():
     rng = np.random.default_rng(0)
-    distinct = rng.normal(size=(650, 3))
+    distinct, coins = rng.normal(size=(650, 3)), rng.random(650) < 0.5
     twins = np.vstack([distinct, distinct[:450]])
-    coins = rng.random(1100) < 0.5
-    unrelated = AutoKNNClassifier().fit(twins, coins)
-    coins[650:] = coins[:450]
-    copied = AutoKNNClassifier().fit(twins, coins)
+    half_flipped = coins[:450] ^ (np.arange(450) % 2 == 0)
+    unrelated = AutoKNNClassifier().fit(twins, np.append(coins, half_flipped))
+    copied = AutoKNNClassifier().fit(twins, np.append(coins, coins[:450]))
 
-    def confidence(model):
-        return model.predict_proba(distinct[450:])[np.arange(200), coins[450:650] * 1].mean()
+    def trust(model):
+        """Read from the rule, since its weight in the blend varies widely on noise."""
+        rules = [member.rule for search in model.model_.searches for member in search.members]
+        return max(rule.trust for rule in rules if isinstance(rule, Levelled))
 
     assert copied.expected_accuracy_ < 0.65
-    # 0.13 to 0.21 over seeds; with one trust for both tables, under 0.06.
-    assert confidence(copied) > confidence(unrelated) + 0.08
+    assert trust(unrelated) < 0.1 < 4 < trust(copied)
 
 
 def test_models_do_not_learn_from_the_future():
