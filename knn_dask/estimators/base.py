@@ -31,6 +31,7 @@ from knn_dask.engine.row_ids import RowIds, id_column
 from knn_dask.estimators.answering import Answering
 from knn_dask.estimators.saving.saved import Origin
 from knn_dask.parallel.collections import computed
+from knn_dask.parallel.row_order import require_same_order
 from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.leakage import leakage_notes
 from knn_dask.validation.subjects import Candidate, names_subjects
@@ -68,6 +69,7 @@ class Estimator(Answering, ABC):
             ids: What `explain` is to call each row.
         """
         unit = self._target_unit(y)
+        require_same_order(X, y, groups, sample_weight, time, ids)
         y = _as_column(y)
         dataset = Dataset.of(
             X,
@@ -149,6 +151,7 @@ class Estimator(Answering, ABC):
         is skipped, with a warning. It also warns when `refit_due_` has gained a reason.
         """
         old = self.background()
+        require_same_order(X, y, sample_weight, ids)
         origin = getattr(self, "origin_", Origin())
         unit = _common_unit(origin.target_unit, self._target_unit(y))
         y = _as_column(y)

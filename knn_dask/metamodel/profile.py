@@ -13,6 +13,7 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.member import Member
 from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest
 from knn_dask.metamodel.complexity import complexities
+from knn_dask.parallel.row_order import require_same_order
 from knn_dask.rules.weighted import Weighted
 
 if TYPE_CHECKING:
@@ -125,6 +126,7 @@ def local_complexity(
 
     0 means that its `n_neighbors` nearest other rows all share its class, and 1 that none does.
     """
+    require_same_order(X, y)
     rows = profile(Dataset.of(X, y), n_neighbors, scale).rows
     values: Floats = rows["complexity"].to_numpy(copy=True)
     return values

@@ -12,6 +12,7 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.metamodel.data import Description
 from knn_dask.metamodel.features import QUERY_ROWS, describe
 from knn_dask.metamodel.model import METHODS, MetaModel, load_meta_model
+from knn_dask.parallel.row_order import require_same_order
 from knn_dask.validation.copies import with_copies_marked
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ def recommend_k(
     """
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}: choose from {', '.join(METHODS)}.")
+    require_same_order(X, y)
     model = load_meta_model(store)
     dataset = with_copies_marked(X if isinstance(X, Dataset) else Dataset.of(X, y))
     described = describe(dataset)

@@ -6,6 +6,7 @@ from typing import Any
 from knn_dask.common.checks import require_count
 from knn_dask.engine.dataset import Dataset
 from knn_dask.parallel.collections import computed
+from knn_dask.parallel.row_order import require_same_order
 from knn_dask.validation.sweep_result import Sweep
 from knn_dask.validation.sweeper import Sweeper
 from knn_dask.validation.task import evident_task
@@ -51,6 +52,7 @@ def sweep_k(
     """
     require_count("k_max", k_max)
     sweeper = Sweeper(range(1, k_max + 1), cv, scale, metric, scoring, class_weight, max_queries)
+    require_same_order(X, y, sample_weight, groups, time)
     y = computed(y)
     task = task or evident_task(y)
     dataset = Dataset.of(X, y, task=task, weights=sample_weight, groups=groups, time=time)

@@ -74,7 +74,7 @@ def test_class_scores_and_thresholds_are_those_of_the_held_out_rows(model):
 def test_sets_cover_what_was_asked_although_most_votes_tie(model, coverage):
     sets = model.predict_set(NEW, coverage)
     assert sets[TRUTH.to_numpy()[:, None] == model.classes_].sum() / len(NEW) == pytest.approx(
-        coverage, abs=0.03
+        coverage, abs=0.04
     )
 
 

@@ -50,9 +50,16 @@ def saved(request, tmp_path_factory):
     return folder
 
 
+def without_digests(folder):
+    """As in older folders, so that an edit reaches the checks of the content."""
+    marker = folder / "_knn-dask.json"
+    marker.write_text(json.dumps(json.loads(marker.read_text()) | {"digests": {}}))
+    return folder
+
+
 def fresh_copy(saved):
     shutil.rmtree(saved.with_name("copy"), ignore_errors=True)
-    return shutil.copytree(saved, saved.with_name("copy"))
+    return without_digests(shutil.copytree(saved, saved.with_name("copy")))
 
 
 def assert_refused_or_usable(folder):
@@ -114,7 +121,7 @@ def test_a_space_that_would_leave_gaps_is_refused(tmp_path):
     stored["searches"][0]["space"]["steps"] = []
     (tmp_path / "m" / "model.json").write_text(json.dumps(stored))
     with pytest.raises(InputError, match="leaves gaps"):
-        load_model(tmp_path / "m")
+        load_model(without_digests(tmp_path / "m"))
 
 
 def test_a_newer_format_is_refused_by_name(saved):

@@ -179,8 +179,10 @@ def test_arrays_with_unknown_or_empty_chunks(parquet, name):
 
 def test_rows_whose_order_is_not_fixed_are_never_matched_silently(models, parquet):
     joined = FRAMES["joined"](parquet)
-    with pytest.raises(InputError, match="no fixed order"):
-        models[0].score(joined[FEATURES], joined["label"].compute())
+    methods = [models[0].score, KNNClassifier().fit, models[0].update]
+    for method in (*methods, sweep_k, recommend_k, local_complexity):
+        with pytest.raises(InputError, match="no fixed order"):
+            method(joined[FEATURES], joined["label"].compute())
     with pytest.raises(InputError, match="no fixed order"):
         KNNRegressor().fit(joined[["a", "b"]].values, joined["amount"].values)
     with pytest.warns(UserWarning, match="persist"):
