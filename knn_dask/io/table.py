@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.common.wording import counted, quoted
+from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.data.names import match_names, require_names
 from knn_dask.data.parsing.cells import Cells
 from knn_dask.data.parsing.dates import have_local_form, proven_order
@@ -31,6 +31,8 @@ from knn_dask.io.sources import (
 )
 
 _OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".feather", ".npy", ".pkl", ".sav")
+#: Each of a thousand exports may have a footer of its own.
+_MAX_LATER_NOTES = 3
 
 
 def open_file(source: Source, options: ReadOptions, wanted: Sequence[str] = ()) -> TableFile:
@@ -126,11 +128,26 @@ class Table:
         self._wanted = wanted
         self._all_names = self.names
         self._loaded: list[dict[str, Cells]] | None = None
+        self._later_files_by_note: dict[str, dict[str, None]] = {}
 
     def files(self) -> Iterator[tuple[Source, TableFile]]:
         yield self.sources[0], self.first
         for source in self.sources[1:]:
-            yield source, open_file(source, self.options, self._wanted)
+            file = open_file(source, self.options, self._wanted)
+            yield source, file
+            for note in file.notes:
+                self._later_files_by_note.setdefault(note, {})[source.name] = None
+
+    @property
+    def notes(self) -> list[str]:
+        """What the readers skipped or assumed so far. A footer is found only when it is reached."""
+        later = [
+            f"In {listed(list(files))}: {note}" for note, files in self._later_files_by_note.items()
+        ]
+        if len(later) > _MAX_LATER_NOTES:
+            more = counted(len(later) - _MAX_LATER_NOTES, "more such note")
+            later[_MAX_LATER_NOTES:] = [f"The files have {more}."]
+        return [*self.first.notes, *later]
 
     def require(self, names: Sequence[str], needed_by: str) -> list[str]:
         """The table's own spelling of each of `names`."""

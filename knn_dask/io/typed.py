@@ -96,7 +96,7 @@ class TypedTable:
 
     def notes(self, names: Sequence[str]) -> list[str]:
         """What the user should know about how the file and these columns were read."""
-        return [*self._table.first.notes, *(n for name in names if (n := self.types[name].note))]
+        return [*self._table.notes, *(n for name in names if (n := self.types[name].note))]
 
     def batches(self, names: Sequence[str]) -> Iterator[tuple[pa.Table, Ints]]:
         """The named columns, converted block by block, and the position of each row in the table.

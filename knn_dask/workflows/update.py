@@ -89,11 +89,11 @@ def update(
         estimator = load_model(model)
         before = estimator.fitted_model()
         source = _open(estimator, data, target, options or ReadOptions())
-        log.notes += source.notes
         files = _new_files(estimator, source.table, log)
         _add(estimator, _read(estimator, source, files, log), files, log)
         estimator.origin_ = replace(estimator.origin_, target_unit=source.target_unit)
         write_saved(as_saved(estimator), folder)
+    log.notes[:0] = source.notes
     return _summary(before, estimator, log)
 
 

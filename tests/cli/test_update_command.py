@@ -179,3 +179,16 @@ def test_python_keeps_the_unit_that_read_table_found():
         load_model("m").update(euros, euros["price"])
     refitted = load_model("m").fit(dollars, euros["price"])
     assert refitted.update(euros, euros["price"]).fitted_model().n_rows == 120
+
+
+@pytest.mark.parametrize("command", [("predict", "--out", "p.csv"), ("update",)])
+def test_skipped_footers_of_large_and_later_files_are_noted(cli, monkeypatch, command):
+    monkeypatch.setattr("knn_dask.io.formats.delimited._SAMPLE_CHARACTERS", 100)
+    cli("fit", write("train.csv", TRAIN), "--model", "m", "-k", 3)
+    for name, rows in {"a": A, "b": B}.items():
+        path = Path(write(f"inbox/{name}.csv", rows))
+        path.write_text(f"{path.read_text()}Compiled by office {name}\n")
+    first, second = cli(command[0], "m", "inbox", *command[1:], "--json").json["notes"][:2]
+    assert first == "Skipped 1 row below the table, from 'Compiled by office a'."
+    assert "b.csv" in second
+    assert "'Compiled by office b'" in second

@@ -51,10 +51,7 @@ class PredictionInput:
         wanted = [column.name for column in model.schema.columns]
         self.table = table = Table(data, options, wanted)
         self.ids = list(dict.fromkeys(table.require(ids, "--id")))
-        self.features, by_position = feature_names(table, model.schema, self.ids)
-        self.notes = list(table.first.notes)
-        if by_position:
-            self.notes.append(f"Took {listed(self.features)} as the model's columns, in order.")
+        self.features, self._by_position = feature_names(table, model.schema, self.ids)
         self.target = _find(origin.target, list(set(table.names) - set(self.features)))
         self._check_files()
         pairs = zip(self.features, model.schema.columns, strict=True)
@@ -67,6 +64,14 @@ class PredictionInput:
                 self.target_unit = unit
         truth = _target_column(self.target, model, self.target_unit) if self.target else None
         self.reader = QueryReader(model.schema, self.features, self.ids, truth, self.options)
+
+    @property
+    def notes(self) -> list[str]:
+        """How the files were read. It is complete once their rows have been."""
+        notes = self.table.notes
+        if self._by_position:
+            notes.append(f"Took {listed(self.features)} as the model's columns, in order.")
+        return notes
 
     def _check_files(self) -> None:
         types: dict[str, set[pa.DataType]] = {name: set() for name in self.ids}
