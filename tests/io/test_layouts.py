@@ -58,6 +58,8 @@ def test_a_footer_is_skipped(write, any_blocks, order, footer):
     [
         CSV + "3.5,,\n",
         "city,x,y\nBern,1,a\nNew York,,\n",
+        "text,shop,y\nworks as it should,a,1\nthe longest of all the reviews here,,\n",
+        "city,x,y\nBern,1,a\nRio de Janeiro,,\nBern,,\n",
         "text,y\nhello there,a\nsee the list below:,b\n",
         "text,y\nhello there,a\nan unlabelled but real query,\n",
         'x,y\n1,a\n2,"b\nand some more words"\n',
@@ -99,6 +101,19 @@ def test_further_header_rows_are_skipped(write, any_blocks, rows):
 @pytest.mark.parametrize("row", [",quince,\n", "NA,quince,-\n"])
 def test_an_unusual_first_record_stays(write, row):
     assert len(read_table(write(CSV.replace("sugar\n", "sugar\n" + row)))) == 13
+
+
+@pytest.mark.parametrize(
+    ("row", "n_records"),
+    [
+        ("Oslo,cook,yes", 21),
+        ("Where do you live,Your job?,Do you ski?", 20),
+        ("discrete,discrete,discrete", 20),
+    ],
+)
+def test_above_categories_alone_only_questions_or_types_are_a_header(write, row, n_records):
+    text = f"city,job,skis\n{row}\n" + "Rome,vet,no\nBern,nurse,no\n" * 10
+    assert len(read_table(write(text))) == n_records
 
 
 @pytest.mark.parametrize("separator", [",", " ", "\t"])

@@ -9,7 +9,7 @@ from knn_dask.io.formats.first_row import Row, cell_at, filled_cells, holds_valu
 #: A longer run of odd rows is damage, not a footer.
 MAX_FOOTER_ROWS = 50
 #: Shorter text may be a name or a category, such as New York.
-_SENTENCE_WORDS = 3
+SENTENCE_WORDS = 3
 #: Enough to tell columns of numbers from columns of words.
 _TYPING_ROWS = 5
 
@@ -53,7 +53,7 @@ class FooterRule:
             return complete and _count_words(cell_at(row, self._first)) <= 1
         if not complete:
             return self._first in valued
-        is_sentence = _count_words(cell_at(row, self._first)) >= _SENTENCE_WORDS
+        is_sentence = _count_words(cell_at(row, self._first)) >= SENTENCE_WORDS
         return valued == self._value_positions or (bool(valued) and not is_sentence)
 
     def may_be_note(self, row: Row) -> bool:
@@ -82,15 +82,20 @@ class FooterRule:
         text = next(filter(None, row))
         if is_value(text) or text in first_cells:
             return False
+        if any(cell_at(later, self._first) in first_cells for later in below):
+            return False
         words = _count_words(text)
         is_heading = text.endswith(":") if words else any(map(any, below))
         if holds_values(first_cells):
             return is_heading or words > 1 or after_blank
-        if not is_heading and words < _SENTENCE_WORDS:
+        if not is_heading and words < SENTENCE_WORDS:
             return False
+        is_complete = len(row) > self._positions[-1]
+        if is_complete and not is_heading:  # In a column of text, the last may be the longest.
+            words = min(words, SENTENCE_WORDS)
         has_sentences = any(_count_words(cell) >= words for cell in first_cells) and words > 1
         # Of two columns, the first alone is a whole query.
-        is_incomplete = len(self._positions) > 2 or len(row) <= self._positions[-1]
+        is_incomplete = len(self._positions) > 2 or not is_complete
         return after_blank or (is_incomplete and not has_sentences)
 
 

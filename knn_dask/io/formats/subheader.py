@@ -1,16 +1,18 @@
 """Further header rows below the names, such as a survey's questions or a row of units."""
 
+from collections import Counter
 from collections.abc import Container, Sequence
 
 from knn_dask.data.parsing.spellings import GAP_MARKERS
 from knn_dask.io.formats.first_row import Row, filled_cells, holds_values, is_value, repeats_few
+from knn_dask.io.formats.footer import SENTENCE_WORDS
 
 #: Qualtrics writes two, and data loggers up to three.
 _MAX_SUBHEADERS = 3
 _QUALTRICS_MARK = '{"ImportId":'
 _SURVEYMONKEY_MARKS = ("Response", "Open-Ended Response")
-#: A record may have a rare category in two columns, but hardly in this many and nothing else.
-_MIN_UNSEEN_CATEGORIES = 3
+#: Above categories alone, this many cells must read as questions, or name one type.
+_MIN_DESCRIPTIONS = 3
 
 
 def count_subheaders(body: Sequence[Row], missing: Container[str]) -> int:
@@ -31,7 +33,8 @@ def _is_subheader(row: Row, below: Sequence[Row], missing: Container[str]) -> bo
     if any(map(is_value, row)):
         return False
     above_values: set[str] = set()
-    blanks_above_values = unseen = marks = 0
+    unseen: list[str] = []
+    blanks_above_values = questions = marks = 0
     recurs = False
     for position, cell in enumerate(row):
         column = filled_cells(below, position)
@@ -41,7 +44,9 @@ def _is_subheader(row: Row, below: Sequence[Row], missing: Container[str]) -> bo
             blanks_above_values += holds_values(column)
         else:
             marks += cell in _SURVEYMONKEY_MARKS
-            unseen += repeats_few(column) and not holds_values(column)
+            if repeats_few(column) and not holds_values(column):
+                unseen.append(cell)
+                questions += _is_question(cell, column)
             above_values |= {cell} if holds_values(column) else set()
     # SurveyMonkey heads a column of ticks with the answer, which recurs below.
     if marks > 1 or (marks and (above_values or blanks_above_values)):
@@ -49,8 +54,15 @@ def _is_subheader(row: Row, below: Sequence[Row], missing: Container[str]) -> bo
     if recurs:
         return False
     if above_values:
-        return len(above_values) + unseen > 1
-    return unseen >= _MIN_UNSEEN_CATEGORIES
+        return len(above_values) + len(unseen) > 1
+    # Rare categories prove nothing: a sorted table may well start with its one odd record.
+    return max([questions, *Counter(unseen).values()]) >= _MIN_DESCRIPTIONS
+
+
+def _is_question(cell: str, answers: Sequence[str]) -> bool:
+    """Whether it ends as one, or is a sentence that is longer than every answer."""
+    is_longest = len(cell.split()) > max(len(answer.split()) for answer in answers)
+    return cell.endswith(("?", ":")) or (is_longest and len(cell.split()) >= SENTENCE_WORDS)
 
 
 def _is_word(cell: str, missing: Container[str]) -> bool:
