@@ -55,5 +55,5 @@ def rare_label(background: Background) -> str | None:
     estimate, target = background.estimate(), background.model.target
     if estimate is None or estimate.held_out is None or not target.n_classes:
         return None
-    rare = imbalanced_class(estimate.held_out.scored(target).totals.weight)
+    rare = imbalanced_class(estimate.held_out.scored(target))
     return None if rare is None else str(background.model.classes[rare])

@@ -14,6 +14,8 @@ from knn_dask.validation.measures import Scored
 _RARE = 0.6
 #: Under this share, which with two classes is a quarter of the rows, accuracy is a poor headline.
 _IMBALANCED = 0.5
+#: The AUC of several classes is a plain mean, which a class of fewer rows than this makes noise.
+_MIN_ROWS_FOR_MACRO_AUC = 10
 #: The measures that are computed for one class.
 CLASS_MEASURES = ("precision", "recall")
 #: Thresholds are shown that catch about these shares of a rare class.
@@ -72,8 +74,12 @@ def named_class_scores(label: object, precision: float, recall: float) -> dict[s
     return dict(zip(names, (precision, recall), strict=True))
 
 
-def imbalanced_class(class_totals: Floats) -> int | None:
-    """The rarest class that occurs, if missing all of it would cost little accuracy."""
+def imbalanced_class(scored: Scored) -> int | None:
+    """The rarest class, if missing all of it would cost little accuracy and the AUC says more."""
+    counts = np.unique(scored.labels, return_counts=True)[1]
+    if len(counts) > 2 and counts.min() < _MIN_ROWS_FOR_MACRO_AUC:
+        return None
+    class_totals = scored.totals.weight
     present: Ints = np.flatnonzero(class_totals)
     rarest = int(present[class_totals[present].argmin()])
     return rarest if class_totals[rarest] < _IMBALANCED * class_totals[present].mean() else None

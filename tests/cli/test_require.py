@@ -118,6 +118,12 @@ def test_a_rare_class_is_not_headlined_by_accuracy(cli):
         assert text.index("AUC") < text.lower().index("accuracy")
 
 
+def test_a_few_stray_labels_do_not_set_the_headline(cli):
+    labels = ["low"] * 99 + ["unsure"] * 2 + ["high"] * 99
+    pd.DataFrame({"x": np.arange(200) / 3, "y": labels}).to_csv("stray.csv", index=False)
+    assert "Expected accuracy" in cli("fit", "stray.csv", "--model", "m", "-k", 5).out
+
+
 def test_the_nightly_job_holds_back_shuffled_features(cli):
     for folder in ("data/loans", "jobs"):
         shutil.copytree(ROOT / folder, folder)
