@@ -36,11 +36,4 @@ class AboutRows:
             raise InputError("--time and --no-time contradict each other; give only one.")
 
     def added_to(self, request: "TableRequest") -> "TableRequest":
-        return replace(
-            request,
-            task=self.task,
-            groups=self.groups,
-            time=self.time,
-            weights=self.weights,
-            detect_time=not self.no_time,
-        )
+        return replace(request, **vars(self))

@@ -20,7 +20,7 @@ class TableRequest:
         keep: Columns to use even if they look like identifiers.
         groups, time, weights, id: Columns that give each row's subject, moment, weight and name.
         task: "classification" or "regression", where the target must not decide it.
-        detect_time: Whether a date column may be taken for the `time`, if none is named.
+        no_time: Take no date column for the `time`.
     """
 
     path: PathLike | Sequence[PathLike]
@@ -34,7 +34,7 @@ class TableRequest:
     weights: str | None = None
     id: str | None = None
     task: str | None = None
-    detect_time: bool = True
+    no_time: bool = False
 
     @property
     def name(self) -> str:

@@ -109,7 +109,7 @@ class FromFiles:
         try:
             if not found.settled and order_matters(Dataset.of(X, table.y)):
                 found = Task.by_order()
-            time = about.get("time") if request.detect_time else False
+            time = False if request.no_time else about.get("time")
             facts = about.get("groups"), about.get("weights"), time
             data = SplitData.of(self.splitting, found.name, X, table.y, *facts)
         except InputError as error:

@@ -29,7 +29,7 @@ COLUMN_GROUPS = 4
 MAX_BLOCKED_ROWS = 20_000
 MAX_PAIRS_PER_BLOCK = 200
 MAX_IGNORED_COLUMNS = COLUMN_GROUPS - 1
-MAX_CANDIDATES = 3
+MAX_CANDIDATES = 5
 MAX_DIGITS = 8
 #: A feature is rounded if that explains this share of its small differences, in the pairs that
 #: are alike in the second share of their features.
@@ -38,10 +38,12 @@ MIN_ALIKE_SHARE = 2 / 3
 
 MIN_COPIES = 10
 #: The share of the rows that must be copies. Dates and identifiers are often incidental, and so
-#: is one column that names a few batches. In other columns, real rows often differ in just one.
+#: is one column that names a few batches.
 MIN_COPY_SHARE = 0.01
-MIN_COPY_SHARE_FOR_ORDINARY_COLUMNS = 0.25
 MAX_BATCHES = 7
+#: In other columns, real rows often differ in just one or two. So those are ignored only if this
+#: share of the rows then occurs equally often, as after a second export.
+MIN_EVENLY_COPIED_SHARE = 0.6
 #: Ordinary columns are ignored only if the others still tell most rows apart.
 MAX_CHANCE_SHARE = 0.25
 #: The labels of copies differ at most this often, relative to those of any two rows.
@@ -244,8 +246,10 @@ def _count_new_copies(exact: Dataset, tolerance: Tolerance, ordinary: Mapping[in
     merged = np.count_nonzero(np.diff(np.sort(exact.content.record))) + 1 - len(repeats)
     n_values = [ordinary[column] for column in tolerance.ignored_columns if column in ordinary]
     is_plausible = len(n_values) <= 1 and sum(n_values) <= MAX_BATCHES
-    least_share = MIN_COPY_SHARE if is_plausible else MIN_COPY_SHARE_FOR_ORDINARY_COLUMNS
-    if merged < max(MIN_COPIES, least_share * len(exact)):
+    if merged < max(MIN_COPIES, MIN_COPY_SHARE * len(exact)):
+        return 0
+    evenly_copied = np.bincount(repeats, repeats)[2:].max()
+    if not is_plausible and evenly_copied < MIN_EVENLY_COPIED_SHARE * len(exact):
         return 0
     is_written_several_times = len(repeats) >= MIN_COPIES and np.gcd.reduce(repeats) > 1
     if not (is_written_several_times or _labels_agree(exact, tolerant)):

@@ -83,13 +83,13 @@ def evaluate(
         groups,
         time=time or None,
         weights=weights,
-        detect_time=time is not False,
+        no_time=time is False,
     )
     loaders: dict[str, Loader]
     if isinstance(data, Mapping):
         sources = []
         loaders = {
-            name: InMemory(given, splitting, request.detect_time) for name, given in data.items()
+            name: InMemory(given, splitting, not request.no_time) for name, given in data.items()
         }
     else:
         sources = list_sources([data] if isinstance(data, str | os.PathLike) else data)

@@ -139,7 +139,7 @@ def _encoded(
         task=task.name,
         weights=about.get("weights"),
         groups=about.get("groups"),
-        time=about.get("time") if request.detect_time else False,
+        time=False if request.no_time else about.get("time"),
         all_features=all_features,
     )
     if dataset.target.n_classes == 1:

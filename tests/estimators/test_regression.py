@@ -116,7 +116,7 @@ def targets():
     steps = np.clip(X[:, 0] * 5 + rng.normal(size=1500), -12, 13).round().astype(int)
     return X, {
         "fractions": (X[:, 0].round(1), "regression"),
-        "few whole values": (steps // 2, "classification"),
+        "few whole values": (steps // 4, "classification"),
         "rare values": ((X[:, 0] * 1e4).astype(int), "regression"),
         "ordered values": (steps, "regression"),
         "class codes": (rng.permutation(26)[steps + 12] + 1, "classification"),
