@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     )
     from knn_dask.estimators.regressor import KNNRegressor as KNNRegressor
     from knn_dask.estimators.rule_classifier import RuleClassifier as RuleClassifier
-    from knn_dask.estimators.saving.folder import load_model as load_model
-    from knn_dask.estimators.saving.folder import save_model as save_model
-    from knn_dask.io.reading import read_table as read_table
+    from knn_dask.estimators.saving import load_model as load_model
+    from knn_dask.estimators.saving import save_model as save_model
     from knn_dask.metamodel.measuring import measure_tables as measure_tables
     from knn_dask.metamodel.profile import local_complexity as local_complexity
     from knn_dask.metamodel.recommend import recommend_k as recommend_k
     from knn_dask.study.splits import Splitting as Splitting
+    from knn_dask.tables.files.reading import read_table as read_table
     from knn_dask.validation.sweep import sweep_k as sweep_k
     from knn_dask.workflows.evaluate import evaluate as evaluate
 
@@ -44,12 +44,12 @@ _EXPORTS = {
     "RuleClassifier": "estimators.rule_classifier",
     "Splitting": "study.splits",
     "evaluate": "workflows.evaluate",
-    "load_model": "estimators.saving.folder",
+    "load_model": "estimators.saving",
     "local_complexity": "metamodel.profile",
     "measure_tables": "metamodel.measuring",
-    "read_table": "io.reading",
+    "read_table": "tables.files.reading",
     "recommend_k": "metamodel.recommend",
-    "save_model": "estimators.saving.folder",
+    "save_model": "estimators.saving",
     "sweep_k": "validation.sweep",
 }
 __all__ = sorted(_EXPORTS)

@@ -11,14 +11,14 @@ import argparse
 import pandas as pd
 
 from knn_dask.engine.dataset import Dataset
-from knn_dask.io.corpus import list_corpus
-from knn_dask.io.labelled import read_labelled
-from knn_dask.io.request import TableRequest
 from knn_dask.metamodel.features import describe
 from knn_dask.metamodel.model import MetaModel, capped_regrets, load_meta_model
 from knn_dask.metamodel.training import family_folds, train
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.rules.weighted import Weighted
+from knn_dask.tables.files.corpus import list_corpus
+from knn_dask.tables.files.labelled import read_labelled
+from knn_dask.tables.files.request import TableRequest
 from knn_dask.validation.splits import given_split
 from knn_dask.validation.sweeper import Sweeper
 

@@ -26,9 +26,9 @@ from timing import hardware, heading, race, row
 from knn_dask import save_model
 from knn_dask.engine.model import answer_rows, as_queries
 from knn_dask.engine.outputs.nearness import Nearness
+from knn_dask.inspection.ranges import LEAST_IMPORTANCE
+from knn_dask.inspection.shift import ShiftCheck
 from knn_dask.parallel.scheduler import use_scheduler
-from knn_dask.watching.ranges import LEAST_IMPORTANCE
-from knn_dask.watching.shift import ShiftCheck
 from knn_dask.workflows.predict.run import predict
 
 COVERAGES = (0.8, 0.9, 0.95)

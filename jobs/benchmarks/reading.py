@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 import pyarrow.csv
 
-from knn_dask.data.schema import Schema
-from knn_dask.io.labelled import read_labelled
-from knn_dask.io.options import ReadOptions
-from knn_dask.io.queries import QueryReader
-from knn_dask.io.reading import read_table
-from knn_dask.io.request import TableRequest
-from knn_dask.io.table import Table, named_blocks
+from knn_dask.tables.files.labelled import read_labelled
+from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.queries import QueryReader
+from knn_dask.tables.files.reading import read_table
+from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import Table, named_blocks
+from knn_dask.tables.schema import Schema
 
 
 def mixed(rows):

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from knn_dask.io.corpus import CorpusEntry, list_corpus
 from knn_dask.parallel.progress import show_progress
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.rules.registry import listed_rules
 from knn_dask.study.splits import Splitting
+from knn_dask.tables.files.corpus import CorpusEntry, list_corpus
 from knn_dask.workflows.evaluate import evaluate
 
 SETS = 40

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from knn_dask.io.corpus import list_corpus
-from knn_dask.io.labelled import read_labelled
-from knn_dask.io.request import TableRequest
+from knn_dask.tables.files.corpus import list_corpus
+from knn_dask.tables.files.labelled import read_labelled
+from knn_dask.tables.files.request import TableRequest
 
 
 def gaussian(rows, columns, seed=0, classes=3):

@@ -8,16 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from knn_dask.data.targets.classes import Classes
 from knn_dask.engine.dataset import Dataset
-from knn_dask.io.corpus import list_corpus
-from knn_dask.io.labelled import read_labelled
-from knn_dask.io.request import TableRequest
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.study.result import Study
 from knn_dask.study.statistics import compare_pairs
+from knn_dask.tables.files.corpus import list_corpus
+from knn_dask.tables.files.labelled import read_labelled
+from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.targets.classes import Classes
 from knn_dask.validation.measures import MEASURES, Scored
 from knn_dask.validation.scoring import RuleAtKs, Scorer
 from knn_dask.workflows.evaluate import evaluate

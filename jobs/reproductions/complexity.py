@@ -11,7 +11,7 @@ import pandas as pd
 
 from jobs.reproductions.common import Tables, corpus_table, held_out_scores, run, wilcoxon_tests
 from knn_dask import KNNClassifier, local_complexity
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.metamodel.data import FOLDS, PastSet
 from knn_dask.metamodel.model import load_meta_model
 from knn_dask.metamodel.profile import profile_features
@@ -31,7 +31,7 @@ CLUSTER_SIZE = 5
 MOST_ROWS = 1000
 
 
-def cut_at_ten(X: pd.DataFrame, y: pd.Series, seed: int) -> Floats:
+def cut_at_ten(X: pd.DataFrame, y: pd.Series, seed: int) -> FloatArray:
     """Complexities from exactly ten neighbours, with ties settled by a shuffle of the rows."""
     order = np.random.default_rng(seed).permutation(len(y))
     labels = y.to_numpy()[order]

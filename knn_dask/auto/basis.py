@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
@@ -25,7 +25,7 @@ _PROJECTED_CELLS = 50_000_000
 _PAIRS = 2000
 
 
-def pair_gaps(values: Floats) -> Floats:
+def pair_gaps(values: FloatArray) -> FloatArray:
     """The differences between some pairs of rows, whose order is as good as random."""
     return np.abs(values[:_PAIRS] - np.roll(values[:_PAIRS], 1, axis=0))
 
@@ -46,26 +46,26 @@ class Basis:
         """Under standard scaling, and under normal scores."""
         numeric = sample.values.shape[1] - len(levels)
         clamp = Clamp.learn(sample.values[:, :numeric])
-        clamped = clamp.of_rows(sample)
+        clamped = clamp.apply(sample)
         standard = scaled_space(ShardedRows.whole(clamped), levels, "standard", "manhattan")
         scaled = standard(clamped)
         standard = replace(standard, steps=(clamp, *standard.steps))
         curve = NormalScores.learn(numeric, scaled)
         normal = replace(standard, steps=(*standard.steps, curve))
-        return cls(standard, scaled, table_rows), cls(normal, curve.of_rows(scaled), table_rows)
+        return cls(standard, scaled, table_rows), cls(normal, curve.apply(scaled), table_rows)
 
     @property
     def numeric(self) -> int:
         return int(self.rows.values.shape[1]) - len(self.space.metric.levels)
 
     @cached_property
-    def _categories(self) -> Ints:
+    def _categories(self) -> IntArray:
         """Each nominal cell's place in a one-hot code of all the nominal columns."""
         codes = self.rows.values[:, self.numeric :].astype(np.int64)
         return codes + self.space.metric.first_axes[:-1]
 
     @cached_property
-    def axes(self) -> Ints:
+    def axes(self) -> IntArray:
         counts = np.bincount(self._categories.ravel(), minlength=self.space.metric.first_axes[-1])
         common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
         used = np.sort(common[(counts[common] > 1) & (counts[common] < len(self.rows))])
@@ -74,7 +74,7 @@ class Basis:
         return axes
 
     @cached_property
-    def features(self) -> tuple[Floats, Floats]:
+    def features(self) -> tuple[FloatArray, FloatArray]:
         """Centred numbers and one-hot codes, cut to their principal axes if they are many.
 
         With them, the matrix that takes a projection of these back to one of the view's input.
@@ -91,25 +91,27 @@ class Basis:
         return features @ principal, lengths[:, None] * principal
 
     @property
-    def units(self) -> Floats:
+    def units(self) -> FloatArray:
         """What each column adds to a Manhattan distance, for each unit that it differs by."""
         return np.append(np.ones(self.numeric), MISMATCH * np.array(self.space.metric.mismatch))
 
     @cached_property
-    def mean_gaps(self) -> Floats:
+    def mean_gaps(self) -> FloatArray:
         """The units by which two rows differ in each column, on average."""
         gaps = pair_gaps(self.rows.values)
         gaps[:, self.numeric :] = np.sign(gaps[:, self.numeric :])
-        mean: Floats = gaps.mean(axis=0)
+        mean: FloatArray = gaps.mean(axis=0)
         return mean
 
-    def weighted(self, name: str, weights: Floats) -> Space:
+    def weighted(self, name: str, weights: FloatArray) -> Space:
         """With so much Manhattan distance for each unit that a column differs by."""
         steps = (*self.space.steps, Stretch(weights[: self.numeric]))
         mismatch = tuple(weights[self.numeric :].tolist())
         return Space(name, steps, Metric("manhattan", mismatch, self.space.metric.levels))
 
-    def projected(self, name: str, learn: Callable[[Floats, Ints], Floats], rows: Ints) -> Space:
+    def projected(
+        self, name: str, learn: Callable[[FloatArray, IntArray], FloatArray], rows: IntArray
+    ) -> Space:
         features, back = self.features
         matrix = (
             back @ learn(features[rows], self.rows.label[rows]) if back.size else np.zeros((0, 1))
@@ -119,7 +121,7 @@ class Basis:
         )
         return Space(name, (*self.space.steps, projection), Metric())
 
-    def column_shares(self, view: Space) -> Floats:
+    def column_shares(self, view: Space) -> FloatArray:
         """How much of the distance between two rows each column makes up in a view."""
         last = view.steps[-1]
         if isinstance(last, Stretch):

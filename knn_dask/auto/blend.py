@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 from scipy.optimize import nnls
 
-from knn_dask.common.arrays import Floats, Ints
-from knn_dask.data.targets.base import Target
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.rules.base import one_hot
+from knn_dask.tables.targets.base import Target
 from knn_dask.validation.estimate import HeldOut
 from knn_dask.validation.scoring import PARTS
 
@@ -19,7 +19,7 @@ _SHRINKAGE = 15.0
 _LEAST_WEIGHT = 0.03
 
 
-def products_by_part(held_out: HeldOut, target: Target) -> Floats:
+def products_by_part(held_out: HeldOut, target: Target) -> FloatArray:
     """Weighted inner products of the candidates' errors: (PARTS, candidates, candidates).
 
     The answers are (rows, candidates, width). The products are scaled to a mean loss of 1.
@@ -37,7 +37,7 @@ def products_by_part(held_out: HeldOut, target: Target) -> Floats:
     return np.asarray(np.divide(products, mean_loss or 1.0))
 
 
-def best_of_each(family: Ints, loss: Floats) -> Ints:
+def best_of_each(family: IntArray, loss: FloatArray) -> IntArray:
     """The candidate with the least `loss` in each family."""
     order = np.lexsort((loss.astype(np.float32), family))  # so that rounding breaks no tie
     return np.compress(np.diff(family[order], prepend=-1) != 0, order)
@@ -55,14 +55,14 @@ class Blend:
 
     held_out: HeldOut
     target: Target
-    view: Ints
-    family: Ints
+    view: IntArray
+    family: IntArray
     toll: float
     single: bool
 
     @classmethod
     def of(
-        cls, views: Sequence[tuple[HeldOut, Ints]], target: Target, toll: float, single: bool
+        cls, views: Sequence[tuple[HeldOut, IntArray]], target: Target, toll: float, single: bool
     ) -> Self:
         """From each view's answers for the same rows, and the families of its candidates."""
         held_outs, families = zip(*views, strict=True)
@@ -73,14 +73,14 @@ class Blend:
         return cls(held_out, target, view, family, toll, single)
 
     @cached_property
-    def _products(self) -> Floats:
+    def _products(self) -> FloatArray:
         return products_by_part(self.held_out, self.target)
 
-    def weights(self) -> Floats:
+    def weights(self) -> FloatArray:
         """The weight of each candidate, chosen on all the scored rows."""
         return self._choose(self._products.sum(axis=0))
 
-    def cross_validated(self) -> Floats:
+    def cross_validated(self) -> FloatArray:
         """The blend's answers for each row, had that row had no say in the choice."""
         total = self._products.sum(axis=0)
         blended = np.empty(self.held_out.answers.shape[::2])
@@ -88,7 +88,7 @@ class Blend:
             blended[part::PARTS] = self._choose(total - own) @ self.held_out.answers[part::PARTS]
         return blended
 
-    def _choose(self, products: Floats) -> Floats:
+    def _choose(self, products: FloatArray) -> FloatArray:
         loss = np.diag(products)
         if self.single:
             return one_hot(np.array([loss.astype(np.float32).argmin()]), len(loss)).ravel()
@@ -104,7 +104,7 @@ class Blend:
         weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
         return weights / float(weights.sum())
 
-    def _least_loss(self, products: Floats, usable: Ints) -> Floats:
+    def _least_loss(self, products: FloatArray, usable: IntArray) -> FloatArray:
         """The convex weights on the `usable` candidates with the least penalised loss."""
         among = products[np.ix_(usable, usable)]
         ridge = (

@@ -12,16 +12,17 @@ from knn_dask.auto.guide import learn_guide
 from knn_dask.auto.preparation import LARGE_TABLE, prepare_trial, split_for
 from knn_dask.auto.trials import Trial, TriedView
 from knn_dask.auto.views import RECIPE_NAMED
-from knn_dask.common.arrays import Flags, Floats
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.numbers import Numbers
+from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.member import Member
 from knn_dask.engine.training_index import TrainingIndex
+from knn_dask.learners.transform import Transform
 from knn_dask.rules.weighted import Weighted
-from knn_dask.spaces.base import Space, Step
+from knn_dask.spaces.base import Space
 from knn_dask.spaces.clamp import Clamp, tame_range
 from knn_dask.spaces.mute import Mute
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.numbers import Numbers
 from knn_dask.validation.calibration import calibrate
 from knn_dask.validation.drift import Outlook
 from knn_dask.validation.estimate import Estimate, HeldOut, most_held_out
@@ -44,8 +45,8 @@ class Choice:
 
     target: Target
     views: list[View]
-    calibration: tuple[Step, ...]
-    importances: Floats  # of each of the table's columns
+    calibration: tuple[Transform, ...]
+    importances: FloatArray  # of each of the table's columns
     estimate: Estimate | None
 
 
@@ -55,7 +56,7 @@ def choose(dataset: Dataset, single: bool, effort: str) -> Choice:
     if outlook.muted is None:
         return _choose(outlook, single, effort)
     dataset, mute = outlook.dataset, Mute(outlook.muted)
-    quiet = replace(dataset, rows=replace(dataset.rows, shards=mute.of_shards(dataset.rows.shards)))
+    quiet = replace(dataset, rows=replace(dataset.rows, shards=dataset.rows.shards.map(mute.apply)))
     choice = _choose(outlook._replace(dataset=quiet), single, effort)
     views = [(replace(space, steps=(mute, *space.steps)), some) for space, some in choice.views]
     return replace(choice, views=views)
@@ -96,7 +97,7 @@ def _choose(outlook: Outlook, single: bool, effort: str) -> Choice:
 
 
 def _estimate_for_same_period(
-    dataset: Dataset, learn_views: Callable[[Flags], list[View]], calibration: Step
+    dataset: Dataset, learn_views: Callable[[BoolArray], list[View]], calibration: Transform
 ) -> Estimate | None:
     """Score the members that were chosen for later rows on folds that ignore time."""
     whole = held_out_split(dataset, SAME_PERIOD_FOLDS)
@@ -109,7 +110,7 @@ def _estimate_for_same_period(
     return Estimate.of(dataset, held_out, "held-out rows")
 
 
-def _blended_answers(dataset: Dataset, fold: Fold, views: list[View]) -> Floats:
+def _blended_answers(dataset: Dataset, fold: Fold, views: list[View]) -> FloatArray:
     spaces, members = zip(*views, strict=True)
     leave_out = may_leave_out(dataset)
     searched = dataset if leave_out else dataset.where(fold.train)
@@ -123,7 +124,7 @@ def _blended_answers(dataset: Dataset, fold: Fold, views: list[View]) -> Floats:
 
 
 def _final_views(
-    trial: Trial, plan: Plan, tried: list[TriedView], blend: Blend, allowed: Flags
+    trial: Trial, plan: Plan, tried: list[TriedView], blend: Blend, allowed: BoolArray
 ) -> list[View]:
     """The views that have members, heaviest first, learned from the `allowed` rows."""
     dataset = trial.dataset
@@ -147,7 +148,7 @@ def _final_views(
     return sorted(views, key=lambda view: -max(member.weight for member in view[1]))
 
 
-def _calibrated(held_out: HeldOut, target: Target) -> tuple[Step, HeldOut]:
+def _calibrated(held_out: HeldOut, target: Target) -> tuple[Transform, HeldOut]:
     """Probabilities are calibrated; numbers are kept within the range of those that vote."""
     if isinstance(target, Numbers):
         clamp = Clamp(np.array([target.low]), np.array([target.high]))
@@ -156,7 +157,7 @@ def _calibrated(held_out: HeldOut, target: Target) -> tuple[Step, HeldOut]:
     return calibration, replace(held_out, answers=answers)
 
 
-def _importances(trial: Trial, tried: list[TriedView]) -> Floats:
+def _importances(trial: Trial, tried: list[TriedView]) -> FloatArray:
     """Each column's mean share of the distance in the views that rank columns."""
     spaces = [one.space for one in tried if RECIPE_NAMED[one.name].ranks_columns]
     spaces = spaces or [trial.learn("weighted", np.ones(len(trial.dataset), bool))]

@@ -1,18 +1,19 @@
 """A data set as the models see it: their targets, the rows that they learn from, and the folds."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.auto.markers import emphasis
-from knn_dask.common.arrays import Flags, Hashes, Ints, Singles
-from knn_dask.data.targets.numbers import Numbers
+from knn_dask.common.arrays import BoolArray, Float32Array, IntArray
 from knn_dask.engine.dataset import Dataset
+from knn_dask.learners.cross_fitting import Lessons
+from knn_dask.learners.examples import Examples, LogLoss, SquaredLoss
+from knn_dask.learners.markers import emphasis
 from knn_dask.neighbors.duplicates import row_hashes
 from knn_dask.rules.base import one_hot
-from knn_dask.spaces.examples import Examples, LogLoss, SquaredLoss
+from knn_dask.tables.targets.numbers import Numbers
 from knn_dask.validation.splits import distinct_rows
 
 #: Beyond so many classes, the rarest share one output.
@@ -32,7 +33,7 @@ class Outputs:
         of_class: The output of each class. It is empty for a number, which is standardised.
     """
 
-    of_class: Ints
+    of_class: IntArray
     low: float = 0.0
     high: float = 0.0
     mean: float = 0.0
@@ -52,7 +53,7 @@ class Outputs:
     def count(self) -> int:
         return min(len(self.of_class), _MOST_OUTPUTS) if len(self.of_class) > 2 else 1
 
-    def targets(self, labels: NDArray[Any]) -> Singles:
+    def targets(self, labels: NDArray[Any]) -> Float32Array:
         if len(self.of_class) == 0:
             targets = (labels.clip(self.low, self.high)[:, None] - self.mean) / self.deviation
         elif self.count == 1:
@@ -69,19 +70,7 @@ class Outputs:
         return len(self.of_class) > 1 and bool(pooled < 0.5)
 
 
-class Lessons(NamedTuple):
-    """Examples, with the hash of each one's features and its fold. Equal rows share a fold."""
-
-    examples: Examples
-    hashes: Hashes
-    fold: Ints
-
-    @property
-    def folds(self) -> int:
-        return int(self.fold.max()) + 1
-
-
-def lessons_of(dataset: Dataset, outputs: Outputs, allowed: Flags, folds: int) -> Lessons:
+def lessons_of(dataset: Dataset, outputs: Outputs, allowed: BoolArray, folds: int) -> Lessons:
     """From the `allowed` rows, or as many of them as memory is budgeted for."""
     most = min(_MOST_ROWS, _MOST_CELLS // (dataset.rows.width + _OUTPUT_CELLS * outputs.count))
     chosen = dataset.sample(most, least=_LEAST_OF_A_CLASS, among=allowed & distinct_rows(dataset))
@@ -103,7 +92,7 @@ def lessons_of(dataset: Dataset, outputs: Outputs, allowed: Flags, folds: int) -
     return Lessons(examples, hashes, np.unique(fold, return_inverse=True)[1])
 
 
-def _deal(dataset: Dataset, positions: Ints, folds: int) -> Ints:
+def _deal(dataset: Dataset, positions: IntArray, folds: int) -> IntArray:
     """By group or by period, so that models gain nothing by learning either by heart."""
     if dataset.facts.groups is not None:
         group = np.unique(dataset.group_keys[positions], return_inverse=True)[1]

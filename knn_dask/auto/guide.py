@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.auto.committees import learn_committee
 from knn_dask.auto.effort import Plan
 from knn_dask.auto.examples import Outputs, lessons_of
-from knn_dask.common.arrays import Flags, Floats, Singles
+from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray
 from knn_dask.engine.dataset import Dataset
+from knn_dask.learners.committee import Probabilities
+from knn_dask.learners.cross_fitting import learn_committee
+from knn_dask.learners.transform import Transform, apply_in_turn
 from knn_dask.neighbors.rows import Rows
-from knn_dask.spaces.base import Step
-from knn_dask.spaces.committee import Probabilities, through
 from knn_dask.validation.copies import chance_share
 from knn_dask.validation.splits import distinct_rows
 
@@ -31,13 +31,13 @@ class Guide:
         trust: In a training row that equals the query, as `Levelled` takes it.
     """
 
-    steps: tuple[Step, ...]
-    answers: Floats
-    errors: Singles
+    steps: tuple[Transform, ...]
+    answers: FloatArray
+    errors: Float32Array
     trust: float
 
 
-def learn_guide(dataset: Dataset, allowed: Flags, sample: Rows, plan: Plan) -> Guide | None:
+def learn_guide(dataset: Dataset, allowed: BoolArray, sample: Rows, plan: Plan) -> Guide | None:
     """From the `allowed` rows; None if models have nothing to learn from them."""
     outputs = Outputs.of(dataset)
     if not (plan.learners and allowed.any() and outputs.tell_most_rows_apart(dataset.labels)):
@@ -45,14 +45,14 @@ def learn_guide(dataset: Dataset, allowed: Flags, sample: Rows, plan: Plan) -> G
     lessons = lessons_of(dataset, outputs, allowed, plan.folds)
     if lessons.folds < 2:
         return None
-    committee = learn_committee(lessons, plan)
+    committee = learn_committee(lessons, plan.learners, plan.budget)
     steps = (committee, Probabilities()) if dataset.target.n_classes else (committee,)
-    answers = through(steps, sample.values)
+    answers = apply_in_turn(steps, sample.values)
     errors = (outputs.targets(sample.label) - answers).astype(np.float32)
     return Guide(steps, answers, errors, _trust(dataset, outputs, steps))
 
 
-def _trust(dataset: Dataset, outputs: Outputs, steps: tuple[Step, ...]) -> float:
+def _trust(dataset: Dataset, outputs: Outputs, steps: tuple[Transform, ...]) -> float:
     """Under which rows with equal features best foretell each other's errors."""
     distinct = distinct_rows(dataset)
     if not distinct.all() and chance_share(dataset.where(distinct)) > _OFTEN_BY_CHANCE:
@@ -70,7 +70,7 @@ def _trust(dataset: Dataset, outputs: Outputs, steps: tuple[Step, ...]) -> float
     last = twin[positions[:_MOST_TWINS][-1]]
     positions = positions[twin[positions] <= last]
     rows = dataset.rows.take(positions)
-    errors = outputs.targets(rows.label) - through(steps, rows.values)
+    errors = outputs.targets(rows.label) - apply_in_turn(steps, rows.values)
     _, firsts, group = np.unique(twin[positions], return_index=True, return_inverse=True)
     others = others[positions, None]
     foretold = (np.add.reduceat(errors, firsts)[group] / times - errors) / others

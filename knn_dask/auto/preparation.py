@@ -9,7 +9,7 @@ from knn_dask.auto.effort import Plan
 from knn_dask.auto.guide import learn_guide
 from knn_dask.auto.trials import Trial
 from knn_dask.auto.views import Material
-from knn_dask.common.arrays import Flags
+from knn_dask.common.arrays import BoolArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.validation.estimate import most_held_out
 from knn_dask.validation.splits import Fold, Split, distinct_rows, held_out_split, may_leave_out
@@ -60,7 +60,7 @@ def prepare_trial(dataset: Dataset, whole: Split, plan: Plan, single: bool) -> T
     return Trial(dataset, sample, material, split, with_kriging=not (single or plan.frugal))
 
 
-def _known_beforehand(dataset: Dataset, split: Split) -> Flags:
+def _known_beforehand(dataset: Dataset, split: Split) -> BoolArray:
     """The rows that models may learn from. Their own folds keep all but the future from leaking."""
     time = dataset.facts.time
     if not split.folds:

@@ -7,12 +7,11 @@ import numpy as np
 
 from knn_dask.auto.blend import best_of_each, products_by_part
 from knn_dask.auto.views import RECIPE_NAMED, Family, Material
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.member import Member
 from knn_dask.rules.kriging import Kriging
-from knn_dask.spaces.base import Space
-from knn_dask.spaces.committee import Beside
+from knn_dask.spaces.base import Beside, Space
 from knn_dask.validation.estimate import HeldOut
 from knn_dask.validation.rule_estimate import held_out_rows
 from knn_dask.validation.scoring import Scorer
@@ -25,7 +24,7 @@ class TriedView(NamedTuple):
     name: str
     candidates: list[Member]
     #: Of each candidate. A family is one vote at different settings.
-    family: Ints
+    family: IntArray
     held_out: HeldOut  # its answers are (rows, candidates, width)
     #: As learned for the first fold.
     space: Space
@@ -40,12 +39,12 @@ class Trial:
     """
 
     dataset: Dataset
-    sample: Ints
+    sample: IntArray
     material: Material
     split: Split
     with_kriging: bool
 
-    def learn(self, name: str, allowed: Flags) -> Space:
+    def learn(self, name: str, allowed: BoolArray) -> Space:
         """The view, from the labels of the `allowed` rows only."""
         rows = np.flatnonzero(allowed[self.sample])
         if len(rows) < 2:
@@ -62,7 +61,7 @@ class Trial:
         families = self._families(name)
         votes = [vote for family in families for vote in family]
         spaces: list[Space] = []
-        answers: list[Floats] = []
+        answers: list[FloatArray] = []
         index = None
         for fold in self.split.folds:
             if index is None or RECIPE_NAMED[name].by_fold or not fold.leave_out:
@@ -86,7 +85,7 @@ class Trial:
             return families
         return [family for family in families if not isinstance(family[0].rule, Kriging)]
 
-    def _thinned(self, rows: Ints) -> Ints:
+    def _thinned(self, rows: IntArray) -> IntArray:
         """A row of under the mean weight is learned from with a chance in proportion to it."""
         mass = self.dataset.mass[self.sample[rows]]
         drawn = rows[np.random.default_rng(0).random(len(rows)) * mass.mean() < mass]

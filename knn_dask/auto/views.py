@@ -8,14 +8,13 @@ import numpy as np
 
 from knn_dask.auto.basis import Basis, pair_gaps
 from knn_dask.auto.guide import Guide
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.rules.kriging import Kriging
 from knn_dask.rules.levelled import Levelled
 from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces import projections
-from knn_dask.spaces.base import Space
+from knn_dask.spaces.base import Beside, Space
 from knn_dask.spaces.column_weights import column_weights, informed_weights
-from knn_dask.spaces.committee import Beside
 from knn_dask.spaces.linear import Stretch
 from knn_dask.spaces.refinement import refined_weights
 from knn_dask.validation.scoring import RuleAtKs
@@ -95,38 +94,38 @@ def _local_votes(material: Material) -> list[Family]:
     return [[RuleAtKs(_levelled(material, steepness), [_LOCAL_ROWS])] for steepness in _STEEPNESSES]
 
 
-def _plain(material: Material, rows: Ints) -> Space:
+def _plain(material: Material, rows: IntArray) -> Space:
     return material.standard.weighted("plain", material.standard.units)
 
 
-def _learned_weights(basis: Basis, rows: Ints) -> Floats:
+def _learned_weights(basis: Basis, rows: IntArray) -> FloatArray:
     return basis.units * column_weights(basis.rows[rows], basis.numeric)
 
 
-def _weighted(material: Material, rows: Ints) -> Space:
+def _weighted(material: Material, rows: IntArray) -> Space:
     return material.normal.weighted("weighted", _learned_weights(material.normal, rows))
 
 
-def _whitened(material: Material, rows: Ints) -> Space:
+def _whitened(material: Material, rows: IntArray) -> Space:
     return material.standard.projected("whitened", projections.whitening, rows)
 
 
-def _discriminant(material: Material, rows: Ints) -> Space:
+def _discriminant(material: Material, rows: IntArray) -> Space:
     return material.normal.projected("discriminant", projections.discriminant, rows)
 
 
-def _gradient(material: Material, rows: Ints) -> Space:
+def _gradient(material: Material, rows: IntArray) -> Space:
     most = int(np.clip(len(rows) // 5, 600, 3000))  # the work is cubic in the rows
     return material.normal.projected("gradient", projections.gradient, rows[:most])
 
 
-def _scores(material: Material, rows: Ints) -> Space:
+def _scores(material: Material, rows: IntArray) -> Space:
     basis = material.normal
     weights = basis.units * informed_weights(basis.rows[rows], basis.numeric)
     return _guided("scores", material, weights, _FAINT_ROWS / basis.table_rows)
 
 
-def _local(material: Material, rows: Ints) -> Space:
+def _local(material: Material, rows: IntArray) -> Space:
     basis = material.normal
     weights = refined_weights(
         basis.rows.values[rows],
@@ -138,7 +137,7 @@ def _local(material: Material, rows: Ints) -> Space:
     return _guided("local", material, weights, _LOCAL_COLUMNS)
 
 
-def _guided(name: str, material: Material, weights: Floats, columns_apart: float) -> Space:
+def _guided(name: str, material: Material, weights: FloatArray, columns_apart: float) -> Space:
     """Two rows are on average 1 apart in the models' answers, and so far apart in the columns."""
     basis, answers = material.normal, material.models.answers
     of_answers = np.full(answers.shape[1], 1 / (pair_gaps(answers).sum(axis=1).mean() or 1.0))
@@ -160,7 +159,7 @@ class Recipe:
 
     name: str
     description: str
-    learn: Callable[[Material, Ints], Space]
+    learn: Callable[[Material, IntArray], Space]
     votes: Callable[[Material], list[Family]] = _neighbourly_votes
     final_k: Callable[[Material, int], int] = _as_tried
     by_fold: bool = True

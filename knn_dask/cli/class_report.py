@@ -8,8 +8,8 @@ import numpy as np
 from knn_dask.cli.class_table import say_class_table, say_ranking
 from knn_dask.cli.output import say, say_table
 from knn_dask.common.wording import quoted
-from knn_dask.decisions.per_class import CUTOFF_TITLES, ClassScores, cutoffs, rare_class
 from knn_dask.estimators.base import Estimator
+from knn_dask.inspection.per_class import CUTOFF_TITLES, ClassScores, cutoffs, rare_class
 from knn_dask.validation.measures import Scored
 
 

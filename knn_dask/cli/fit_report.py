@@ -10,11 +10,11 @@ from knn_dask.cli.output import note, say, say_table
 from knn_dask.cli.sweep import say_searched
 from knn_dask.common.amounts import amount
 from knn_dask.common.wording import counted, listed
-from knn_dask.decisions.class_weights import class_weight_notes
-from knn_dask.decisions.expected import rare_label
 from knn_dask.engine.dataset import Dataset
 from knn_dask.estimators.auto import Automatic
 from knn_dask.estimators.single import SingleRule
+from knn_dask.inspection.class_weights import class_weight_notes
+from knn_dask.inspection.expected import rare_label
 from knn_dask.rules.registry import parameters
 from knn_dask.validation.sweeper import rare_class_notes
 from knn_dask.workflows.fit import Fitted

@@ -70,17 +70,19 @@ def kernel(function: _F) -> _F:
     of others. This one follows them all.
     """
     fingerprint = _fingerprint(Path(function.__code__.co_filename), function.__module__)
+    # Numba names a cache's files after the function. So it never opens those of other source,
+    # which may name classes that no longer exist.
+    function.__qualname__ += f"_{fingerprint[:16]}"
     if USES_NUMBA_INTERNALS:
         compiled = numba.njit(**_OPTIONS)(function)
         with suppress(AttributeError, TypeError):
             add_shared_cache(compiled, fingerprint, _announce_compiling)
             return cast(_F, compiled)
-    return _plain_kernel(function, fingerprint)
+    return _plain_kernel(function)
 
 
-def _plain_kernel(function: _F, fingerprint: str) -> _F:
-    """With Numba's public interface alone, which names a cache's files after the function."""
-    function.__qualname__ += f"_{fingerprint[:16]}"
+def _plain_kernel(function: _F) -> _F:
+    """With Numba's public interface alone."""
     try:
         return cast(_F, numba.njit(**_OPTIONS, cache=True)(function))
     except RuntimeError:  # neither the package nor the user's cache folder is writable

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
@@ -22,14 +22,14 @@ _PROBES, _NEAR, _FAR = 200, 2, 16
 class Box(NamedTuple):
     """The least and the greatest value of each column."""
 
-    low: Floats
-    high: Floats
+    low: FloatArray
+    high: FloatArray
 
     @classmethod
-    def of(cls, values: Floats) -> "Box":
+    def of(cls, values: FloatArray) -> "Box":
         return cls(values.min(axis=0), values.max(axis=0))
 
-    def within_reach(self, queries: Floats, reach: Floats, metric: Metric) -> Flags:
+    def within_reach(self, queries: FloatArray, reach: FloatArray, metric: Metric) -> BoolArray:
         """Whether the box could hold a row within each query's `reach`, or tied with it."""
         power = 1 if metric.name == "manhattan" else 2
         costs = np.array(metric.mismatch) ** (1 / power)
@@ -42,7 +42,7 @@ class Box(NamedTuple):
             beyond = np.einsum("ij,ij->i", shares, shares) if power == 2 else shares.sum(axis=1)
         if gaps.max(initial=0.0) > _LARGEST:
             return np.ones(len(queries), bool)
-        flags: Flags = beyond <= _SLACK
+        flags: BoolArray = beyond <= _SLACK
         return flags
 
 
@@ -50,12 +50,12 @@ class Box(NamedTuple):
 class CellTree:
     """A k-d tree. A node's children are `child` and the next; a leaf's `child` is -1 - its cell."""
 
-    axis: Ints
-    split: Floats
-    child: Ints
+    axis: IntArray
+    split: FloatArray
+    child: IntArray
 
     @classmethod
-    def learn(cls, sample: Floats, count: int, metric: Metric) -> "CellTree":
+    def learn(cls, sample: FloatArray, count: int, metric: Metric) -> "CellTree":
         """Up to `count` cells with equal shares of the sample. Only numbers are split on."""
         numbers = sample[:, : sample.shape[1] - len(metric.mismatch)]
         nodes = [(numbers, count)]
@@ -78,14 +78,14 @@ class CellTree:
     def __len__(self) -> int:
         return int(np.count_nonzero(self.child < 0))
 
-    def cells_of(self, rows: Rows) -> Ints:
+    def cells_of(self, rows: Rows) -> IntArray:
         node = np.zeros(len(rows), np.int64)
         while len(inner := np.flatnonzero(self.child[node] >= 0)):
             at = node[inner]
             node[inner] = self.child[at] + (rows.values[inner, self.axis[at]] >= self.split[at])
         return -1 - self.child[node]
 
-    def pays(self, sample: Floats, rows: int, metric: Metric) -> bool:
+    def pays(self, sample: FloatArray, rows: int, metric: Metric) -> bool:
         """Whether cells will be even and queries reach few, by a sample of so many `rows`."""
         own = self.cells_of(Rows.unlabelled(sample))
         if (
@@ -101,7 +101,7 @@ class CellTree:
         return bool(reached - 1 < _WORTHWHILE_SHARE * (len(self) - 1))
 
 
-def _cut(values: Floats, cells: int) -> tuple[int, float] | None:
+def _cut(values: FloatArray, cells: int) -> tuple[int, float] | None:
     """The widest column, and a value with about half the cells' rows, and some, under it."""
     if cells < 2 or not values.size:
         return None
@@ -111,7 +111,7 @@ def _cut(values: Floats, cells: int) -> tuple[int, float] | None:
     return (axis, float(column[place])) if place < len(column) else None
 
 
-def _reach(probes: Floats, sample: Floats, rows: int, metric: Metric) -> Floats:
+def _reach(probes: FloatArray, sample: FloatArray, rows: int, metric: Metric) -> FloatArray:
     """The probes' k-th distances among all the rows, from how distance grows with rank."""
     distances = np.empty((len(probes), _FAR + 1))
     index = Index(Rows.unlabelled(sample), metric)
@@ -119,5 +119,5 @@ def _reach(probes: Floats, sample: Floats, rows: int, metric: Metric) -> Floats:
         distances[positions] = index.itemised(table, _FAR + 1).first_rows(_FAR + 1)[0]
     near, far = distances[:, _NEAR].mean(), distances[:, _FAR].mean()
     exponent = np.log(far / near) / np.log(_FAR / _NEAR) if near else 0.0
-    reach: Floats = distances[:, _FAR] * (_TYPICAL_K * len(sample) / rows / _FAR) ** exponent
+    reach: FloatArray = distances[:, _FAR] * (_TYPICAL_K * len(sample) / rows / _FAR) ** exponent
     return reach

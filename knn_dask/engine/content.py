@@ -7,25 +7,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Flags, Hashes, Ints
-from knn_dask.data.frames import columns_of
-from knn_dask.data.parsing.series import factorized
-from knn_dask.data.schema import Schema
+from knn_dask.common.arrays import BoolArray, HashArray, IntArray
 from knn_dask.neighbors.duplicates import row_hashes, scrambled
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
+from knn_dask.tables.frames import columns_of
+from knn_dask.tables.parsing.series import factorized
+from knn_dask.tables.schema import Schema
 
 
 class Content(NamedTuple):
     """Hashes with an element a row."""
 
-    features: Hashes
+    features: HashArray
     #: Of the features and the label.
-    record: Hashes
+    record: HashArray
 
     @classmethod
     def of(
-        cls, rows: ShardedRows, hashed: Flags | None = None, text_hashes: Hashes | None = None
+        cls,
+        rows: ShardedRows,
+        hashed: BoolArray | None = None,
+        text_hashes: HashArray | None = None,
     ) -> "Content":
         """From the `hashed` features, by default all, and the hashes of any free text."""
         features, labels = np.hstack(rows.shards.map(partial(_hashes, hashed)).gather())
@@ -34,17 +37,17 @@ class Content(NamedTuple):
         return cls(features, scrambled(features, labels))
 
 
-def _hashes(hashed: Flags | None, rows: Rows) -> Hashes:
+def _hashes(hashed: BoolArray | None, rows: Rows) -> HashArray:
     values = rows.values if hashed is None or hashed.all() else rows.values[:, hashed]
     return np.stack([row_hashes(values), row_hashes(rows.label[:, None])])
 
 
-def reproducible_features(schema: Schema) -> Flags:
+def reproducible_features(schema: Schema) -> BoolArray:
     """All features but the topics of text, whose last bits depend on the processor."""
     return np.array([feature.role != "text" for feature in schema.features])
 
 
-def hash_texts(schema: Schema, table: Any) -> Hashes:
+def hash_texts(schema: Schema, table: Any) -> HashArray:
     """A hash of each row's cells of free text."""
     hashes = np.zeros(len(table), np.uint64)
     for column, cells in zip(schema.columns, columns_of(schema.select(table)), strict=True):
@@ -55,7 +58,7 @@ def hash_texts(schema: Schema, table: Any) -> Hashes:
     return hashes
 
 
-def occurrence(hashes: NDArray[Any], *tie_breakers: NDArray[Any]) -> Ints:
+def occurrence(hashes: NDArray[Any], *tie_breakers: NDArray[Any]) -> IntArray:
     """Counts 0, 1, 2... through the rows of each hash, in the order of the `tie_breakers`."""
     order = np.lexsort((*tie_breakers, hashes)) if tie_breakers else np.argsort(hashes)
     ordered = hashes[order]
@@ -66,7 +69,7 @@ def occurrence(hashes: NDArray[Any], *tie_breakers: NDArray[Any]) -> Ints:
     return counted
 
 
-def row_keys(records: Hashes, *tie_breakers: NDArray[Any]) -> Hashes:
+def row_keys(records: HashArray, *tie_breakers: NDArray[Any]) -> HashArray:
     """A distinct random-looking key for each row.
 
     Rows that are alike in every respect may swap keys when the table is shuffled, to no effect.
@@ -74,7 +77,7 @@ def row_keys(records: Hashes, *tie_breakers: NDArray[Any]) -> Hashes:
     return scrambled(records, occurrence(records, *tie_breakers))
 
 
-def stratified_order(keys: Hashes, strata: Ints, least: int = 1) -> Ints:
+def stratified_order(keys: HashArray, strata: IntArray, least: int = 1) -> IntArray:
     """Positions, of which any first few are a sample with every stratum in proportion.
 
     The first `least` rows of each stratum come before all others, so a sample keeps rare ones.

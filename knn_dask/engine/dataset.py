@@ -9,12 +9,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.data.schema import Schema
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.classes import Classes, require_classes
-from knn_dask.data.targets.registry import target_kind
 from knn_dask.engine.content import (
     Content,
     hash_texts,
@@ -35,6 +31,10 @@ from knn_dask.parallel.shards import ShardedRows
 from knn_dask.parallel.tasks import task
 from knn_dask.spaces.base import Space
 from knn_dask.spaces.scaling import scaled_space
+from knn_dask.tables.schema import Schema
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.classes import Classes, require_classes
+from knn_dask.tables.targets.registry import target_kind
 
 _T = TypeVar("_T")
 _SMALL_CELLS = 5_000_000
@@ -54,16 +54,16 @@ class Dataset:
     labels: NDArray[Any]
     rows: ShardedRows
     facts: RowFacts = field(default_factory=RowFacts)
-    units: Ints | None = None
+    units: IntArray | None = None
     incidental_columns: tuple[str, ...] = ()
-    _keys: Hashes | None = None
+    _keys: HashArray | None = None
 
     @classmethod
     def of(
         cls,
         X: Any,
         y: Any,
-        numbers: Ints | None = None,
+        numbers: IntArray | None = None,
         *,
         task: str = Classes.task,
         weights: Any = None,
@@ -111,16 +111,16 @@ class Dataset:
         return require_classes(self.target).classes
 
     @property
-    def class_counts(self) -> Ints:
+    def class_counts(self) -> IntArray:
         return np.bincount(self.labels, minlength=len(self.classes))
 
     @property
-    def mass(self) -> Floats:
+    def mass(self) -> FloatArray:
         """The rows' weights, spelled out."""
         return np.ones(len(self)) if self.facts.weights is None else self.facts.weights
 
     @cached_property
-    def strata(self) -> Ints:
+    def strata(self) -> IntArray:
         return self.target.strata(self.labels)
 
     @cached_property
@@ -128,7 +128,7 @@ class Dataset:
         return Content.of(self.rows, reproducible_features(self.schema), self.facts.text_hashes)
 
     @cached_property
-    def keys(self) -> Hashes:
+    def keys(self) -> HashArray:
         """Distinct for each row, and independent of the rows' order and sharding."""
         if self._keys is not None:
             return self._keys
@@ -137,7 +137,7 @@ class Dataset:
         return row_keys(self.content.record, *(fact for fact in apart if fact is not None))
 
     @property
-    def group_keys(self) -> Hashes:
+    def group_keys(self) -> HashArray:
         """For each row, a hash of its whole group."""
         assert self.facts.groups is not None
         sums = np.zeros(self.facts.groups.max() + 1, np.uint64)
@@ -149,7 +149,7 @@ class Dataset:
         values = self.rows.shards.map(attrgetter("values"))
         return [int(count) for count in np.sum(values.map(self.schema.gaps).gather(), axis=0)]
 
-    def where(self, chosen: Flags) -> Self:
+    def where(self, chosen: BoolArray) -> Self:
         """Some of the rows, with the same columns and target."""
         if chosen.all():
             return self
@@ -162,14 +162,14 @@ class Dataset:
             _keys=None if self._keys is None else self._keys[chosen],
         )
 
-    def with_units(self, units: Ints) -> Self:
+    def with_units(self, units: IntArray) -> Self:
         rows = self.rows.with_field("unit", units)
         return replace(self, rows=rows, units=units, _keys=self.keys)
 
-    def with_time(self, time: Floats | None) -> Self:
+    def with_time(self, time: FloatArray | None) -> Self:
         return replace(self, facts=replace(self.facts, time=time))
 
-    def with_weights(self, weights: Floats) -> Self:
+    def with_weights(self, weights: FloatArray) -> Self:
         rows = self.rows.with_field("weight", weights)
         return replace(self, rows=rows, facts=replace(self.facts, weights=weights))
 
@@ -179,8 +179,8 @@ class Dataset:
         return replace(self, target=target)
 
     def sample(
-        self, most: int | None, seed: int = 0, least: int = 1, among: Flags | None = None
-    ) -> Flags:
+        self, most: int | None, seed: int = 0, least: int = 1, among: BoolArray | None = None
+    ) -> BoolArray:
         """At most so many rows, stratified, with `least` of each stratum if it has them."""
         allowed = np.ones(len(self), bool) if among is None else among
         if most is None or most >= allowed.sum():
@@ -191,7 +191,7 @@ class Dataset:
         chosen[places[order[:most]]] = True
         return chosen
 
-    def in_order(self, chosen: Flags) -> Ints:
+    def in_order(self, chosen: BoolArray) -> IntArray:
         """The positions of the chosen rows, in an order that only their content decides."""
         places = np.flatnonzero(chosen)
         return places[np.argsort(self.keys[places])]

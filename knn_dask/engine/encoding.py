@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.data.schema import Schema, as_table
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import is_lazy, partitions
 from knn_dask.parallel.running import broadcast
 from knn_dask.parallel.shards import ShardedRows, Shards
+from knn_dask.tables.schema import Schema, as_table
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class SurveyedTables:
     def __len__(self) -> int:
         return sum(self.sizes)
 
-    def where(self, chosen: Flags) -> "SurveyedTables":
+    def where(self, chosen: BoolArray) -> "SurveyedTables":
         return self.of(self.tables.map(_take, self._split(chosen)))
 
     def schema(self, all_features: bool) -> Schema:
@@ -48,7 +48,7 @@ class SurveyedTables:
         return schema
 
     def encode(
-        self, schema: Schema, labels: NDArray[Any], numbers: Ints, weights: Floats | None
+        self, schema: Schema, labels: NDArray[Any], numbers: IntArray, weights: FloatArray | None
     ) -> ShardedRows:
         """The rows of the shards that have any."""
         each_weights = [None] * len(self.sizes) if weights is None else self._split(weights)
@@ -67,7 +67,7 @@ def _survey(table: Any) -> tuple[Any, int]:
     return Schema.survey(table), len(table)
 
 
-def _take(table: Any, chosen: Flags) -> Any:
+def _take(table: Any, chosen: BoolArray) -> Any:
     return table[chosen]
 
 
@@ -77,22 +77,22 @@ class _Packed(NamedTuple):
     labels: NDArray[Any]
     first: int
     steps: NDArray[Any]
-    weights: Floats | None
+    weights: FloatArray | None
 
     @classmethod
-    def of(cls, labels: NDArray[Any], numbers: Ints, weights: Floats | None) -> "_Packed":
+    def of(cls, labels: NDArray[Any], numbers: IntArray, weights: FloatArray | None) -> "_Packed":
         first = int(numbers[0]) if len(numbers) else 0
         labels = labels if labels.dtype.kind == "f" else _narrowed(labels)
         return cls(labels, first, _narrowed(np.diff(numbers, prepend=first)), weights)
 
-    def rows(self, values: Floats) -> Rows:
+    def rows(self, values: FloatArray) -> Rows:
         labels = self.labels.astype(float if self.labels.dtype.kind == "f" else np.int64)
         return Rows(
             values, labels, self.first + np.cumsum(self.steps, dtype=np.int64), self.weights
         )
 
 
-def _narrowed(counts: Ints) -> NDArray[Any]:
+def _narrowed(counts: IntArray) -> NDArray[Any]:
     return counts.astype(np.min_scalar_type(counts.max(initial=0)))
 
 

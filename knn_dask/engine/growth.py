@@ -8,13 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
-from knn_dask.data.limits import MAX_CLASSES
-from knn_dask.data.schema import Schema, category_text
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.classes import Classes
 from knn_dask.engine.encoding import layout_of
 from knn_dask.engine.lookup import dataset_of, row_numbers
 from knn_dask.engine.member import Member
@@ -26,6 +22,10 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, Shards, even_spans
 from knn_dask.parallel.tasks import Call
 from knn_dask.spaces.growth import AmongClasses, with_more_levels
+from knn_dask.tables.limits import MAX_CLASSES
+from knn_dask.tables.schema import Schema, category_text
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.classes import Classes
 
 #: Later rows join the last shard while it stays within the largest shard, or within this.
 _SMALL_SHARD = 1000
@@ -44,8 +44,8 @@ class Batch:
     schema: Schema
     target: Target
     rows: Rows
-    used: Flags
-    places: Ints
+    used: BoolArray
+    places: IntArray
 
     @classmethod
     def of(cls, model: Model, X: Any, y: Any, weights: Any = None) -> "Batch":
@@ -63,14 +63,14 @@ class Batch:
         rows = Rows(schema.encode(table), labels, numbers, None if mass is None else mass[used])
         return cls(schema, target, rows, used, places)
 
-    def without(self, skipped: Flags) -> "Batch":
+    def without(self, skipped: BoolArray) -> "Batch":
         """Leave out rows that repeat others, and so bring no category or class of their own."""
         numbers = self.rows.number - np.cumsum(skipped)
         used = self.used.copy()
         used[self.used] = ~skipped
         return replace(self, rows=replace(self.rows, number=numbers)[~skipped], used=used)
 
-    def widened(self, answers: Floats) -> Floats:
+    def widened(self, answers: FloatArray) -> FloatArray:
         """Answers of the model as it was, with no share for the new classes."""
         wide = np.zeros((len(answers), self.target.width))
         wide[:, self.places] = answers
@@ -101,7 +101,7 @@ def grown(model: Model, batch: Batch, class_weight: Any = None) -> Model:
     return replace(bare, target=target, searches=searches)
 
 
-def _extended(target: Target, y: NDArray[Any]) -> tuple[Target, NDArray[Any], Ints]:
+def _extended(target: Target, y: NDArray[Any]) -> tuple[Target, NDArray[Any], IntArray]:
     """The target with any new classes; the labels of `y`; and the places of the old classes."""
     if not isinstance(target, Classes):
         return target, target.encode(y)[1], np.zeros(1, np.int64)
@@ -153,7 +153,7 @@ def _appended(rows: ShardedRows, batch: Batch) -> ShardedRows:
     return ShardedRows(together, sizes, rows.width)
 
 
-def _relabelled(places: Ints, rows: Rows) -> Rows:
+def _relabelled(places: IntArray, rows: Rows) -> Rows:
     return replace(rows, label=places[rows.label])
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.engine.growth import Batch
 from knn_dask.engine.lookup import row_numbers
 from knn_dask.engine.model import Model
@@ -34,10 +34,10 @@ class RowComparison:
         has_id: For each new row, whether it has an identifier.
     """
 
-    known: Hashes
-    numbers: Ints
-    new: Hashes
-    has_id: Flags
+    known: HashArray
+    numbers: IntArray
+    new: HashArray
+    has_id: BoolArray
 
     @classmethod
     def from_batch(
@@ -56,13 +56,17 @@ class RowComparison:
         known_codes = 0 if known_ids is None else _codes(known_ids.named(numbers), distinct)
         return cls(scrambled(known, known_codes), numbers, scrambled(new, new_codes), new_codes > 0)
 
-    def repeated_by_id(self) -> Flags:
+    def repeated_by_id(self) -> BoolArray:
         """The new rows that have the identifier and cells of a known row or an earlier new one."""
         repeats = pd.Series(self.new).duplicated().to_numpy()
-        repeated: Flags = self.has_id & (repeats | pd.Series(self.new).isin(self.known).to_numpy())
+        repeated: BoolArray = self.has_id & (
+            repeats | pd.Series(self.new).isin(self.known).to_numpy()
+        )
         return repeated
 
-    def repeated_from_files(self, known_files: Sequence[range], file_sizes: Sequence[int]) -> Flags:
+    def repeated_from_files(
+        self, known_files: Sequence[range], file_sizes: Sequence[int]
+    ) -> BoolArray:
         """The new rows that repeat an earlier file: their own file is a copy of it, or extends it.
 
         Args:
@@ -90,24 +94,26 @@ class RowComparison:
         return np.concatenate(flags)
 
 
-def _hashes(class_positions: Ints | None, rows: Rows) -> Hashes:
+def _hashes(class_positions: IntArray | None, rows: Rows) -> HashArray:
     labels = rows.label if class_positions is None else class_positions[rows.label]
     return row_hashes(_rounded(np.column_stack([rows.values, labels])))
 
 
-def _rounded(values: Floats) -> Floats:
+def _rounded(values: FloatArray) -> FloatArray:
     mantissa, exponent = np.frexp(values)
-    rounded: Floats = np.ldexp(np.round(mantissa * 2.0**_COMPARED_BITS), exponent - _COMPARED_BITS)
+    rounded: FloatArray = np.ldexp(
+        np.round(mantissa * 2.0**_COMPARED_BITS), exponent - _COMPARED_BITS
+    )
     return rounded
 
 
-def _codes(ids: pa.Array, distinct: pa.Array) -> Ints:
+def _codes(ids: pa.Array, distinct: pa.Array) -> IntArray:
     """Each identifier's position among `distinct`, from 1; 0 for a null and -1 for any other."""
     positions = pc.index_in(ids.cast(distinct.type), distinct).fill_null(-2).to_numpy()
     return np.where(ids.is_valid().to_numpy(False), positions + 1, 0).astype(np.int64)
 
 
-def _count_leading_copies(rows: Hashes, files: Sequence[Hashes]) -> int:
+def _count_leading_copies(rows: HashArray, files: Sequence[HashArray]) -> int:
     """How many of the first rows are whole `files`, one after another and each at most once."""
     count = 0
     remaining = [file for file in files if len(file)]
@@ -123,14 +129,14 @@ def _count_leading_copies(rows: Hashes, files: Sequence[Hashes]) -> int:
         remaining = unmatched
 
 
-def _same_rows(first: Hashes, second: Hashes) -> bool:
+def _same_rows(first: HashArray, second: HashArray) -> bool:
     """In the same order, or in any order if that cannot be chance."""
     if len(first) != len(second) or first.sum() != second.sum():
         return False
     return np.array_equal(first, second) or _are_varied(first)
 
 
-def _longest_leading_run(rows: Hashes, known: Hashes) -> int:
+def _longest_leading_run(rows: HashArray, known: HashArray) -> int:
     """How many of the first rows occur in succession among `known`, if that cannot be chance."""
     known_bytes = known.tobytes()
     count = bisect_left(
@@ -139,5 +145,5 @@ def _longest_leading_run(rows: Hashes, known: Hashes) -> int:
     return count if _are_varied(rows[:count]) else 0
 
 
-def _are_varied(rows: Hashes) -> bool:
+def _are_varied(rows: HashArray) -> bool:
     return len(pd.unique(rows)) >= _MIN_DISTINCT_ROWS

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model
 from knn_dask.engine.row_facts import RowFacts
@@ -16,7 +16,7 @@ from knn_dask.parallel.shards import ShardedRows
 from knn_dask.parallel.tasks import Task, task, tree_reduce
 
 
-def row_numbers(rows: ShardedRows) -> Ints:
+def row_numbers(rows: ShardedRows) -> IntArray:
     return _gathered(rows, "number")
 
 
@@ -43,12 +43,12 @@ class RowFinder:
         return tree_reduce(_joined, [task(_having, shard, numbers) for shard in self._shards])
 
 
-def values_of(found: Rows, numbers: Ints) -> Floats:
+def values_of(found: Rows, numbers: IntArray) -> FloatArray:
     """From what a `RowFinder` found, a line for each of the numbers."""
     return found.values[np.searchsorted(found.number, numbers)]
 
 
-def _having(rows: Rows, numbers: Ints) -> Rows:
+def _having(rows: Rows, numbers: IntArray) -> Rows:
     wanted = np.unique(numbers)
     places = np.minimum(np.searchsorted(rows.number, wanted), len(rows) - 1)
     return rows[places[rows.number[places] == wanted]]

@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Answer
-from knn_dask.data.schema import Schema
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.classes import require_classes
 from knn_dask.engine.outputs.base import Output
 from knn_dask.engine.plans import Replicated, Sharded
 from knn_dask.engine.predictor import Predictor
 from knn_dask.engine.search import Search
 from knn_dask.engine.search_request import Found, SearchRequest, join
+from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, even_spans
-from knn_dask.spaces.base import Step
+from knn_dask.tables.schema import Schema
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.classes import require_classes
 
 _VOTES = "votes"
 #: An index takes about this many times the memory of its rows.
@@ -34,7 +34,7 @@ class Model:
     target: Target
     rows: ShardedRows
     searches: Sequence[Search]
-    calibration: Sequence[Step] = ()
+    calibration: Sequence[Transform] = ()
 
     @property
     def classes(self) -> NDArray[Any]:
@@ -103,7 +103,7 @@ def _of_search(outputs: Sequence[Output], found: Found) -> Answer:
 
 
 def _finish(
-    target: Target, calibration: Sequence[Step], outputs: Sequence[Output], *searches: Answer
+    target: Target, calibration: Sequence[Transform], outputs: Sequence[Output], *searches: Answer
 ) -> Answer:
     answers = np.add.reduce([search[_VOTES] for search in searches])
     for step in calibration:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.cells import Box, CellTree
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
@@ -33,7 +33,7 @@ class Placement:
     tree: CellTree
     boxes: Sequence[Box]
     indexes: Shards[Index]
-    cell_of_row: Shards[Ints]
+    cell_of_row: Shards[IntArray]
 
     @classmethod
     def of(cls, rows: ShardedRows, space: Space, images: Shards[Rows], width: int) -> Self | None:
@@ -51,7 +51,7 @@ class Placement:
         indexes = shuffled(images, cell_of_row, len(tree), partial(_index, space.metric))
         return cls(tree, indexes.map(_box).gather(), indexes, cell_of_row)
 
-    def with_row_data(self, name: str, data: Shards[Floats]) -> Self:
+    def with_row_data(self, name: str, data: Shards[FloatArray]) -> Self:
         by_cell = shuffled(data, self.cell_of_row, len(self.tree), np.concatenate)
         return replace(
             self, indexes=self.indexes.map(partial(Index.with_row_data, name=name), by_cell)
@@ -64,7 +64,7 @@ def _cell_count(rows: ShardedRows) -> int:
     return min(max(needed, thread_count(), 2), len(rows.sizes))
 
 
-def _sample(rows: ShardedRows, space: Space, size: int) -> Floats:
+def _sample(rows: ShardedRows, space: Space, size: int) -> FloatArray:
     """By position: the layout changes no answer."""
     random = np.random.default_rng(0)
     chosen = [

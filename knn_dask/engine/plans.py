@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer, Floats, Ints
+from knn_dask.common.arrays import Answer, FloatArray, IntArray
 from knn_dask.engine.placement import Placement
 from knn_dask.engine.search_request import SearchRequest, Setting, join
 from knn_dask.engine.shard_search import pieces, search_all, search_by_place
@@ -35,7 +35,7 @@ class Replicated:
 
     def __call__(self, queries: Rows) -> Answer:
         """The answer to rows that are already in the space."""
-        request, answers, order = self.request, list[Answer](), list[Ints]()
+        request, answers, order = self.request, list[Answer](), list[IntArray]()
         for span in even_spans(
             len(queries), max(_CELLS // (request.k * self.setting.target.width), 1)
         ):
@@ -83,5 +83,5 @@ class Sharded:
         return task(request.finish, self.setting, block, table, surveyed)
 
 
-def _least(*surveys: list[Floats]) -> list[Floats]:
+def _least(*surveys: list[FloatArray]) -> list[FloatArray]:
     return [np.minimum.reduce(of_one_rule) for of_one_rule in zip(*surveys, strict=True)]

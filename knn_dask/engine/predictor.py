@@ -8,11 +8,13 @@ from typing import Any
 
 from knn_dask.common.arrays import Answer
 from knn_dask.engine.plans import Replicated, Sharded
+from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import in_task, thread_count
 from knn_dask.parallel.tasks import Task, task, value
-from knn_dask.spaces.base import Step, images_in
+from knn_dask.spaces.base import images_in
+from knn_dask.spaces.ranks import Ranks
 
 _LARGEST_BLOCK = 1 << 15
 #: Under this many (query, row, column) triples, tasks would cost more than they save.
@@ -27,13 +29,12 @@ class _Steps:
 
     def __call__(self, block: Any) -> Answer:
         spaces = [plan.space for plan in self.plans]
-        images = images_in(spaces, self.encode(block), lambda step, rows: step.of_rows(rows))
+        images = images_in(spaces, self.encode(block), lambda step, rows: step.apply(rows))
         return self.combine(*map(call, self.plans, images))
 
 
-def _lazily(step: Step, rows: Task) -> Task:
-    image = step.lazily(rows)
-    return image if isinstance(image, Task) else task(value, image)
+def _lazily(step: Transform, rows: Task) -> Task:
+    return step.lazily(rows) if isinstance(step, Ranks) else task(step.apply, rows)
 
 
 class Predictor:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.parallel.collections import computed
@@ -27,10 +27,10 @@ class RowFacts:
         detect_time: Whether a date column may be taken for the `time`, if none is given.
     """
 
-    weights: Floats | None = None
-    groups: Ints | None = None
-    time: Floats | None = None
-    text_hashes: Hashes | None = None
+    weights: FloatArray | None = None
+    groups: IntArray | None = None
+    time: FloatArray | None = None
+    text_hashes: HashArray | None = None
     detect_time: bool = True
 
     @classmethod
@@ -45,19 +45,19 @@ class RowFacts:
         )
 
     @property
-    def time_argument(self) -> Floats | bool | None:
+    def time_argument(self) -> FloatArray | bool | None:
         """The `time` that `of` was given, in effect."""
         return self.time if self.detect_time else False
 
-    def __getitem__(self, chosen: Flags | Ints) -> Self:
+    def __getitem__(self, chosen: BoolArray | IntArray) -> Self:
         arrays = {name: fact for name, fact in vars(self).items() if isinstance(fact, np.ndarray)}
         selected: dict[str, Any] = {name: array[chosen] for name, array in arrays.items()}
         return replace(self, **selected)
 
 
-def group_codes(groups: Any, rows: int) -> Ints:
+def group_codes(groups: Any, rows: int) -> IntArray:
     """Each row's group as a number. A row without one is a group by itself."""
-    codes: Ints = pd.factorize(_column(groups, rows, "group labels"))[0]
+    codes: IntArray = pd.factorize(_column(groups, rows, "group labels"))[0]
     codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
     if not codes.any():
         raise InputError("All rows are in one group, so none is left to score them.")
@@ -74,11 +74,11 @@ def _column(given: Any, rows: int, what: str) -> pd.Series:
     return pd.Series(cells)
 
 
-def _weights(cells: pd.Series) -> Floats | None:
+def _weights(cells: pd.Series) -> FloatArray | None:
     numbers = pd.to_numeric(
         cells.astype(object) if cells.dtype.kind not in "fiub" else cells, "coerce"
     )
-    weights: Floats = numbers.to_numpy(float, na_value=np.nan, copy=True)
+    weights: FloatArray = numbers.to_numpy(float, na_value=np.nan, copy=True)
     if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= _LARGEST_WEIGHT)))):
         cell = cells.iloc[bad[0]]
         raise InputError(
@@ -90,14 +90,14 @@ def _weights(cells: pd.Series) -> Floats | None:
     return None if (weights == 1).all() else weights
 
 
-def _moments(cells: pd.Series) -> Floats:
+def _moments(cells: pd.Series) -> FloatArray:
     """Only the order of the times matters, so they are kept as their ranks."""
     if cells.isna().any():
         row = int(np.argmax(cells.isna()))
         raise InputError(f"The time of row {row} is missing; fill it in, or leave the row out.")
     if cells.dtype.kind not in "fiumM":
         cells = _parsed_times(cells.astype(object))
-    ranks: Floats = cells.rank(method="dense").to_numpy(float)
+    ranks: FloatArray = cells.rank(method="dense").to_numpy(float)
     if ranks.max() == 1:
         raise InputError("All rows have the same time, so none can be scored from earlier ones.")
     return ranks

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from knn_dask.common.arrays import Ints
+from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.parallel.collections import computed
 
@@ -17,11 +17,11 @@ from knn_dask.parallel.collections import computed
 class RowIds:
     """An identifier, or a null, for each of some ascending row `numbers`."""
 
-    numbers: Ints
+    numbers: IntArray
     values: pa.Array
 
     @classmethod
-    def of(cls, numbers: Ints, ids: pd.Series) -> Self:
+    def of(cls, numbers: IntArray, ids: pd.Series) -> Self:
         if isinstance(ids.dtype, pd.CategoricalDtype):
             ids = ids.astype(object)
         try:
@@ -32,7 +32,7 @@ class RowIds:
             numbers, values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
         )
 
-    def named(self, numbers: Ints) -> pa.Array:
+    def named(self, numbers: IntArray) -> pa.Array:
         """The identifiers of these rows. A row that has none gets a null."""
         places = np.minimum(np.searchsorted(self.numbers, numbers), len(self.numbers) - 1)
         unknown = self.numbers[places] != numbers

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer, Flags, Floats, Ints
-from knn_dask.data.targets.base import Target
+from knn_dask.common.arrays import Answer, BoolArray, FloatArray, IntArray
 from knn_dask.engine.member import Member
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
@@ -16,6 +15,7 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.rules.base import COORDINATES, Neighborhood
 from knn_dask.rules.vote import Ks
+from knn_dask.tables.targets.base import Target
 
 _NO_SURVEY = np.empty((0, 0))
 
@@ -44,7 +44,7 @@ class Found:
     queries: Rows
     setting: Setting
     members: Sequence[Member]
-    surveyed: Sequence[Floats]
+    surveyed: Sequence[FloatArray]
 
     @property
     def target(self) -> Target:
@@ -54,7 +54,7 @@ class Found:
     def depth(self) -> int:
         return max(member.depth for member in self.members)
 
-    def answers(self, member: Member, ks: Ks | None = None) -> Floats:
+    def answers(self, member: Member, ks: Ks | None = None) -> FloatArray:
         """The member's answers, (queries, ks, width): by default, at its own k."""
         ks = [member.k] if ks is None else ks
         if not member.rule.ballot_ignores_k and len(ks) > 1:
@@ -62,7 +62,7 @@ class Found:
         seen, _ = self._at_depth(member, int(ks[-1]))
         return self.target.combine(seen.table, member.rule.ballot(seen, int(ks[-1])), ks)
 
-    def influence(self, member: Member) -> Floats:
+    def influence(self, member: Member) -> FloatArray:
         """Each entry's part in the member's answer."""
         seen, within = self._at_depth(member, member.k)
         parts = np.zeros(len(self.table.distance))
@@ -86,7 +86,7 @@ class Found:
             surveyed=[lines[entries] for lines in self.surveyed],
         )
 
-    def _at_depth(self, member: Member, k: int) -> tuple[Neighborhood, Flags | slice]:
+    def _at_depth(self, member: Member, k: int) -> tuple[Neighborhood, BoolArray | slice]:
         """What a search for this member alone would have shown it, and which entries those are."""
         whole = self.neighborhood(member)
         if member.rule.ballot_ignores_k:
@@ -135,17 +135,19 @@ class SearchRequest:
 
     def survey(
         self, setting: Setting, index: Index, queries: Rows, table: NeighborTable
-    ) -> list[Floats]:
+    ) -> list[FloatArray]:
         found = Found(table, queries, setting, self.members, [_NO_SURVEY] * len(self.members))
         return [member.rule.survey(index, found.neighborhood(member)) for member in self.members]
 
     def finish(
-        self, setting: Setting, queries: Rows, table: NeighborTable, surveyed: list[Floats]
+        self, setting: Setting, queries: Rows, table: NeighborTable, surveyed: list[FloatArray]
     ) -> Answer:
         return self.answer(Found(table, queries, setting, self.members, surveyed))
 
 
-def join(answers: Sequence[Answer], summed: bool = False, positions: Ints | None = None) -> Answer:
+def join(
+    answers: Sequence[Answer], summed: bool = False, positions: IntArray | None = None
+) -> Answer:
     """One answer from those of several blocks, whose rows stood at `positions` if given."""
     if summed:
         return {key: np.sum([answer[key] for answer in answers], axis=0) for key in answers[0]}

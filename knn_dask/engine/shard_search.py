@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.cells import Box, CellTree
 from knn_dask.engine.placement import Placement
 from knn_dask.engine.search_request import LeaveOut, SearchRequest
@@ -23,12 +23,12 @@ from knn_dask.rules.base import COORDINATES
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 #: Tables, each with the positions of its queries.
-_Pieces: TypeAlias = list[tuple[Ints, NeighborTable]]
+_Pieces: TypeAlias = list[tuple[IntArray, NeighborTable]]
 
 
 def pieces(
-    index: Index, request: SearchRequest, queries: Rows, bounds: Floats | None = None
-) -> Iterator[tuple[Ints, NeighborTable]]:
+    index: Index, request: SearchRequest, queries: Rows, bounds: FloatArray | None = None
+) -> Iterator[tuple[IntArray, NeighborTable]]:
     by_unit = request.leave_out is LeaveOut.COPIES and queries.unit is not None
     own = queries.unit if by_unit else queries.number
     leave_out = None if request.leave_out is LeaveOut.NOTHING else own
@@ -69,7 +69,7 @@ def search_by_place(placement: Placement, request: SearchRequest, block: Task) -
 
 class _Routed(NamedTuple):
     queries: Rows
-    cell: Ints
+    cell: IntArray
 
 
 def _routed(tree: CellTree, queries: Rows) -> _Routed:
@@ -82,7 +82,7 @@ def _search_home(index: Index, request: SearchRequest, routed: _Routed, cell: in
 
 
 def _search_within_reach(
-    index: Index, request: SearchRequest, routed: _Routed, cell: int, box: Box, bounds: Floats
+    index: Index, request: SearchRequest, routed: _Routed, cell: int, box: Box, bounds: FloatArray
 ) -> _Pieces:
     reached = box.within_reach(routed.queries.values, bounds, index.metric)
     chosen = np.flatnonzero(reached & (routed.cell != cell))
@@ -99,7 +99,7 @@ def _merge_cells(k: int, routed: _Routed, *cells: _Pieces) -> NeighborTable:
 
 
 def _detached(
-    index: Index, request: SearchRequest, queries: Rows, bounds: Floats | None = None
+    index: Index, request: SearchRequest, queries: Rows, bounds: FloatArray | None = None
 ) -> _Pieces:
     found = pieces(index, request, queries, bounds)
     return [(at, _slimmed(table, request).detached()) for at, table in found]
@@ -116,7 +116,7 @@ def _slimmed(table: NeighborTable, request: SearchRequest) -> NeighborTable:
 
 
 def _search_shard(
-    index: Index, request: SearchRequest, queries: Rows, bounds: Floats | None = None
+    index: Index, request: SearchRequest, queries: Rows, bounds: FloatArray | None = None
 ) -> NeighborTable:
     return merge(_detached(index, request, queries, bounds), len(queries), request.k)
 

@@ -7,8 +7,7 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer, Flags, Floats, Ints
-from knn_dask.data.targets.base import Target
+from knn_dask.common.arrays import Answer, BoolArray, FloatArray, IntArray
 from knn_dask.engine.content import Content, row_keys
 from knn_dask.engine.placement import Placement
 from knn_dask.engine.plans import Replicated, Sharded
@@ -23,7 +22,8 @@ from knn_dask.parallel.running import persist
 from knn_dask.parallel.shards import ShardedRows, Shards, has_room
 from knn_dask.parallel.tasks import task
 from knn_dask.rules.base import RowData
-from knn_dask.spaces.base import Space, images_in
+from knn_dask.spaces.base import Beside, Space, apply_to_shards, images_in
+from knn_dask.tables.targets.base import Target
 
 _T = TypeVar("_T")
 
@@ -47,7 +47,7 @@ class TrainingIndex:
     target: Target
     layout: Layout
     indexes: Shards[Index]
-    row_data: Mapping[str, Shards[Floats]]
+    row_data: Mapping[str, Shards[FloatArray]]
     #: The shards in the space, as recipes. A whole table is mapped again instead of being held.
     _images: Shards[Rows] | None
     placement: Placement | None = None
@@ -64,7 +64,7 @@ class TrainingIndex:
     ) -> list[Self]:
         """As `build`, for spaces that may begin with the same steps."""
         layouts = [space.layout(given) for space in spaces]
-        images = images_in(spaces, rows.shards, lambda step, shards: step.of_shards(shards))
+        images = images_in(spaces, rows.shards, apply_to_shards)
         return [
             cls._of_images(rows, space, target, layout, image)
             for space, layout, image in zip(spaces, layouts, images, strict=True)
@@ -104,7 +104,7 @@ class TrainingIndex:
         if not self.sharded or self.placement:
             return self
         if not has_room(size):
-            dear = any(step.is_dear for step in self.space.steps)
+            dear = any(isinstance(step, Beside) for step in self.space.steps)
             return replace(self, indexes=self.indexes.spilled()) if dear else self
         voters = self._scaled().map(self.target.as_voters)
         placement = Placement.of(self.rows, self.space, voters, self.layout.width)
@@ -140,12 +140,12 @@ class TrainingIndex:
     def each(self, function: Callable[[Rows], _T]) -> list[_T]:
         return self._scaled().map(function).gather()
 
-    def per_row(self, function: Callable[[Rows], Floats]) -> Shards[Floats]:
+    def per_row(self, function: Callable[[Rows], FloatArray]) -> Shards[FloatArray]:
         return self._scaled().map(function)
 
     def from_neighbors(
-        self, k: int, function: Callable[[NeighborTable, Rows], Floats]
-    ) -> Shards[Floats]:
+        self, k: int, function: Callable[[NeighborTable, Rows], FloatArray]
+    ) -> Shards[FloatArray]:
         request = SearchRequest(k, partial(_lines_from, function), leave_out=LeaveOut.ROW)
         if not self.sharded:
             return Shards.whole(self.ask(request, self.rows, _LEARNING)["lines"])
@@ -160,8 +160,8 @@ class TrainingIndex:
         self,
         k: int,
         function: Callable[[NeighborTable, Rows], _T],
-        asking: Flags | None = None,
-        among: Flags | None = None,
+        asking: BoolArray | None = None,
+        among: BoolArray | None = None,
     ) -> list[_T]:
         searched = self if among is None else self.where(among)
         queries = self.rows if asking is None else self.rows.where(asking)
@@ -169,14 +169,16 @@ class TrainingIndex:
         request = SearchRequest(k, answer, leave_out=LeaveOut.ROW, summed=True)
         return list(searched.ask(request, queries, _LEARNING)["results"][0])
 
-    def derived(self, data: RowData, function: Callable[[Floats], Floats]) -> Shards[Floats]:
+    def derived(
+        self, data: RowData, function: Callable[[FloatArray], FloatArray]
+    ) -> Shards[FloatArray]:
         lines = self.rows.alongside(data).map(function)
         if not lines.lazy:
             return lines
         # As recipes, they would keep `data` on the workers for as long as the model lives.
         return Shards([persist(work) for work in lines.tasks()], lazy=True)
 
-    def collect(self, data: RowData) -> Floats:
+    def collect(self, data: RowData) -> FloatArray:
         return data if isinstance(data, np.ndarray) else np.concatenate(data.gather())
 
     def with_row_data(self, name: str, data: RowData) -> Self:
@@ -186,7 +188,7 @@ class TrainingIndex:
         row_data = {**self.row_data, name: shards}
         return replace(self, indexes=indexes, row_data=row_data, placement=placement)
 
-    def where(self, chosen: Flags) -> Self:
+    def where(self, chosen: BoolArray) -> Self:
         images = self.rows.select(self._scaled(), chosen)
         some = self._of_images(
             self.rows.where(chosen), self.space, self.target, self.layout, images
@@ -195,10 +197,10 @@ class TrainingIndex:
             some = some.with_row_data(name, self.rows.select(data, chosen))
         return some
 
-    def sample(self, most: int) -> Ints:
+    def sample(self, most: int) -> IntArray:
         return self._content_order[:most]
 
-    def take(self, positions: Ints) -> Rows:
+    def take(self, positions: IntArray) -> Rows:
         return replace(self.rows, shards=self._scaled()).take(positions)
 
     def once(self, name: str, make: Callable[[], _T]) -> _T:
@@ -207,7 +209,7 @@ class TrainingIndex:
         return cast(_T, self._remembered[name])
 
     @cached_property
-    def _content_order(self) -> Ints:
+    def _content_order(self) -> IntArray:
         masses = np.concatenate(self.rows.shards.map(_mass).gather())
         return np.argsort(row_keys(Content.of(self.rows).record, masses))
 
@@ -215,11 +217,11 @@ class TrainingIndex:
         return self._images or self.space.of_shards(self.rows.shards)
 
 
-def _mass(rows: Rows) -> Floats:
+def _mass(rows: Rows) -> FloatArray:
     return rows.mass
 
 
-def _lines_from(function: Callable[[NeighborTable, Rows], Floats], found: Found) -> Answer:
+def _lines_from(function: Callable[[NeighborTable, Rows], FloatArray], found: Found) -> Answer:
     return {"lines": function(_with_twins_alike(found.table, found.queries), found.queries)}
 
 
@@ -245,5 +247,5 @@ def _with_twins_alike(table: NeighborTable, rows: Rows) -> NeighborTable:
     return replace(table, sums=np.where(twin, table.count * mean[query], table.mass)[None])
 
 
-def _joined_lines(*answers: Answer) -> Floats:
+def _joined_lines(*answers: Answer) -> FloatArray:
     return np.concatenate([answer["lines"] for answer in answers])

@@ -12,28 +12,28 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from knn_dask.common.arrays import Answer, Floats
+from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.common.checks import require_count
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.decisions.background import Background
-from knn_dask.decisions.explaining import explanation_table
 from knn_dask.engine.model import Model, answer_rows, as_queries
 from knn_dask.engine.outputs.base import Output
 from knn_dask.engine.outputs.nearness import Nearness
 from knn_dask.engine.predictor import Predictor
-from knn_dask.estimators.saving.saved import Origin
+from knn_dask.inspection.background import Background
+from knn_dask.inspection.explaining import explanation_table
+from knn_dask.inspection.shift import Shift, ShiftCheck
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import computed, example_of, is_lazy, lazy_arrays
 from knn_dask.parallel.pickling import dumps_with_results
 from knn_dask.parallel.row_order import require_same_order, warn_if_shuffled
 from knn_dask.parallel.shards import has_room_here
 from knn_dask.parallel.tasks import Task, task
+from knn_dask.persistence.saved import Origin
 from knn_dask.validation.estimate import Estimate
-from knn_dask.watching.shift import Shift, ShiftCheck
 
 #: From encoded queries and the model's answer to them, an array with a line a query.
-Derivation = Callable[[Floats, Answer], NDArray[Any]]
+Derivation = Callable[[FloatArray, Answer], NDArray[Any]]
 
 _DERIVED = "derived"
 _SHARDED_STATE = "_sharded_state"
@@ -114,7 +114,7 @@ class Answering(BaseEstimator):  # type: ignore[misc]
 
     def write_report(self, path: PathLike) -> None:
         """Write one HTML page that shows how the model answered its held-out rows."""
-        from knn_dask.report.model_page import is_our_page, model_page
+        from knn_dask.inspection.report.model_page import is_our_page, model_page
         from knn_dask.storage.folders import write_file
 
         target = getattr(self, "origin_", Origin()).target

@@ -10,17 +10,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed, quoted
-from knn_dask.data.frames import FrameReading
-from knn_dask.data.identifiers import identifier_columns
-from knn_dask.data.parsing.amounts import is_currency
-from knn_dask.data.targets.gap_codes import gap_code_notes
-from knn_dask.data.targets.numbers import Numbers
-from knn_dask.decisions.background import Background, Later
-from knn_dask.decisions.class_weights import has_class_weights
-from knn_dask.decisions.updating import updated
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.growth import Batch
 from knn_dask.engine.known_rows import RowComparison
@@ -29,9 +21,17 @@ from knn_dask.engine.model import Model
 from knn_dask.engine.row_facts import RowFacts
 from knn_dask.engine.row_ids import RowIds, id_column
 from knn_dask.estimators.answering import Answering
-from knn_dask.estimators.saving.saved import Origin
+from knn_dask.inspection.background import Background, Later
+from knn_dask.inspection.class_weights import has_class_weights
+from knn_dask.inspection.updating import updated
 from knn_dask.parallel.collections import computed
 from knn_dask.parallel.row_order import require_same_order
+from knn_dask.persistence.saved import Origin
+from knn_dask.tables.frames import FrameReading
+from knn_dask.tables.identifiers import identifier_columns
+from knn_dask.tables.parsing.amounts import is_currency
+from knn_dask.tables.targets.gap_codes import gap_code_notes
+from knn_dask.tables.targets.numbers import Numbers
 from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.leakage import leakage_notes
 from knn_dask.validation.subjects import Candidate, names_subjects
@@ -114,7 +114,7 @@ class Estimator(Answering, ABC):
         self,
         model: Model,
         estimate: Estimate | Callable[[], Estimate | None] | None = None,
-        importances: Floats | None = None,
+        importances: FloatArray | None = None,
     ) -> Self:
         """Become fitted, with a model that was learned or loaded.
 

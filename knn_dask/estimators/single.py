@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer, Floats
+from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.common.checks import require_count
 from knn_dask.common.errors import InputError
 from knn_dask.engine.dataset import Dataset
@@ -78,7 +78,7 @@ class SingleRule(Estimator):
         self,
         model: Model,
         estimate: Estimate | Callable[[], Estimate | None] | None = None,
-        importances: Floats | None = None,
+        importances: FloatArray | None = None,
     ) -> Self:
         self.n_neighbors_ = model.searches[0].members[0].k
         self.sweep_ = None

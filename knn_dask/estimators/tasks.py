@@ -9,14 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from knn_dask.common.arrays import Answer, Floats
-from knn_dask.data.targets.classes import Classes
-from knn_dask.data.targets.numbers import Numbers
-from knn_dask.decisions.per_class import ClassScores, Cutoff, cutoffs
-from knn_dask.decisions.policy import Policy, class_position
+from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.engine.outputs.disagreement import Disagreement
 from knn_dask.engine.outputs.nearness import Nearness
 from knn_dask.estimators.base import Estimator
+from knn_dask.inspection.per_class import ClassScores, Cutoff, cutoffs
+from knn_dask.inspection.policy import Policy, class_position
+from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets.numbers import Numbers
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -122,6 +122,6 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
 
 def _decided(
-    policy: Policy, classes: NDArray[Any], queries: Floats, answer: Answer
+    policy: Policy, classes: NDArray[Any], queries: FloatArray, answer: Answer
 ) -> NDArray[Any]:
     return classes[policy.choose(answer["proba"])]

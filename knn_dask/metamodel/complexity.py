@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import kernel
 from knn_dask.neighbors.table import NeighborTable, end_of_tie
 
 
-def complexities(table: NeighborTable, labels: Ints) -> Floats:
+def complexities(table: NeighborTable, labels: IntArray) -> FloatArray:
     """Eq. 1 and 2 of the complexity paper, from each row's leave-one-out neighbours.
 
     For each neighbour, P is the share of same-class rows among all neighbours up to the end of
@@ -17,7 +17,9 @@ def complexities(table: NeighborTable, labels: Ints) -> Floats:
 
 
 @kernel
-def _complexities(offsets: Ints, distance: Floats, count: Ints, label: Ints, own: Ints) -> Floats:
+def _complexities(
+    offsets: IntArray, distance: FloatArray, count: IntArray, label: IntArray, own: IntArray
+) -> FloatArray:
     result = np.zeros(len(own))
     for query in range(len(own)):
         first, rows, others, total = offsets[query], 0, 0, 0.0

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pyarrow as pa
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 
 K_MAX = 100
 FOLDS = 10
@@ -46,17 +46,17 @@ class PastSet(Description):
         return int(np.argmax(self.accuracy)) + 1
 
     @property
-    def regret(self) -> Floats:
+    def regret(self) -> FloatArray:
         """Points of accuracy lost at each k up to K_MAX; the last stands for any larger k."""
         points = 100 * np.array(self.accuracy)
         return np.pad(points.max() - points, (0, K_MAX - len(points)), mode="edge")
 
 
-def feature_matrix(sets: Sequence[Description], names: Sequence[str]) -> Floats:
+def feature_matrix(sets: Sequence[Description], names: Sequence[str]) -> FloatArray:
     return np.array([[one.features[name] for name in names] for one in sets], float)
 
 
-def family_weights(sets: Sequence[PastSet]) -> Floats:
+def family_weights(sets: Sequence[PastSet]) -> FloatArray:
     """Each family weighs 1 in all, so that nineteen variants of one problem teach it once."""
     sizes = Counter(one.family for one in sets)
     return np.array([1 / sizes[one.family] for one in sets])

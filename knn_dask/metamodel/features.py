@@ -4,7 +4,6 @@ import numpy as np
 
 from knn_dask.common.arrays import Answer
 from knn_dask.common.errors import InputError
-from knn_dask.data.targets.classes import require_classes
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.member import Member
 from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest
@@ -13,6 +12,7 @@ from knn_dask.metamodel.data import Description
 from knn_dask.metamodel.profile import PROFILE_NEIGHBORS, profile_features
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.rules.weighted import Weighted
+from knn_dask.tables.targets.classes import require_classes
 from knn_dask.validation.splits import distinct_rows
 
 #: Only this many rows of a larger table are queries. All rows remain neighbours.

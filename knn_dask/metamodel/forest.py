@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 
 LEAF = -1
 
@@ -16,11 +16,11 @@ LEAF = -1
 class Forest:
     """The nodes of all trees in depth-first order, so a split's left child is the next node."""
 
-    tree: Ints
-    feature: Ints  # LEAF at a leaf
-    threshold: Floats  # A value at or below it goes left.
-    right: Ints  # How many nodes further on the right child is.
-    value: Floats  # A leaf's prediction, in a forest with one output.
+    tree: IntArray
+    feature: IntArray  # LEAF at a leaf
+    threshold: FloatArray  # A value at or below it goes left.
+    right: IntArray  # How many nodes further on the right child is.
+    value: FloatArray  # A leaf's prediction, in a forest with one output.
 
     @classmethod
     def from_sklearn(cls, ensemble: Any) -> Self:
@@ -61,7 +61,7 @@ class Forest:
     def to_table(self) -> pa.Table:
         return pa.table(asdict(self))
 
-    def leaves(self, features: Floats) -> Ints:
+    def leaves(self, features: FloatArray) -> IntArray:
         """The leaf that each row reaches in each tree, (rows, trees)."""
         features = features.astype(np.float32)  # as scikit-learn did when it chose the thresholds
         roots = np.unique(self.tree, return_index=True)[1]
@@ -72,10 +72,10 @@ class Forest:
             node += splits * np.where(left, 1, self.right[node])
         return node
 
-    def predict(self, features: Floats) -> Floats:
+    def predict(self, features: FloatArray) -> FloatArray:
         return np.asarray(self.value[self.leaves(features)].mean(axis=1))
 
-    def shares(self, features: Floats, training: Floats, weights: Floats) -> Floats:
+    def shares(self, features: FloatArray, training: FloatArray, weights: FloatArray) -> FloatArray:
         """Each training row's part in each prediction, (rows, training rows); a row sums to 1.
 
         A tree grown on all rows predicts the weighted mean of those in the leaf. So these shares

@@ -11,14 +11,14 @@ import numpy as np
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.engine.dataset import Dataset
-from knn_dask.io.labelled import read_labelled
-from knn_dask.io.request import TableRequest
 from knn_dask.metamodel.data import FOLDS, K_MAX, Description
 from knn_dask.metamodel.features import describe
 from knn_dask.parallel.bags import Bag, bag_of, map_items, numbered
 from knn_dask.parallel.disks import ClientDisk, Witness
 from knn_dask.rules.weighted import Weighted
 from knn_dask.storage.locations import Location
+from knn_dask.tables.files.labelled import read_labelled
+from knn_dask.tables.files.request import TableRequest
 from knn_dask.validation.splits import fold_numbers
 from knn_dask.validation.sweeper import Sweeper
 

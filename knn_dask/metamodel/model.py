@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.paths import PathLike
 from knn_dask.metamodel import data as meta_data
 from knn_dask.metamodel.data import Description, PastSet, family_weights, feature_matrix
@@ -30,19 +30,19 @@ class MetaModel:
     features: dict[str, list[str]]  # for each method, the features that its forest reads
     forests: dict[str, Forest]
 
-    def recommend(self, described: Sequence[Description], method: str) -> Ints:
+    def recommend(self, described: Sequence[Description], method: str) -> IntArray:
         if method == "curve":
             return np.array([curve.argmin() + 1 for curve in self.regret_curves(described)])
         log_k = self.forests[method].predict(feature_matrix(described, self.features[method]))
         largest = [one.largest_k for one in described]
         return np.clip(np.rint(np.exp(log_k)), 1, largest).astype(np.int64)
 
-    def likeness(self, described: Sequence[Description]) -> Floats:
+    def likeness(self, described: Sequence[Description]) -> FloatArray:
         """Each past set's share in each predicted curve, (described, past sets)."""
         new, past = (feature_matrix(s, self.features["curve"]) for s in (described, self.sets))
         return self.forests["curve"].shares(new, past, family_weights(self.sets))
 
-    def regret_curves(self, described: Sequence[Description]) -> list[Floats]:
+    def regret_curves(self, described: Sequence[Description]) -> list[FloatArray]:
         """For each data set, the predicted regret in points at k = 1, 2, ..."""
         curves = self.likeness(described) @ capped_regrets(self.sets)
         return [
@@ -83,11 +83,11 @@ def load_meta_model(store: PathLike | None = None) -> MetaModel:
     return MetaModel.load(MetaStore.open(store).open_version())
 
 
-def capped_regrets(sets: Sequence[PastSet]) -> Floats:
+def capped_regrets(sets: Sequence[PastSet]) -> FloatArray:
     return np.minimum([one.regret for one in sets], REGRET_CAP)
 
 
-def _with_own_evidence(curve: Floats, loo_accuracy: Sequence[float]) -> Floats:
+def _with_own_evidence(curve: FloatArray, loo_accuracy: Sequence[float]) -> FloatArray:
     """Pull the start of a predicted curve towards the shape that the search has measured.
 
     A forest averages away what is peculiar to a data set, while leave-one-out is noisy and ends

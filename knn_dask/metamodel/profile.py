@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Answer, Floats
+from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.common.checks import require_count
-from knn_dask.data.targets.classes import require_classes
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.member import Member
 from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest
 from knn_dask.metamodel.complexity import complexities
 from knn_dask.parallel.row_order import require_same_order
 from knn_dask.rules.weighted import Weighted
+from knn_dask.tables.targets.classes import require_classes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +30,7 @@ class Profile:
     rows: pd.DataFrame
 
     @property
-    def values(self) -> Floats:
+    def values(self) -> FloatArray:
         """The complexities in ascending order."""
         return np.sort(self.rows["complexity"].to_numpy())
 
@@ -71,7 +71,7 @@ class Profile:
         return ax
 
 
-def profile_features(values: Floats) -> dict[str, float]:
+def profile_features(values: FloatArray) -> dict[str, float]:
     """The complexity paper's description of a profile."""
     spread, (lower, upper) = values.std(), np.percentile(values, [25, 75])
     standard = (values - values.mean()) / spread if spread > 1e-12 else np.zeros(1)
@@ -121,12 +121,12 @@ def _describe_rows(found: Found) -> Answer:
 
 def local_complexity(
     X: Any, y: Any, n_neighbors: int = PROFILE_NEIGHBORS, scale: str | None = "minmax"
-) -> Floats:
+) -> FloatArray:
     """How mixed the classes are around each row, in row order.
 
     0 means that its `n_neighbors` nearest other rows all share its class, and 1 that none does.
     """
     require_same_order(X, y)
     rows = profile(Dataset.of(X, y), n_neighbors, scale).rows
-    values: Floats = rows["complexity"].to_numpy(copy=True)
+    values: FloatArray = rows["complexity"].to_numpy(copy=True)
     return values

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.metamodel.data import FOLDS, K_MAX, PastSet, family_weights, feature_matrix
 from knn_dask.metamodel.features import PAPER_FEATURES
 from knn_dask.metamodel.forest import Forest
@@ -46,7 +46,7 @@ def _fit_paper(sets: Sequence[PastSet]) -> tuple[list[str], Any]:
     return names, forest.fit(feature_matrix(sets, names), np.log([one.best_k for one in sets]))
 
 
-def held_out_regrets(sets: Sequence[PastSet]) -> dict[str, Floats]:
+def held_out_regrets(sets: Sequence[PastSet]) -> dict[str, FloatArray]:
     """Each set's regret under each way of choosing k; nothing if there is only one family."""
     if len({one.family for one in sets}) < 2:
         return {}
@@ -61,7 +61,7 @@ def held_out_regrets(sets: Sequence[PastSet]) -> dict[str, Floats]:
     return {method: _regrets(sets, ks) for method, ks in chosen.items()}
 
 
-def summarise(regrets: Floats) -> dict[str, float]:
+def summarise(regrets: FloatArray) -> dict[str, float]:
     """Eq. 3 and 4 of the complexity paper: mean regret in points, and PRED(t) as a share."""
     # Rounded, so that a regret of exactly t points is never under t by floating-point luck.
     shares = {f"pred_{t}": float(np.mean(regrets.round(9) < t)) for t in PRED_THRESHOLDS}
@@ -98,5 +98,5 @@ def family_folds(sets: Sequence[PastSet]) -> Iterator[set[str]]:
         yield {families[place] for place in order[fold::FOLDS]}
 
 
-def _regrets(sets: Sequence[PastSet], ks: Ints) -> Floats:
+def _regrets(sets: Sequence[PastSet], ks: IntArray) -> FloatArray:
     return np.array([one.regret[min(k, K_MAX) - 1] for one, k in zip(sets, ks, strict=True)])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Hashes, Ints
+from knn_dask.common.arrays import FloatArray, HashArray, IntArray
 from knn_dask.common.jit import inlined, kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -11,20 +11,20 @@ _SIGN = np.uint64(1 << 63)
 _INFINITY = np.uint64(0x7FF << 52)
 
 
-def group_duplicates(rows: Floats, labels: Ints) -> tuple[Ints, Ints]:
+def group_duplicates(rows: FloatArray, labels: IntArray) -> tuple[IntArray, IntArray]:
     """The first row of each group with equal values and label, and each row's group."""
     return _group(rows.view(np.uint64), row_hashes(rows), labels)
 
 
-def row_hashes(rows: Floats) -> Hashes:
+def row_hashes(rows: FloatArray) -> HashArray:
     """A hash of each row. Both zeros are one value, and so are all NaNs."""
     return _row_hashes(np.require(rows, np.float64, ["C", "W"]).view(np.uint64))
 
 
-def scrambled(hashes: Hashes, salt: Hashes | Ints | int = 0) -> Hashes:
+def scrambled(hashes: HashArray, salt: HashArray | IntArray | int = 0) -> HashArray:
     """New hashes that depend on the `salt` too."""
     salts = np.atleast_1d(salt).astype(np.uint64)
-    mixed: Hashes = _mix.py_func(hashes + (salts + np.uint64(1)) * _ODD)  # type: ignore[attr-defined]
+    mixed: HashArray = _mix.py_func(hashes + (salts + np.uint64(1)) * _ODD)  # type: ignore[attr-defined]
     return mixed
 
 
@@ -36,7 +36,7 @@ def _mix(bits: np.uint64) -> np.uint64:
 
 
 @kernel
-def _row_hashes(bits: Hashes) -> Hashes:
+def _row_hashes(bits: HashArray) -> HashArray:
     hashes = np.empty(len(bits), np.uint64)
     for i in range(len(bits)):
         row = bits[i]
@@ -50,7 +50,7 @@ def _row_hashes(bits: Hashes) -> Hashes:
 
 
 @inlined
-def _equal(a: Hashes, b: Hashes) -> bool:
+def _equal(a: HashArray, b: HashArray) -> bool:
     j = 0
     while j < len(a) and a[j] == b[j]:
         j += 1
@@ -58,7 +58,7 @@ def _equal(a: Hashes, b: Hashes) -> bool:
 
 
 @kernel
-def _group(bits: Hashes, hashes: Hashes, labels: Ints) -> tuple[Ints, Ints]:
+def _group(bits: HashArray, hashes: HashArray, labels: IntArray) -> tuple[IntArray, IntArray]:
     width = 1
     while 1 << width < 2 * len(bits):
         width += 1

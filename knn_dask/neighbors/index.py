@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.neighbors.duplicates import group_duplicates
 from knn_dask.neighbors.kernels.point_search import PointSearch
 from knn_dask.neighbors.metric import Metric
@@ -22,17 +22,17 @@ class ClassColumns(NamedTuple):
     Class c is ``columns[:, start[c]:start[c + 1]]``, shuffled, so any stretch is a fair sample.
     """
 
-    columns: Floats
-    start: Ints
+    columns: FloatArray
+    start: IntArray
 
 
 class _Holdings(NamedTuple):
     """The rows that each owner has at each point: their count and sums. Owners ascend."""
 
-    owner: Ints
-    point: Ints
-    rows: Ints
-    sums: Floats
+    owner: IntArray
+    point: IntArray
+    rows: IntArray
+    sums: FloatArray
 
 
 class Index:
@@ -50,14 +50,14 @@ class Index:
         place = np.empty(len(order), np.int64)
         place[group[order]] = np.arange(len(order))
         #: The point of each row, and the rows of each point.
-        self.point_of_row: Ints = place[group]
-        self.count: Ints = np.bincount(self.point_of_row)
+        self.point_of_row: IntArray = place[group]
+        self.count: IntArray = np.bincount(self.point_of_row)
         self.points = Points(self.rows[order], classes[order])
         self._row_sums = _row_sums(rows)
         self._point_sums = _summed(self._row_sums, self.point_of_row, len(order))
 
     @property
-    def coordinates(self) -> Floats:
+    def coordinates(self) -> FloatArray:
         """The values of each point."""
         return self._search.coordinates
 
@@ -71,7 +71,7 @@ class Index:
     def __sizeof__(self) -> int:
         return self._search.nbytes + 5 * self.rows.nbytes + 2 * self._row_sums.nbytes
 
-    def with_row_data(self, lines: Floats, name: str) -> Self:
+    def with_row_data(self, lines: FloatArray, name: str) -> Self:
         """This index with data, given a line a row, attached to its points."""
         index = copy(self)
         by_point = lines[np.searchsorted(self.rows, self.points.row)]
@@ -108,12 +108,12 @@ class Index:
 
     def search(
         self,
-        queries: Floats,
+        queries: FloatArray,
         k: int,
-        leave_out: Ints | None = None,
-        bounds: Floats | None = None,
+        leave_out: IntArray | None = None,
+        bounds: FloatArray | None = None,
         by_unit: bool = False,
-    ) -> Iterator[tuple[Ints, NeighborTable]]:
+    ) -> Iterator[tuple[IntArray, NeighborTable]]:
         """The table for k in pieces of bounded size, each with the positions of its queries.
 
         `leave_out` gives a row number for each query, which is then not its neighbour; or,
@@ -132,7 +132,7 @@ class Index:
                 )
             yield positions, table.trimmed(k) if surplus else table
 
-    def _held_by(self, owners: Ints, by_unit: bool) -> list[_Holdings]:
+    def _held_by(self, owners: IntArray, by_unit: bool) -> list[_Holdings]:
         """Each owner's first holding, then each one's second, and so on. None is at point -1."""
         held = self._unit_holdings if by_unit else self._row_holdings
         first = np.searchsorted(held.owner, owners)
@@ -159,17 +159,17 @@ class Index:
         return _Holdings(units[unit], point, rows, _summed(self._row_sums, pair_of_row, len(pairs)))
 
     @cached_property
-    def _rows_by_point(self) -> tuple[Ints, Ints]:
+    def _rows_by_point(self) -> tuple[IntArray, IntArray]:
         return np.argsort(self.point_of_row, kind="stable"), np.cumsum(self.count) - self.count
 
 
-def _row_sums(rows: Rows) -> Floats:
+def _row_sums(rows: Rows) -> FloatArray:
     """What each row adds to `NeighborTable.sums`."""
     if not rows.has_classes:
         return np.stack([rows.mass, rows.mass * rows.label])
     return np.empty((0, len(rows))) if rows.weight is None else rows.weight[None]
 
 
-def _summed(sums: Floats, group: Ints, groups: int) -> Floats:
+def _summed(sums: FloatArray, group: IntArray, groups: int) -> FloatArray:
     lines = [np.bincount(group, line, groups) for line in sums]
     return np.array(lines, float).reshape(len(sums), groups)

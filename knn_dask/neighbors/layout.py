@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Ints
+from knn_dask.common.arrays import IntArray
 
 
 class Layout(NamedTuple):
@@ -18,6 +18,6 @@ class Layout(NamedTuple):
         return self.numeric + len(self.levels)
 
     @property
-    def first_axes(self) -> Ints:
+    def first_axes(self) -> IntArray:
         """Where each nominal column starts in a one-hot code of them all, and where that ends."""
         return np.cumsum([0, *self.levels], dtype=np.int64)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.jit import inlined
 
@@ -34,12 +34,12 @@ class Metric:
             )
 
     @property
-    def first_axes(self) -> Ints:
+    def first_axes(self) -> IntArray:
         """Where each nominal column starts in a one-hot code of them all, and where that ends."""
         return np.cumsum([0, *self.levels], dtype=np.int64)
 
 
-def directions(rows: Floats, zero_axis: int) -> Floats:
+def directions(rows: FloatArray, zero_axis: int) -> FloatArray:
     """Unit vectors, between which half the squared Euclidean distance is the cosine distance.
 
     A zero row points along one of two added axes. Training rows and queries use different
@@ -54,7 +54,7 @@ def directions(rows: Floats, zero_axis: int) -> Floats:
 
 
 @inlined
-def separation(a: Floats, b: Floats, mismatch: Floats, manhattan: bool) -> float:
+def separation(a: FloatArray, b: FloatArray, mismatch: FloatArray, manhattan: bool) -> float:
     """The Manhattan or the squared Euclidean distance, from float64 differences."""
     numeric = len(a) - len(mismatch)
     total = 0.0
@@ -73,7 +73,7 @@ def separation(a: Floats, b: Floats, mismatch: Floats, manhattan: bool) -> float
 
 @inlined
 def box_separation(
-    a: Floats, low: Floats, high: Floats, mismatch: Floats, manhattan: bool
+    a: FloatArray, low: FloatArray, high: FloatArray, mismatch: FloatArray, manhattan: bool
 ) -> float:
     """The least `separation` between `a` and any row inside a bounding box."""
     numeric = len(a) - len(mismatch)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,14 @@ class Rows:
         unit: Equal for copies of one record, which must not score each other.
     """
 
-    values: Floats
+    values: FloatArray
     label: NDArray[Any]
-    number: Ints
-    weight: Floats | None = None
-    unit: Ints | None = None
+    number: IntArray
+    weight: FloatArray | None = None
+    unit: IntArray | None = None
 
     @classmethod
-    def unlabelled(cls, values: Floats) -> "Rows":
+    def unlabelled(cls, values: FloatArray) -> "Rows":
         return cls(values, np.zeros(len(values), np.int64), np.arange(len(values)))
 
     @classmethod
@@ -40,7 +40,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, chosen: slice | Ints | Flags) -> "Rows":
+    def __getitem__(self, chosen: slice | IntArray | BoolArray) -> "Rows":
         if not isinstance(chosen, slice) and chosen.dtype == bool:
             chosen = np.flatnonzero(chosen)
         # Taking is several times as fast as indexing.
@@ -57,11 +57,11 @@ class Rows:
         return self.label.dtype.kind == "i"
 
     @property
-    def mass(self) -> Floats:
+    def mass(self) -> FloatArray:
         """The weights, spelled out."""
         return np.ones(len(self)) if self.weight is None else self.weight
 
-    def with_values(self, values: Floats) -> "Rows":
+    def with_values(self, values: FloatArray) -> "Rows":
         return replace(self, values=values)
 
     def _arrays(self) -> dict[str, Any]:

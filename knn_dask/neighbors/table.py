@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel
 
 #: Distances this close to the k-th, relative to it, are tied with it.
@@ -19,11 +19,11 @@ _ROUNDING = np.finfo(float).eps
 class Points:
     """Training points. Rows with equal values, and the same class if they have one, are a point."""
 
-    row: Ints  # the number of its first row
-    label: Ints  # its class, or 0 where numbers are predicted
-    data: dict[str, Floats] = field(default_factory=dict)  # what rules learn, a line a point
+    row: IntArray  # the number of its first row
+    label: IntArray  # its class, or 0 where numbers are predicted
+    data: dict[str, FloatArray] = field(default_factory=dict)  # what rules learn, a line a point
 
-    def take(self, chosen: Ints) -> "Points":
+    def take(self, chosen: IntArray) -> "Points":
         data = {name: lines[chosen] for name, lines in self.data.items()}
         return Points(self.row[chosen], self.label[chosen], data)
 
@@ -41,11 +41,11 @@ class NeighborTable:
             much; and of weight times label, where numbers are predicted.
     """
 
-    offsets: Ints
-    distance: Floats
-    point: Ints
-    count: Ints
-    sums: Floats
+    offsets: IntArray
+    distance: FloatArray
+    point: IntArray
+    count: IntArray
+    sums: FloatArray
     points: Points
 
     def __len__(self) -> int:
@@ -57,27 +57,27 @@ class NeighborTable:
         return of_entries + sum(array.nbytes for array in of_points)
 
     @property
-    def query(self) -> Ints:
+    def query(self) -> IntArray:
         """The query that each entry belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
     @cached_property
-    def label(self) -> Ints:
+    def label(self) -> IntArray:
         """The class of each entry."""
         return self.points.label[self.point]
 
     @cached_property
-    def mass(self) -> Floats:
+    def mass(self) -> FloatArray:
         """The weight of each entry's rows together."""
         return np.ascontiguousarray(self.sums[0] if len(self.sums) else self.count, float)
 
     @property
-    def value(self) -> Floats:
+    def value(self) -> FloatArray:
         """The weighted mean label of each entry's rows, where numbers are predicted."""
-        mean: Floats = self.sums[1] / self.sums[0]
+        mean: FloatArray = self.sums[1] / self.sums[0]
         return mean
 
-    def row_data(self, name: str) -> Floats:
+    def row_data(self, name: str) -> FloatArray:
         """What a rule learned about the points, a line an entry."""
         return self.points.data[name][self.point]
 
@@ -86,21 +86,21 @@ class NeighborTable:
         offsets = self.offsets[start : stop + 1]
         return self._entries(slice(offsets[0], offsets[-1]), offsets - offsets[0])
 
-    def first_rows(self, k: int) -> tuple[Floats, Ints]:
+    def first_rows(self, k: int) -> tuple[FloatArray, IntArray]:
         """Distances and numbers, (queries, k), of an itemised table's nearest rows.
 
         Tied rows come in order of number and report one distance.
         """
         return _first_rows(self.offsets, self.distance, self.points.row[self.point], k)
 
-    def bounds(self, k: int) -> Floats:
+    def bounds(self, k: int) -> FloatArray:
         """For each query, a distance within which it has k rows: infinite if it has fewer."""
         enough = np.bincount(self.query, self.count, len(self)) >= k
         bounds = np.full(len(self), np.inf)
         bounds[enough] = self.distance[self.offsets[1:][enough] - 1]
         return bounds
 
-    def within(self, k: int) -> Flags:
+    def within(self, k: int) -> BoolArray:
         """The entries that have a share in the k nearest places."""
         return _within(self.offsets, self.distance, self.count, k)
 
@@ -108,7 +108,7 @@ class NeighborTable:
         """The table for a smaller k."""
         return self.only(self.within(k))
 
-    def without(self, point: Ints, count: Ints, sums: Floats) -> Self:
+    def without(self, point: IntArray, count: IntArray, sums: FloatArray) -> Self:
         """Query i loses ``count[i]`` rows of ``point[i]``, and with them ``sums[:, i]``."""
         entries = np.flatnonzero(self.point == np.repeat(point, np.diff(self.offsets)))
         query = np.searchsorted(self.offsets, entries, "right") - 1
@@ -124,17 +124,17 @@ class NeighborTable:
         point, used = _renumbered(self.point, len(self.points.row))
         return replace(self, point=point, points=self.points.take(used))
 
-    def only(self, keep: Flags) -> Self:
+    def only(self, keep: BoolArray) -> Self:
         """Some of the entries."""
         kept = np.flatnonzero(keep)
         return self._entries(kept, np.searchsorted(kept, self.offsets))
 
-    def _entries(self, chosen: Ints | slice, offsets: Ints) -> Self:
+    def _entries(self, chosen: IntArray | slice, offsets: IntArray) -> Self:
         distance, point, count = self.distance[chosen], self.point[chosen], self.count[chosen]
         return type(self)(offsets, distance, point, count, self.sums[:, chosen], self.points)
 
 
-def merge(pieces: Sequence[tuple[Ints, NeighborTable]], queries: int, k: int) -> NeighborTable:
+def merge(pieces: Sequence[tuple[IntArray, NeighborTable]], queries: int, k: int) -> NeighborTable:
     """One table for k from detached pieces, each given with the numbers of its queries.
 
     Pieces may hold different queries, or the same queries' neighbours in different shards.
@@ -160,7 +160,7 @@ def merge(pieces: Sequence[tuple[Ints, NeighborTable]], queries: int, k: int) ->
 
 
 @kernel
-def _renumbered(point: Ints, points: int) -> tuple[Ints, Ints]:
+def _renumbered(point: IntArray, points: int) -> tuple[IntArray, IntArray]:
     """Each entry's place among the points in use, and those points, as they are first met."""
     seen = np.zeros(points, np.int32)  # a place, counted from 1
     place, used, size = np.empty(len(point), np.int64), np.empty(len(point), np.int64), 0
@@ -173,7 +173,7 @@ def _renumbered(point: Ints, points: int) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _interleave(offsets: Ints, query: Ints, distance: Floats) -> Ints:
+def _interleave(offsets: IntArray, query: IntArray, distance: FloatArray) -> IntArray:
     """The order by query, then distance, of entries that come in sorted runs."""
     order, filled = np.empty(len(query), np.int64), offsets[:-1].copy()
     start = 0
@@ -196,7 +196,7 @@ def _interleave(offsets: Ints, query: Ints, distance: Floats) -> Ints:
 
 
 @inlined
-def end_of_tie(distance: Floats, entry: int) -> int:
+def end_of_tie(distance: FloatArray, entry: int) -> int:
     """The position after the last distance that is tied with ``distance[entry]``."""
     end = entry + 1
     while end < len(distance) and distance[end] <= distance[entry] * (1 + TIE_TOLERANCE):
@@ -205,7 +205,7 @@ def end_of_tie(distance: Floats, entry: int) -> int:
 
 
 @kernel
-def _within(offsets: Ints, distance: Floats, count: Ints, k: int) -> Flags:
+def _within(offsets: IntArray, distance: FloatArray, count: IntArray, k: int) -> BoolArray:
     keep = np.zeros(len(distance), np.bool_)
     for query in range(len(offsets) - 1):
         start, stop, rows = offsets[query], offsets[query + 1], 0
@@ -219,7 +219,9 @@ def _within(offsets: Ints, distance: Floats, count: Ints, k: int) -> Flags:
 
 
 @kernel
-def _first_rows(offsets: Ints, distance: Floats, row: Ints, k: int) -> tuple[Floats, Ints]:
+def _first_rows(
+    offsets: IntArray, distance: FloatArray, row: IntArray, k: int
+) -> tuple[FloatArray, IntArray]:
     distances, rows = np.empty((len(offsets) - 1, k)), np.empty((len(offsets) - 1, k), np.int64)
     for query in range(len(rows)):
         entry, filled = offsets[query], 0

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.memory import process_memory
 from knn_dask.parallel.runners import OnCluster
@@ -103,20 +103,20 @@ class ShardedRows:
         """An array with a line a row, cut as the shards are."""
         return np.split(lines, np.cumsum(self.sizes)[:-1])
 
-    def alongside(self, lines: Any) -> Shards[Floats]:
+    def alongside(self, lines: Any) -> Shards[FloatArray]:
         """A matrix with a line a row, sharded like these rows if it is not yet."""
         if isinstance(lines, Shards):
             return lines
         return Shards(self.split(np.asarray(lines, float)), self.shards.lazy)
 
-    def select(self, shards: Shards[_T], chosen: Flags) -> Shards[_T]:
+    def select(self, shards: Shards[_T], chosen: BoolArray) -> Shards[_T]:
         """The chosen lines of anything that is sharded like these rows."""
         flags = self.split(chosen)
         picked: Shards[Any] = shards.map(getitem, flags)
         used = (item for item, some in zip(picked.items, flags, strict=True) if some.any())
         return replace(picked, items=list(used)) if picked.lazy else picked
 
-    def where(self, chosen: Flags) -> "ShardedRows":
+    def where(self, chosen: BoolArray) -> "ShardedRows":
         """The rows picked by a flag for each, across all shards."""
         sizes = [int(some.sum()) for some in self.split(chosen)]
         sizes = list(filter(None, sizes)) if self.shards.lazy else sizes
@@ -126,7 +126,7 @@ class ShardedRows:
         """The same rows with another `label`, `weight` or `unit`."""
         return replace(self, shards=self.shards.map(partial(_with_field, name), self.split(lines)))
 
-    def take(self, positions: Ints) -> Rows:
+    def take(self, positions: IntArray) -> Rows:
         """A few distinct rows on the client, in the order given."""
         chosen = np.zeros(len(self), bool)
         chosen[positions] = True

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Ints
+from knn_dask.common.arrays import IntArray
 from knn_dask.parallel.scheduler import as_task
 from knn_dask.parallel.shards import Shards, persist_together
 
@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 
 
 def shuffled(
-    shards: Shards[Any], places: Shards[Ints], count: int, join: Callable[[list[Any]], _T]
+    shards: Shards[Any], places: Shards[IntArray], count: int, join: Callable[[list[Any]], _T]
 ) -> Shards[_T]:
     """`count` held shards, no more than there are now. Each must receive a line.
 
@@ -31,7 +31,7 @@ def shuffled(
     return Shards(persist_together(joined.to_delayed()[:count]), lazy=True).map(itemgetter(0))
 
 
-def _cut(lines: Any, places: Ints, source: int) -> list[tuple[int, int, Any]]:
+def _cut(lines: Any, places: IntArray, source: int) -> list[tuple[int, int, Any]]:
     order = np.argsort(places.astype(np.min_scalar_type(places.max())), kind="stable")
     spans = np.split(order, np.cumsum(np.bincount(places))[:-1])
     return [(place, source, lines[span]) for place, span in enumerate(spans) if len(span)]

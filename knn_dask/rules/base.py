@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Arrays, Flags, Floats, Ints
+from knn_dask.common.arrays import Arrays, BoolArray, FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.layout import Layout
@@ -25,11 +25,11 @@ _T = TypeVar("_T")
 class OnShards(Protocol):
     """A matrix whose lines stay with the shards that they describe."""
 
-    def gather(self) -> list[Floats]: ...
+    def gather(self) -> list[FloatArray]: ...
 
 
 #: A matrix with a line for each training row. Identical rows of one class need equal lines.
-RowData: TypeAlias = Floats | OnShards
+RowData: TypeAlias = FloatArray | OnShards
 
 
 class Training(Protocol):
@@ -46,40 +46,42 @@ class Training(Protocol):
     def each(self, function: Callable[[Rows], _T]) -> list[_T]:
         """The function's result on every shard."""
 
-    def per_row(self, function: Callable[[Rows], Floats]) -> RowData:
+    def per_row(self, function: Callable[[Rows], FloatArray]) -> RowData:
         """A line for each row, from the row itself."""
 
-    def from_neighbors(self, k: int, function: Callable[[NeighborTable, Rows], Floats]) -> RowData:
+    def from_neighbors(
+        self, k: int, function: Callable[[NeighborTable, Rows], FloatArray]
+    ) -> RowData:
         """A line for each row, from its k nearest other rows."""
 
     def each_table(
         self,
         k: int,
         function: Callable[[NeighborTable, Rows], _T],
-        asking: Flags | None = None,
-        among: Flags | None = None,
+        asking: BoolArray | None = None,
+        among: BoolArray | None = None,
     ) -> list[_T]:
         """The function's result on blocks of the `asking` rows, in no set order.
 
         Their neighbours are the k nearest other rows `among` some. Both default to all rows.
         """
 
-    def derived(self, data: RowData, function: Callable[[Floats], Floats]) -> RowData:
+    def derived(self, data: RowData, function: Callable[[FloatArray], FloatArray]) -> RowData:
         """A line for each row, from its line of `data`."""
 
-    def collect(self, data: RowData) -> Floats:
+    def collect(self, data: RowData) -> FloatArray:
         """The lines of all rows, in this process."""
 
     def with_row_data(self, name: str, data: RowData) -> Self:
         """The same rows, whose neighbour tables now have this `row_data`."""
 
-    def where(self, chosen: Flags) -> Self:
+    def where(self, chosen: BoolArray) -> Self:
         """Some of the rows, with their data, under the same scaling."""
 
-    def sample(self, most: int) -> Ints:
+    def sample(self, most: int) -> IntArray:
         """The positions of up to so many rows, in an order that only their content decides."""
 
-    def take(self, positions: Ints) -> Rows:
+    def take(self, positions: IntArray) -> Rows:
         """A few scaled rows, in this process."""
 
     def once(self, name: str, make: Callable[[], _T]) -> _T:
@@ -97,7 +99,7 @@ class Learned:
 
     arrays: Arrays = field(default_factory=dict)
     row_data: Mapping[str, RowData] = field(default_factory=dict)
-    kept: Flags | None = None
+    kept: BoolArray | None = None
 
 
 @dataclass(frozen=True)
@@ -118,15 +120,15 @@ class Neighborhood:
     n_classes: int
     learned: Arrays
     #: What `Rule.survey` gave, a line an entry.
-    surveyed: Floats
+    surveyed: FloatArray
     #: Sets this rule's row data apart from that of others in the same search.
     prefix: str = ""
 
-    def row_data(self, name: str) -> Floats:
+    def row_data(self, name: str) -> FloatArray:
         """A line an entry."""
         return self.table.row_data(self.prefix + name)
 
-    def point_data(self, name: str) -> Floats:
+    def point_data(self, name: str) -> FloatArray:
         """A line for each of the table's points, for data too wide to repeat for every entry."""
         return self.table.points.data[self.prefix + name]
 
@@ -178,7 +180,7 @@ class Rule(ABC):
         """How many of the nearest rows `ballot` reads."""
         return k
 
-    def survey(self, index: Index, found: Neighborhood) -> Floats:
+    def survey(self, index: Index, found: Neighborhood) -> FloatArray:
         """Values for the entries from one shard's rows; the shards' are merged as minima."""
         return np.empty((0, 0))
 
@@ -187,7 +189,7 @@ class Rule(ABC):
         """How the entries vote. Unless `ballot_ignores_k`, the table has exactly its `depth`."""
 
 
-def one_hot(labels: Ints, classes: int) -> Floats:
+def one_hot(labels: IntArray, classes: int) -> FloatArray:
     """Crisp memberships, (len(labels), classes)."""
     memberships = np.zeros((len(labels), classes))
     memberships[np.arange(len(labels)), labels] = 1.0

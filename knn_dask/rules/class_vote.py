@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.neighbors.table import NeighborTable, end_of_tie
 from knn_dask.rules.vote import Ballot, Ks, as_parts, entry_weights, sum_votes
@@ -15,7 +15,9 @@ _A_ROUNDING_MORE = 1 + 1e-15
 _ABSTAINS = -1
 
 
-def probabilities(table: NeighborTable, ballot: Ballot, ks: Ks, class_weight: Floats) -> Floats:
+def probabilities(
+    table: NeighborTable, ballot: Ballot, ks: Ks, class_weight: FloatArray
+) -> FloatArray:
     """Class probabilities, (queries, len(ks), classes). A class's negative total counts as 0.
 
     The largest is always the predicted class: the winner of a tied vote is raised by a rounding.
@@ -28,14 +30,14 @@ def probabilities(table: NeighborTable, ballot: Ballot, ks: Ks, class_weight: Fl
     return votes
 
 
-def influence(table: NeighborTable, ballot: Ballot, k: int, class_weight: Floats) -> Floats:
+def influence(table: NeighborTable, ballot: Ballot, k: int, class_weight: FloatArray) -> FloatArray:
     """Each entry's part in its query's vote; a query's parts sum to 1."""
     worth = ballot.grades @ class_weight if len(ballot.grades) else class_weight[table.label]
     return as_parts(table, entry_weights(table, ballot, k) * worth)
 
 
 @step
-def settle_tie(votes: Floats, top: float, distance: Floats, label: Ints) -> None:
+def settle_tie(votes: FloatArray, top: float, distance: FloatArray, label: IntArray) -> None:
     """A tie goes to the class with the nearest row, then to the first."""
     lowest = top * (1 - VOTE_TOLERANCE)
     winner = len(votes)
@@ -54,7 +56,7 @@ def settle_tie(votes: Floats, top: float, distance: Floats, label: Ints) -> None
 
 
 @inlined
-def _weigh_classes(votes: Floats, class_weight: Floats) -> tuple[float, float]:
+def _weigh_classes(votes: FloatArray, class_weight: FloatArray) -> tuple[float, float]:
     """The total and the top of the weighted votes. With no votes at all, each class gets one."""
     total = top = 0.0
     for c in range(len(votes)):
@@ -70,7 +72,12 @@ def _weigh_classes(votes: Floats, class_weight: Floats) -> tuple[float, float]:
 
 @kernel
 def _decide(
-    offsets: Ints, distance: Floats, label: Ints, voters: Ints, class_weight: Floats, out: Floats
+    offsets: IntArray,
+    distance: FloatArray,
+    label: IntArray,
+    voters: IntArray,
+    class_weight: FloatArray,
+    out: FloatArray,
 ) -> None:
     for query in range(out.shape[0]):
         for i in range(out.shape[1]):

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Arrays, Floats, Ints
+from knn_dask.common.arrays import Arrays, FloatArray, IntArray
 from knn_dask.common.checks import require_number
 from knn_dask.common.errors import InputError
 from knn_dask.common.jit import kernel, step
@@ -27,7 +27,7 @@ from knn_dask.rules.weights import GIVEN
 MOST_ROWS = 64
 
 
-def kriging_weights(found: Neighborhood, k: int, nuggets: Floats) -> Floats:
+def kriging_weights(found: Neighborhood, k: int, nuggets: FloatArray) -> FloatArray:
     """The entries' weights for each nugget: (nuggets, entries)."""
     table, metric = found.table, found.metric
     entries = table.offsets, table.distance, table.count, table.mass, table.point
@@ -60,7 +60,7 @@ class Kriging(Rule):
 
 
 @step
-def _solve_for_ones(system: Floats, size: int, out: Floats) -> None:
+def _solve_for_ones(system: FloatArray, size: int, out: FloatArray) -> None:
     """Solve a positive definite system by elimination; only its upper triangle is read."""
     out[:size] = 1.0
     for i in range(size):
@@ -77,17 +77,17 @@ def _solve_for_ones(system: Floats, size: int, out: Floats) -> None:
 
 @kernel
 def _weights(
-    offsets: Ints,
-    distances: Floats,
-    counts: Ints,
-    masses: Floats,
-    points: Ints,
-    coordinates: Floats,
-    mismatch: Floats,
+    offsets: IntArray,
+    distances: FloatArray,
+    counts: IntArray,
+    masses: FloatArray,
+    points: IntArray,
+    coordinates: FloatArray,
+    mismatch: FloatArray,
     manhattan: bool,
     k: int,
-    nuggets: Floats,
-) -> Floats:
+    nuggets: FloatArray,
+) -> FloatArray:
     weights = np.zeros((len(nuggets), len(distances)))
     covariance, system = np.zeros((MOST_ROWS, MOST_ROWS)), np.zeros((MOST_ROWS, MOST_ROWS))
     to_query, solution = np.empty(MOST_ROWS), np.empty(MOST_ROWS)

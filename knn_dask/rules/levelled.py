@@ -14,7 +14,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.checks import require_count, require_number
 from knn_dask.common.jit import kernel, step
 from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
@@ -77,7 +77,7 @@ class Levelled(Rule):
 
 
 @step
-def _taper(distance: Floats, place: Floats, steepness: int, out: Floats) -> None:
+def _taper(distance: FloatArray, place: FloatArray, steepness: int, out: FloatArray) -> None:
     """Weights that sum to 1."""
     edge = _EDGE * distance[-1]
     total = 0.0
@@ -91,7 +91,7 @@ def _taper(distance: Floats, place: Floats, steepness: int, out: Floats) -> None
 
 
 @step
-def _solve(matrix: Floats, vector: Floats) -> None:
+def _solve(matrix: FloatArray, vector: FloatArray) -> None:
     """Replace the vector by the solution of a positive definite system, by elimination."""
     for i in range(len(vector)):
         for j in range(i + 1, len(vector)):
@@ -107,13 +107,13 @@ def _solve(matrix: Floats, vector: Floats) -> None:
 
 @step
 def _tilt(
-    points: Floats,
-    point: Ints,
-    place: Floats,
-    query: Floats,
+    points: FloatArray,
+    point: IntArray,
+    place: FloatArray,
+    query: FloatArray,
     ridge: float,
-    work: Floats,
-    out: Floats,
+    work: FloatArray,
+    out: FloatArray,
 ) -> None:
     """Add the correction to the weights in `out`."""
     size = len(query)
@@ -145,12 +145,12 @@ def _tilt(
 
 @kernel
 def _level(
-    entries: tuple[Ints, Floats, Ints, Ints, Floats],
-    points: Floats,
-    queries: Floats,
+    entries: tuple[IntArray, FloatArray, IntArray, IntArray, FloatArray],
+    points: FloatArray,
+    queries: FloatArray,
     settings: tuple[int, float, float],
-    work: Floats,
-    out: Floats,
+    work: FloatArray,
+    out: FloatArray,
 ) -> None:
     offsets, distance, count, point, place = entries
     steepness, ridge, trust = settings

@@ -5,14 +5,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.neighbors.table import TIE_TOLERANCE, NeighborTable, end_of_tie
 from knn_dask.rules import weights
 from knn_dask.rules.weights import GIVEN, HASSANAT, UNIFORM
 
 #: Values of k, ascending.
-Ks: TypeAlias = Sequence[int] | Ints
+Ks: TypeAlias = Sequence[int] | IntArray
 
 
 class Ballot(NamedTuple):
@@ -21,19 +21,19 @@ class Ballot(NamedTuple):
     weighting: int
     power: float = 1.0
     #: What each entry gives each class, (entries, classes). If empty, all goes to its own.
-    grades: Floats = np.empty((0, 0))
+    grades: FloatArray = np.empty((0, 0))
     #: With the weighting GIVEN, each entry's whole weight, its mass included.
-    given: Floats = np.empty(0)
+    given: FloatArray = np.empty(0)
     #: A k for each query, if they differ.
-    own_k: Ints = np.empty(0, np.int64)
+    own_k: IntArray = np.empty(0, np.int64)
 
 
 class VoteSums(NamedTuple):
     """The votes at some values of k."""
 
-    votes: Floats  # (queries, ks, columns)
-    voters: Ints  # (queries, ks): how many of the query's entries have a place
-    weight: Floats  # of each entry, at the last k
+    votes: FloatArray  # (queries, ks, columns)
+    voters: IntArray  # (queries, ks): how many of the query's entries have a place
+    weight: FloatArray  # of each entry, at the last k
 
 
 def sum_votes(table: NeighborTable, ballot: Ballot, ks: Ks, columns: int) -> VoteSums:
@@ -59,18 +59,18 @@ def sum_votes(table: NeighborTable, ballot: Ballot, ks: Ks, columns: int) -> Vot
     return sums
 
 
-def entry_weights(table: NeighborTable, ballot: Ballot, k: int) -> Floats:
+def entry_weights(table: NeighborTable, ballot: Ballot, k: int) -> FloatArray:
     """What each entry weighs."""
     ungraded = ballot._replace(grades=np.empty((len(table.distance), 0)))
     return sum_votes(table, ungraded, [k], 0).weight
 
 
-def entry_shares(table: NeighborTable, k: int) -> Floats:
+def entry_shares(table: NeighborTable, k: int) -> FloatArray:
     """Each entry's share of the k places, times its mass."""
     return entry_weights(table, Ballot(UNIFORM), k)
 
 
-def as_parts(table: NeighborTable, weight: Floats) -> Floats:
+def as_parts(table: NeighborTable, weight: FloatArray) -> FloatArray:
     """The entries' weights, scaled so that each query's sum to 1."""
     query = table.query
     totals = np.bincount(query, weight, len(table))
@@ -79,7 +79,7 @@ def as_parts(table: NeighborTable, weight: Floats) -> Floats:
 
 @inlined
 def last_group(
-    distance: Floats, count: Ints, kth: int, rows: int, k: int
+    distance: FloatArray, count: IntArray, kth: int, rows: int, k: int
 ) -> tuple[int, int, float]:
     """The entries tied with the k-th, and the share of a vote that each of their rows has.
 
@@ -100,12 +100,12 @@ def last_group(
 @inlined
 def _weigh_by_distance(
     ballot: Ballot,
-    distance: Floats,
-    mass: Floats,
+    distance: FloatArray,
+    mass: FloatArray,
     kth: float,
     start: int,
     group: tuple[int, int, float],
-    out: Floats,
+    out: FloatArray,
 ) -> None:
     """Weigh the entries from `start` through the last tie `group`."""
     first, end, share = group
@@ -121,7 +121,12 @@ def _weigh_by_distance(
 
 @inlined
 def _cast(
-    votes: Floats, weight: Floats, label: Ints, grades: Floats, start: int, stop: int
+    votes: FloatArray,
+    weight: FloatArray,
+    label: IntArray,
+    grades: FloatArray,
+    start: int,
+    stop: int,
 ) -> None:
     if len(grades) == 0:
         for entry in range(start, stop):
@@ -134,14 +139,14 @@ def _cast(
 
 @kernel
 def _sum_votes(
-    offsets: Ints,
-    distances: Floats,
-    counts: Ints,
-    masses: Floats,
-    labels: Ints,
+    offsets: IntArray,
+    distances: FloatArray,
+    counts: IntArray,
+    masses: FloatArray,
+    labels: IntArray,
     ballot: Ballot,
-    places: Floats,
-    ks: Ints,
+    places: FloatArray,
+    ks: IntArray,
     out: VoteSums,
 ) -> None:
     """As k grows, the votes of the entries before the last tie group are carried forward."""

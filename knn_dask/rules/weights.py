@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import inlined
 from knn_dask.neighbors.table import end_of_tie
 
@@ -58,7 +58,7 @@ def dual(distance: float, nearest: float, kth: float) -> float:
     return dudani(distance, nearest, kth) * (kth + nearest) / (kth + distance)
 
 
-def hassanat_sums(k: int) -> Floats:
+def hassanat_sums(k: int) -> FloatArray:
     """Running sums from which `hassanat` gets the weight of any range of places up to k."""
     place = np.arange(1, k + 1)
     terms = np.stack([np.ones(k), place // 2]) / np.log2(1 + place)
@@ -66,7 +66,7 @@ def hassanat_sums(k: int) -> Floats:
 
 
 @inlined
-def hassanat(sums: Floats, k: int, after: int, through: int) -> float:
+def hassanat(sums: FloatArray, k: int, after: int, through: int) -> float:
     """The sum of (ceil(k/2) - floor(i/2)) / log2(1 + i) over the places after < i <= through."""
     through = min(through, k - 1 + k % 2)  # the last place of an even k weighs exactly 0
     plain, halves = sums[0, through] - sums[0, after], sums[1, through] - sums[1, after]
@@ -75,7 +75,12 @@ def hassanat(sums: Floats, k: int, after: int, through: int) -> float:
 
 @inlined
 def share_places(
-    distance: Floats, count: Ints, mass: Floats, sums: Floats, k: int, out: Floats
+    distance: FloatArray,
+    count: IntArray,
+    mass: FloatArray,
+    sums: FloatArray,
+    k: int,
+    out: FloatArray,
 ) -> None:
     """Hassanat's weights, with each tie group sharing the weight of the places it occupies."""
     first = before = 0

@@ -4,24 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
+from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.neighbors.layout import Layout
-from knn_dask.spaces.base import Step, require_shape
 
 
 @dataclass(frozen=True)
-class Calibration(Step):
+class Calibration(Transform):
     """Makes each class's probability proportional to (its share + floor)^power.
 
     No class is then impossible, and the classes keep their order. Each array holds one number.
     """
 
-    floor: Floats
-    power: Floats
+    floor: FloatArray
+    power: FloatArray
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         odds = (values + self.floor) ** self.power
-        probabilities: Floats = odds / np.cumsum(odds, axis=1)[:, -1:]  # summed in one order
+        probabilities: FloatArray = odds / np.cumsum(odds, axis=1)[:, -1:]  # summed in one order
         # Rounding must not take the win from a class that won a tied vote.
         rows = np.arange(len(values))
         winner = values.argmax(axis=1)

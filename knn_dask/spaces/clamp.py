@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
+from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.neighbors.layout import Layout
-from knn_dask.spaces.base import Step, require_shape
 
 #: The bulk of the values leaves out this share at each end, and at least this many values.
 _TAIL_SHARE, _FEWEST_IN_TAIL = 0.002, 2
@@ -15,7 +15,7 @@ _WILD = 5.0
 _FEWEST_VALUES = 10
 
 
-def tame_range(values: Floats) -> tuple[float, float]:
+def tame_range(values: FloatArray) -> tuple[float, float]:
     """The least and the greatest of the values that are not wild, gaps aside."""
     ordered = np.sort(values[~np.isnan(values)])
     if len(ordered) == 0:
@@ -30,19 +30,19 @@ def tame_range(values: Floats) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Clamp(Step):
+class Clamp(Transform):
     """Moves each number into its column's range. Gaps stay."""
 
-    low: Floats
-    high: Floats
+    low: FloatArray
+    high: FloatArray
 
     @classmethod
-    def learn(cls, numbers: Floats) -> "Clamp":
+    def learn(cls, numbers: FloatArray) -> "Clamp":
         """One wild cell would otherwise squeeze all the others of its column into a point."""
         ranges = np.reshape([tame_range(column) for column in numbers.T], (-1, 2))
         return cls(ranges[:, 0].copy(), ranges[:, 1].copy())
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         clamped = values.copy()
         numbers = clamped[:, : len(self.low)]
         np.clip(numbers, self.low, self.high, out=numbers)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr
 
-from knn_dask.common.arrays import Floats, Ints, Singles
+from knn_dask.common.arrays import Float32Array, FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.neighbors.rows import Rows
 
@@ -27,7 +27,7 @@ _DAMPING = 0.3
 _FORGIVEN = 0.1
 
 
-def column_weights(rows: Rows, numeric: int) -> Floats:
+def column_weights(rows: Rows, numeric: int) -> FloatArray:
     """Weights under which a row's near neighbours tend to share its class.
 
     The descent starts from each column's mutual information with the class, and is held near
@@ -53,19 +53,19 @@ def column_weights(rows: Rows, numeric: int) -> Floats:
         spread = np.sqrt(unbiased) + _DAMPING * np.sqrt(unbiased.mean()) + 1e-9
         moved = moved + _RATE * mean / (1 - _MEAN_MEMORY**done) / spread
         path.append(moved)
-    learned: Floats = start * np.exp(np.mean(path[steps // 2 :], axis=0))
+    learned: FloatArray = start * np.exp(np.mean(path[steps // 2 :], axis=0))
     return learned
 
 
-def informed_weights(rows: Rows, numeric: int) -> Floats:
+def informed_weights(rows: Rows, numeric: int) -> FloatArray:
     """Weights from what each column tells of the class on its own."""
     information = _mutual_information(rows, numeric)
     weights = np.sqrt(information / (information.mean() + 1e-12) + _LEAST_INFORMATION)
-    scaled: Floats = weights * _FIRST_REACH * np.sqrt(len(weights)) / weights.sum()
+    scaled: FloatArray = weights * _FIRST_REACH * np.sqrt(len(weights)) / weights.sum()
     return scaled
 
 
-def _mutual_information(rows: Rows, numeric: int) -> Floats:
+def _mutual_information(rows: Rows, numeric: int) -> FloatArray:
     """Of each column with the class, less most of what chance gives. Numbers are normal scores."""
     bins = int(np.clip(np.sqrt(len(rows) / 5), 3, 12))
     cells = rows.values.copy()
@@ -75,7 +75,7 @@ def _mutual_information(rows: Rows, numeric: int) -> Floats:
     return np.array([_information(column, rows.label, in_class) for column in columns])
 
 
-def _information(cell: Ints, label: Ints, in_class: Ints) -> float:
+def _information(cell: IntArray, label: IntArray, in_class: IntArray) -> float:
     in_cell = np.bincount(cell)
     pairs, together = np.unique(cell * len(in_class) + label, return_counts=True)
     apart = in_cell[pairs // len(in_class)] * in_class[pairs % len(in_class)] / len(label)
@@ -84,7 +84,7 @@ def _information(cell: Ints, label: Ints, in_class: Ints) -> float:
 
 
 @inlined
-def _attend(distance: Singles, same: Singles, anchor: int) -> None:
+def _attend(distance: Float32Array, same: Float32Array, anchor: int) -> None:
     """Replace distances by the slope of log(_FORGIVEN + P(right class)) in each of them."""
     distance[anchor] = np.inf
     nearest = np.float32(np.inf)
@@ -106,13 +106,15 @@ def _attend(distance: Singles, same: Singles, anchor: int) -> None:
 
 
 @inlined
-def _gap(column: Singles, i: int, own: np.float32, nominal: bool) -> np.float32:
+def _gap(column: Float32Array, i: int, own: np.float32, nominal: bool) -> np.float32:
     gap: np.float32 = abs(column[i] - own)
     return min(gap, np.float32(1)) * np.float32(MISMATCH) if nominal else gap
 
 
 @inlined
-def _weighted_gaps(column: Singles, own: np.float32, nominal: bool, slope: Singles) -> float:
+def _weighted_gaps(
+    column: Float32Array, own: np.float32, nominal: bool, slope: Float32Array
+) -> float:
     total = np.float32(0)
     for i in range(len(slope)):
         total += slope[i] * _gap(column, i, own, nominal)
@@ -121,7 +123,12 @@ def _weighted_gaps(column: Singles, own: np.float32, nominal: bool, slope: Singl
 
 @kernel
 def _mean_slopes(
-    columns: Singles, numeric: int, label: Ints, weights: Singles, work: Singles, out: Floats
+    columns: Float32Array,
+    numeric: int,
+    label: IntArray,
+    weights: Float32Array,
+    work: Float32Array,
+    out: FloatArray,
 ) -> None:
     """Over the first rows as anchors, in the logarithm of each column's weight."""
     distance = work[0]

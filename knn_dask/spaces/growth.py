@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
-from knn_dask.data.schema import UNSEEN
+from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.learners.transform import Transform, apply_in_turn, layout_after, require_shape
 from knn_dask.neighbors.layout import Layout
-from knn_dask.spaces.base import Space, Step, layout_after, require_shape
-from knn_dask.spaces.committee import through
+from knn_dask.spaces.base import Space
+from knn_dask.tables.schema import UNSEEN
 
 
 @dataclass(frozen=True)
-class LaterAsUnseen(Step):
+class LaterAsUnseen(Transform):
     """Gives the code of an unseen category to every code from its column's `levels` on."""
 
-    levels: Ints
+    levels: IntArray
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         known = values.copy()
         codes = known[:, values.shape[1] - len(self.levels) :]
         codes[codes >= self.levels] = UNSEEN
@@ -46,25 +46,25 @@ def with_more_levels(spaces: Sequence[Space], before: Layout, after: Layout) -> 
 
 
 @dataclass(frozen=True)
-class AmongClasses(Step):
+class AmongClasses(Transform):
     """Lets `steps` share out what the classes at `places` have together.
 
     So that nothing is certain, they and each other class first get what the steps would give to
     a class without a vote.
     """
 
-    places: Ints
-    steps: Sequence[Step]
+    places: IntArray
+    steps: Sequence[Transform]
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         theirs = values[:, self.places]
         together = theirs.sum(axis=1, keepdims=True)
         shares = np.full(theirs.shape, 1 / len(self.places))
         np.divide(theirs, together, out=shares, where=together > 0)
         unanimous = np.eye(1, len(self.places))
-        floor = through(tuple(self.steps), unanimous).min()
-        answers: Floats = values + floor
-        answers[:, self.places] = through(tuple(self.steps), shares) * (together + floor)
+        floor = apply_in_turn(tuple(self.steps), unanimous).min()
+        answers: FloatArray = values + floor
+        answers[:, self.places] = apply_in_turn(tuple(self.steps), shares) * (together + floor)
         answers /= 1 + floor * (1 + values.shape[1] - len(self.places))
         return answers
 

@@ -4,21 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import kernel
+from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.neighbors.layout import Layout
-from knn_dask.spaces.base import Step, require_shape
 
 
 @dataclass(frozen=True)
-class Stretch(Step):
+class Stretch(Transform):
     """Multiplies each numeric column by its weight."""
 
-    weights: Floats
+    weights: FloatArray
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         codes = np.ones(values.shape[1] - len(self.weights))
-        stretched: Floats = values * np.concatenate([self.weights, codes])
+        stretched: FloatArray = values * np.concatenate([self.weights, codes])
         return stretched
 
     def layout(self, given: Layout) -> Layout:
@@ -27,7 +27,7 @@ class Stretch(Step):
 
 
 @dataclass(frozen=True)
-class Projection(Step):
+class Projection(Transform):
     """Multiplies the numbers and the one-hot codes of the categories by a matrix.
 
     Attributes:
@@ -36,11 +36,11 @@ class Projection(Step):
         axes: The line of each code of each nominal column, or -1.
     """
 
-    matrix: Floats
-    first_axes: Ints
-    axes: Ints
+    matrix: FloatArray
+    first_axes: IntArray
+    axes: IntArray
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         return _project(values, self.matrix, self.first_axes, self.axes)
 
     def layout(self, given: Layout) -> Layout:
@@ -53,7 +53,9 @@ class Projection(Step):
 
 
 @kernel
-def _project(rows: Floats, matrix: Floats, first_axes: Ints, axes: Ints) -> Floats:
+def _project(
+    rows: FloatArray, matrix: FloatArray, first_axes: IntArray, axes: IntArray
+) -> FloatArray:
     """A product whose every row is summed in one order, which BLAS does not promise.
 
     So a query equal to a training row lands on it exactly, whatever block it came in.

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats
+from knn_dask.common.arrays import BoolArray, FloatArray
+from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.neighbors.layout import Layout
-from knn_dask.spaces.base import Step, require_shape
 
 
 @dataclass(frozen=True)
-class Mute(Step):
+class Mute(Transform):
     """Sets the flagged columns to 0, which is a number and a category code alike."""
 
-    muted: Flags
+    muted: BoolArray
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         return np.where(self.muted, 0.0, values)
 
     def layout(self, given: Layout) -> Layout:

@@ -4,26 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.jit import kernel
+from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
-from knn_dask.spaces.base import Step, require_shape
 from knn_dask.spaces.ranks import SortedColumns
 
 KNOTS = 64
 
 
 @dataclass(frozen=True)
-class NormalScores(Step):
+class NormalScores(Transform):
     """Maps each numeric column, keeping its order, to about a standard normal one.
 
     That tames skew and outliers as ranks do, but keeps the tails apart. The map is linear
     between `KNOTS` values a column, and level beyond them.
     """
 
-    values: Floats  # (numeric columns, KNOTS), ascending
-    scores: Floats
+    values: FloatArray  # (numeric columns, KNOTS), ascending
+    scores: FloatArray
 
     @classmethod
     def learn(cls, numeric: int, filled: Rows) -> "NormalScores":
@@ -36,7 +36,7 @@ class NormalScores(Step):
         counts = ranks.count(values.T)
         return cls(values, np.ascontiguousarray(ndtri(counts.T / (2 * len(filled)))))
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         return _interpolate(self.values, self.scores, values)
 
     def layout(self, given: Layout) -> Layout:
@@ -45,7 +45,7 @@ class NormalScores(Step):
 
 
 @kernel
-def _interpolate(values: Floats, scores: Floats, rows: Floats) -> Floats:
+def _interpolate(values: FloatArray, scores: FloatArray, rows: FloatArray) -> FloatArray:
     out = rows.copy()
     for i in range(len(rows)):
         for j in range(len(values)):

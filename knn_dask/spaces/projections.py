@@ -6,7 +6,7 @@ Each takes centred features (rows, width) and returns a matrix (width, direction
 import numpy as np
 from scipy import linalg
 
-from knn_dask.common.arrays import Floats, Ints, Singles
+from knn_dask.common.arrays import Float32Array, FloatArray, IntArray
 
 _RIDGE = 0.1
 _MOST_OUTPUTS = 12
@@ -16,7 +16,7 @@ _INDISTINCT = 2e-3
 _FAINTNESS = 0.7
 
 
-def principal_axes(features: Floats, width: int) -> Floats:
+def principal_axes(features: FloatArray, width: int) -> FloatArray:
     """About the `width` leading principal axes, by seeded subspace iteration."""
     axes = np.random.default_rng(0).normal(size=(features.shape[1], min(width, len(features))))
     for _ in range(3):
@@ -24,13 +24,13 @@ def principal_axes(features: Floats, width: int) -> Floats:
     return axes
 
 
-def _class_means(features: Floats, label: Ints) -> tuple[Floats, Ints, Ints]:
+def _class_means(features: FloatArray, label: IntArray) -> tuple[FloatArray, IntArray, IntArray]:
     _, place, sizes = np.unique(label, return_inverse=True, return_counts=True)
     order = np.argsort(place, kind="stable")
     return np.add.reduceat(features[order], np.cumsum(sizes) - sizes) / sizes[:, None], place, sizes
 
 
-def whitening(features: Floats, label: Ints) -> Floats:
+def whitening(features: FloatArray, label: IntArray) -> FloatArray:
     """Makes the spread within classes the same in all directions, with Ledoit-Wolf shrinkage."""
     from sklearn.covariance import ledoit_wolf_shrinkage
 
@@ -41,11 +41,11 @@ def whitening(features: Floats, label: Ints) -> Floats:
     shrinkage = np.clip(ledoit_wolf_shrinkage(residuals, assume_centered=True), 1e-9, 1)
     sphere = level * np.eye(len(covariance))
     variances, axes = np.linalg.eigh((1 - shrinkage) * covariance + shrinkage * sphere)
-    matrix: Floats = axes / np.sqrt(variances)
+    matrix: FloatArray = axes / np.sqrt(variances)
     return matrix
 
 
-def discriminant(features: Floats, label: Ints) -> Floats:
+def discriminant(features: FloatArray, label: IntArray) -> FloatArray:
     """Fisher's directions, each as long as it is telling, beside a fainter copy of the features.
 
     The copy keeps what class means cannot show, such as a class in two clusters.
@@ -60,7 +60,7 @@ def discriminant(features: Floats, label: Ints) -> Floats:
     return _root(fisher @ fisher.T + faint * np.eye(len(fisher)))
 
 
-def gradient(features: Floats, label: Ints) -> Floats:
+def gradient(features: FloatArray, label: IntArray) -> FloatArray:
     """Stretches each direction by how fast the class changes along it.
 
     A Laplace-kernel smoother of the labels gives a gradient at every row, and their mean outer
@@ -81,14 +81,14 @@ def gradient(features: Floats, label: Ints) -> Floats:
     return _root(outer)
 
 
-def _class_codes(classes: int) -> Floats:
+def _class_codes(classes: int) -> FloatArray:
     """One-hot; or for very many classes, random directions, which are nearly as far apart."""
     if classes <= _LONGEST_CODE:
         return np.eye(classes)
     return np.random.default_rng(0).normal(size=(classes, _LONGEST_CODE))
 
 
-def _laplace_kernel(rows: Singles) -> tuple[Singles, Singles]:
+def _laplace_kernel(rows: Float32Array) -> tuple[Float32Array, Float32Array]:
     """The rows' similarities, and each divided by its distance. No third such matrix is made."""
     squares = (rows**2).sum(axis=1)
     distance = rows @ (-2 * rows.T)
@@ -103,7 +103,7 @@ def _laplace_kernel(rows: Singles) -> tuple[Singles, Singles]:
     return similarity, np.divide(similarity, distance, out=distance)
 
 
-def _root(metric: Floats) -> Floats:
+def _root(metric: FloatArray) -> FloatArray:
     """A matrix whose Euclidean distances are those of a Mahalanobis `metric`, of unit trace.
 
     The longest direction comes first.

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import kernel
+from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.running import persist
 from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.parallel.tasks import Task, task, tree_reduce, value
-from knn_dask.spaces.base import Step, require_shape
 from knn_dask.spaces.summary import sorted_columns
 
 
@@ -21,7 +21,7 @@ from knn_dask.spaces.summary import sorted_columns
 class SortedColumns:
     """Training values with no gaps, (numeric columns, rows)."""
 
-    columns: Floats
+    columns: FloatArray
 
     @classmethod
     def of(cls, numeric: int, filled: Rows) -> "SortedColumns":
@@ -30,7 +30,7 @@ class SortedColumns:
     def __sizeof__(self) -> int:
         return self.columns.nbytes
 
-    def count(self, values: Floats) -> Floats:
+    def count(self, values: FloatArray) -> FloatArray:
         """For each number, the training values below it plus those at or below it."""
         counts = np.empty((len(self.columns), len(values)))
         asked = values[:, : len(self.columns)].T.copy()
@@ -39,7 +39,9 @@ class SortedColumns:
 
 
 @kernel
-def _count_in_order(columns: Floats, asked: Floats, order: Ints, counts: Floats) -> None:
+def _count_in_order(
+    columns: FloatArray, asked: FloatArray, order: IntArray, counts: FloatArray
+) -> None:
     for j in range(len(columns)):
         column, below, through = columns[j], 0, 0
         for i in order[j]:
@@ -54,28 +56,24 @@ def _count_in_order(columns: Floats, asked: Floats, order: Ints, counts: Floats)
 
 
 @dataclass(frozen=True)
-class Ranks(Step):
+class Ranks(Transform):
     """Maps a number to the mean of the shares of training values below, and at or below, it.
 
     The sorted values are as large as the table, so they are not stored but `attached`. On shards,
     a block's counts are summed over all of them.
     """
 
-    varies: Floats  # 1, or 0 for a constant column
+    varies: FloatArray  # 1, or 0 for a constant column
     shards: Shards[SortedColumns] = field(default=Shards([], lazy=False), compare=False)
     n_rows: int = field(default=0, compare=False)
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         (whole,) = self.shards.items
         return _from_counts(self.varies, self.n_rows, values, whole.count(values))
 
     def layout(self, given: Layout) -> Layout:
         require_shape((given.numeric,), self.varies)
         return given
-
-    @property
-    def reads_training_rows(self) -> bool:
-        return True
 
     def attached(self, shards: Shards[Rows], rows: ShardedRows) -> "Ranks":
         in_order = shards.map(partial(SortedColumns.of, len(self.varies)))
@@ -89,24 +87,26 @@ class Ranks(Step):
     def of_shards(self, shards: Shards[Rows]) -> Shards[Rows]:
         """Ranking a shard reads all the others, so the workers keep the results."""
         if not shards.lazy:
-            return super().of_shards(shards)
+            return shards.map(self.apply)
         return Shards([persist(self.lazily(shard)) for shard in shards.items], lazy=True)
 
 
-def _count(shard: SortedColumns, rows: Rows) -> Floats:
+def _count(shard: SortedColumns, rows: Rows) -> FloatArray:
     return shard.count(rows.values)
 
 
-def _sum(*counts: Floats) -> Floats:
-    total: Floats = np.add.reduce(counts)
+def _sum(*counts: FloatArray) -> FloatArray:
+    total: FloatArray = np.add.reduce(counts)
     return total
 
 
-def _ranked(varies: Floats, n_rows: int, rows: Rows, counts: Floats) -> Rows:
+def _ranked(varies: FloatArray, n_rows: int, rows: Rows, counts: FloatArray) -> Rows:
     return rows.with_values(_from_counts(varies, n_rows, rows.values, counts))
 
 
-def _from_counts(varies: Floats, n_rows: int, values: Floats, counts: Floats) -> Floats:
+def _from_counts(
+    varies: FloatArray, n_rows: int, values: FloatArray, counts: FloatArray
+) -> FloatArray:
     ranked = values.copy()
     ranked[:, : len(varies)] = counts / (2 * n_rows) * varies
     return ranked

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints, Singles
+from knn_dask.common.arrays import Float32Array, FloatArray, IntArray
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
@@ -37,17 +37,21 @@ class Surroundings(NamedTuple):
         own: The anchors' errors, (anchors, outputs).
     """
 
-    gaps: Singles
-    theirs: Singles
-    own: Singles
+    gaps: Float32Array
+    theirs: Float32Array
+    own: Float32Array
 
     def of(self, anchors: slice) -> "Surroundings":
         return Surroundings(self.gaps[anchors], self.theirs[anchors], self.own[anchors])
 
 
 def refined_weights(
-    values: Floats, levels: tuple[int, ...], weights: Floats, errors: Singles, rounds: int
-) -> Floats:
+    values: FloatArray,
+    levels: tuple[int, ...],
+    weights: FloatArray,
+    errors: Float32Array,
+    rounds: int,
+) -> FloatArray:
     """Better `weights` for a Manhattan distance: of each number, and of each differing category."""
     if len(values) <= 2 * _NEIGHBORS:
         return weights
@@ -60,7 +64,7 @@ def refined_weights(
     return weights
 
 
-def loss_and_slopes(settings: Floats, around: Surroundings) -> tuple[float, Floats]:
+def loss_and_slopes(settings: FloatArray, around: Surroundings) -> tuple[float, FloatArray]:
     """The squared misses of s * (the neighbours' mean error, weighted by distance^-p).
 
     The settings are the logarithms of the columns' weights and of p, and the log odds of s.
@@ -81,7 +85,7 @@ def loss_and_slopes(settings: Floats, around: Surroundings) -> tuple[float, Floa
     return float(np.sum(miss**2)), np.append(of_columns, [np.sum(of_logs * logs), of_share])
 
 
-def _descend(around: Surroundings) -> Floats:
+def _descend(around: Surroundings) -> FloatArray:
     """Adam; the second half of the path is averaged."""
     settings, mean, square = np.zeros((3, around.gaps.shape[2] + 2))
     batches = max(len(around.own) // _BATCH, 1)
@@ -95,12 +99,12 @@ def _descend(around: Surroundings) -> Floats:
         settings = settings - _RATE * mean / (size + _DAMPING * size[:-2].mean() + 1e-12)
         settings[:-2] -= settings[:-2].mean()
         path.append(settings)
-    average: Floats = np.mean(path[_STEPS // 2 :], axis=0)
+    average: FloatArray = np.mean(path[_STEPS // 2 :], axis=0)
     return average
 
 
 def _surroundings(
-    values: Floats, levels: tuple[int, ...], weights: Floats, errors: Singles
+    values: FloatArray, levels: tuple[int, ...], weights: FloatArray, errors: Float32Array
 ) -> Surroundings:
     numeric = values.shape[1] - len(levels)
     cells = _NEIGHBORS * max(values.shape[1], errors.shape[1])
@@ -116,7 +120,7 @@ def _surroundings(
     return Surroundings(gaps, errors.take(near, axis=0), errors[:anchors])
 
 
-def _nearest_others(values: Floats, metric: Metric, anchors: int) -> Ints:
+def _nearest_others(values: FloatArray, metric: Metric, anchors: int) -> IntArray:
     """The positions of the nearest other rows of each of the first rows."""
     numbers = np.arange(len(values))
     index = Index(Rows(values, np.zeros_like(numbers), numbers), metric)

@@ -1,22 +1,23 @@
 """The steps that a model folder may name."""
 
-from knn_dask.spaces.base import Step
+from knn_dask.learners.categories import CategoryNumbers
+from knn_dask.learners.committee import Committee, Panel, Probabilities
+from knn_dask.learners.network.layers import Network
+from knn_dask.learners.network.slots import Slots
+from knn_dask.learners.transform import Transform
+from knn_dask.learners.trees.bins import Bins
+from knn_dask.learners.trees.ensemble import Trees
+from knn_dask.spaces.base import Beside
 from knn_dask.spaces.calibration import Calibration
-from knn_dask.spaces.categories import CategoryNumbers
 from knn_dask.spaces.clamp import Clamp
-from knn_dask.spaces.committee import Beside, Committee, Panel, Probabilities
 from knn_dask.spaces.growth import AmongClasses, LaterAsUnseen
 from knn_dask.spaces.linear import Projection, Stretch
 from knn_dask.spaces.mute import Mute
-from knn_dask.spaces.network.layers import Network
-from knn_dask.spaces.network.slots import Slots
 from knn_dask.spaces.normal_scores import NormalScores
 from knn_dask.spaces.ranks import Ranks
 from knn_dask.spaces.scaling import Scaler
-from knn_dask.spaces.trees.bins import Bins
-from knn_dask.spaces.trees.ensemble import Trees
 
-STEPS: dict[str, type[Step]] = {
+STEPS: dict[str, type[Transform]] = {
     "among-classes": AmongClasses,
     "beside": Beside,
     "bins": Bins,
@@ -39,5 +40,5 @@ STEPS: dict[str, type[Step]] = {
 }
 
 
-def name_of_step(step: Step) -> str:
+def name_of_step(step: Transform) -> str:
     return {kind: name for name, kind in STEPS.items()}[type(step)]

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.jit import kernel
+from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
-from knn_dask.spaces.base import Space, Step, require_shape
+from knn_dask.spaces.base import Space
 from knn_dask.spaces.ranks import Ranks
 from knn_dask.spaces.summary import (
     Summary,
@@ -26,18 +27,18 @@ from knn_dask.spaces.summary import (
 
 
 @dataclass(frozen=True)
-class Scaler(Step):
+class Scaler(Transform):
     """Maps a number x, or the median for a gap, to (x - shift) / spread; with no spread, to 0.
 
     Medians take longer to find than the rest of a fit, so they may be put off until a gap is met
     or the step leaves the process.
     """
 
-    median: Floats | Callable[[], Floats]
-    shift: Floats
-    spread: Floats
+    median: FloatArray | Callable[[], FloatArray]
+    shift: FloatArray
+    spread: FloatArray
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         has_gaps = np.isnan(values.min(initial=0.0))
         if not has_gaps and not self.shift.any() and (self.spread == 1).all():
             return values
@@ -60,7 +61,7 @@ class Scaler(Step):
         return self.parts()
 
     @cached_property
-    def _medians(self) -> Floats:
+    def _medians(self) -> FloatArray:
         return self.median() if callable(self.median) else self.median
 
 
@@ -87,7 +88,7 @@ def _scale_key(scale: Any) -> Any:
 def _by_column(scale: str | None, rows: ShardedRows, levels: tuple[int, ...], metric: str) -> Space:
     """A column that is constant in `rows` has no effect."""
     numeric = rows.width - len(levels)
-    medians: Floats | Callable[[], Floats]
+    medians: FloatArray | Callable[[], FloatArray]
     if rows.shards.lazy or scale == "standard":
         bounds, summaries = zip(*rows.shards.map(partial(_survey, numeric)).gather(), strict=True)
         medians = _medians(rows, summaries)
@@ -116,15 +117,15 @@ SCALES: dict[str | None, Callable[[ShardedRows, tuple[int, ...], str], Space]] =
 }
 
 
-def _survey(numeric: int, rows: Rows) -> tuple[Floats, Summary]:
+def _survey(numeric: int, rows: Rows) -> tuple[FloatArray, Summary]:
     return extremes(rows), Summary.of(numeric, rows)
 
 
-def _medians_of_whole(rows: ShardedRows, numeric: int) -> Floats:
+def _medians_of_whole(rows: ShardedRows, numeric: int) -> FloatArray:
     return _medians(rows, [Summary.of(numeric, rows.collected())])
 
 
-def _medians(rows: ShardedRows, summaries: Sequence[Summary]) -> Floats:
+def _medians(rows: ShardedRows, summaries: Sequence[Summary]) -> FloatArray:
     """Several shards need a second pass, which reads only the values inside brackets."""
     if len(summaries) == 1:
         return np.nan_to_num(summaries[0].median)
@@ -134,7 +135,9 @@ def _medians(rows: ShardedRows, summaries: Sequence[Summary]) -> Floats:
     return np.nan_to_num(medians_within(between, counts))
 
 
-def _moments(summaries: Sequence[Summary], medians: Floats, unit: Floats) -> tuple[Floats, Floats]:
+def _moments(
+    summaries: Sequence[Summary], medians: FloatArray, unit: FloatArray
+) -> tuple[FloatArray, FloatArray]:
     """The mean and standard deviation over all shards, with gaps at the median."""
     rows = sum(summary.rows for summary in summaries)
     share = np.array([summary.count for summary in summaries]) / rows
@@ -147,7 +150,7 @@ def _moments(summaries: Sequence[Summary], medians: Floats, unit: Floats) -> tup
 
 @kernel
 def _fill_and_scale(
-    values: Floats, median: Floats, shift: Floats, spread: Floats, out: Floats
+    values: FloatArray, median: FloatArray, shift: FloatArray, spread: FloatArray, out: FloatArray
 ) -> None:
     for i in range(len(values)):
         row, scaled = values[i], out[i]

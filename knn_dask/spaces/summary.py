@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import kernel
 from knn_dask.neighbors.rows import Rows
 
@@ -15,7 +15,7 @@ _TRANSPOSED_ROWS = 512  # at a time, which keeps the copy in the cache
 _SORTED_CELLS = 1 << 19
 
 
-def sorted_columns(values: Floats) -> Iterator[Floats]:
+def sorted_columns(values: FloatArray) -> Iterator[FloatArray]:
     """The columns as sorted rows, gaps last, a few at a time to bound the copy."""
     group = max(_SORTED_CELLS // max(len(values), 1), 8)
     for first in range(0, max(values.shape[1], 1), group):
@@ -27,7 +27,7 @@ def sorted_columns(values: Floats) -> Iterator[Floats]:
         yield columns
 
 
-def extremes(rows: Rows) -> Floats:
+def extremes(rows: Rows) -> FloatArray:
     """The least and the greatest of each column, (2, columns): infinite if it has only gaps."""
     found = np.repeat([[np.inf], [-np.inf]], rows.values.shape[1], axis=1)
     _widen(np.require(rows.values, np.float64, ["C", "W"]), found[0], found[1])
@@ -35,7 +35,7 @@ def extremes(rows: Rows) -> Floats:
 
 
 @kernel
-def _widen(values: Floats, low: Floats, high: Floats) -> None:
+def _widen(values: FloatArray, low: FloatArray, high: FloatArray) -> None:
     for i in range(len(values)):
         row = values[i]
         for j in range(len(row)):
@@ -48,12 +48,12 @@ class Summary:
     """One shard's numeric columns, gaps aside. A column with no value has NaN throughout."""
 
     rows: int
-    count: Ints
+    count: IntArray
     #: Evenly spaced order statistics from the least to the greatest, (columns, _LANDMARKS).
-    landmarks: Floats
-    median: Floats
-    mean: Floats
-    deviation: Floats
+    landmarks: FloatArray
+    median: FloatArray
+    mean: FloatArray
+    deviation: FloatArray
 
     @classmethod
     def of(cls, numeric: int, rows: Rows) -> "Summary":
@@ -63,11 +63,13 @@ class Summary:
         return cls(len(rows), count, landmarks, median, mean, deviation)
 
 
-def _landmark_places(count: Ints) -> Ints:
+def _landmark_places(count: IntArray) -> IntArray:
     return np.maximum(count - 1, 0)[:, None] * np.arange(_LANDMARKS) // (_LANDMARKS - 1)
 
 
-def _describe(columns: Floats) -> tuple[Ints, Floats, Floats, Floats, Floats]:
+def _describe(
+    columns: FloatArray,
+) -> tuple[IntArray, FloatArray, FloatArray, FloatArray, FloatArray]:
     count = np.full(len(columns), columns.shape[1])
     gappy = np.flatnonzero(np.isnan(columns[:, -1]))
     count[gappy] -= np.isnan(columns[gappy]).sum(axis=1)
@@ -85,7 +87,7 @@ def _describe(columns: Floats) -> tuple[Ints, Floats, Floats, Floats, Floats]:
     return count, landmarks, median, median + extent * offset, deviation
 
 
-def bracket_medians(summaries: Sequence[Summary]) -> tuple[Floats, Floats]:
+def bracket_medians(summaries: Sequence[Summary]) -> tuple[FloatArray, FloatArray]:
     """Values between which each column's median must lie, with few other values between."""
     landmarks = np.hstack([summary.landmarks for summary in summaries])
     places = [_landmark_places(summary.count) for summary in summaries]
@@ -107,11 +109,11 @@ class Between(NamedTuple):
     """One shard's values of one column inside a bracket, and how many lie under it."""
 
     under: int
-    values: Floats
-    counts: Ints
+    values: FloatArray
+    counts: IntArray
 
 
-def values_between(low: Floats, high: Floats, rows: Rows) -> list[Between]:
+def values_between(low: FloatArray, high: FloatArray, rows: Rows) -> list[Between]:
     found = []
     for least, greatest, column in zip(low, high, rows.values.T, strict=False):
         inside = column[(column >= least) & (column <= greatest)]
@@ -119,7 +121,7 @@ def values_between(low: Floats, high: Floats, rows: Rows) -> list[Between]:
     return found
 
 
-def medians_within(shards: Sequence[list[Between]], count: Ints) -> Floats:
+def medians_within(shards: Sequence[list[Between]], count: IntArray) -> FloatArray:
     """The exact medians, from every shard's `values_between`."""
     medians = np.full(len(count), np.nan)
     for j in np.flatnonzero(count):

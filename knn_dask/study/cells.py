@@ -14,10 +14,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import ThreadpoolController
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.classes import Classes
 from knn_dask.engine.row_facts import RowFacts
 from knn_dask.estimators.auto import Automatic
 from knn_dask.estimators.base import Estimator
@@ -25,6 +23,8 @@ from knn_dask.study.data import Side, SplitData
 from knn_dask.study.scores import EXPECTED, score_fold
 from knn_dask.study.shared_search import fit_together, predict_together
 from knn_dask.study.splits import FoldRows
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.classes import Classes
 from knn_dask.validation.measures import Scored
 
 #: All the folds of a rule together keep about this many numbers of their answers.
@@ -52,7 +52,7 @@ class Outcome:
 class _Predictions(NamedTuple):
     fitted: Any
     predicted: Any
-    proba: Floats | None
+    proba: FloatArray | None
     times: dict[str, float]
 
 
@@ -166,13 +166,13 @@ def _baseline(data: SplitData, fold: FoldRows, scored: Scored) -> dict[str, floa
     return {f"baseline_{name}": score for name, score in scores.items()}
 
 
-def _confusion(truth: Ints, predicted: Ints) -> list[list[int]]:
+def _confusion(truth: IntArray, predicted: IntArray) -> list[list[int]]:
     pairs, rows = np.unique(np.column_stack([truth, predicted]), axis=0, return_counts=True)
     counted: list[list[int]] = np.column_stack([pairs, rows]).tolist()
     return counted
 
 
-def _some_answers(data: SplitData, decided: Scored, proba: Floats | None) -> list[list[float]]:
+def _some_answers(data: SplitData, decided: Scored, proba: FloatArray | None) -> list[list[float]]:
     if proba is None and data.target.n_classes:
         return []
     lines = np.column_stack(
@@ -183,7 +183,7 @@ def _some_answers(data: SplitData, decided: Scored, proba: Floats | None) -> lis
     return some
 
 
-def _for_all_classes(target: Target, made: _Predictions) -> Floats:
+def _for_all_classes(target: Target, made: _Predictions) -> FloatArray:
     """A training fold may lack a class, whose probability is then 0."""
     assert made.proba is not None
     if not np.isfinite(made.proba).all():
@@ -196,7 +196,7 @@ def _for_all_classes(target: Target, made: _Predictions) -> Floats:
 def _as_labels(target: Target, predicted: Any) -> NDArray[Any]:
     if not isinstance(target, Classes):
         return target.encode(np.ravel(predicted))[1]
-    places: Ints = pd.Index(target.classes).get_indexer(np.ravel(predicted))
+    places: IntArray = pd.Index(target.classes).get_indexer(np.ravel(predicted))
     if (places < 0).any():
         raise InputError("It predicted values that are not classes; this study takes classifiers.")
     return places

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Ints
+from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
-from knn_dask.data.schema import as_table
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.classes import Classes
-from knn_dask.data.targets.registry import target_kind
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_facts import RowFacts
 from knn_dask.study.splits import FoldRows, Splitting
+from knn_dask.tables.schema import as_table
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets.registry import target_kind
 from knn_dask.validation.copies import count_copies, with_copies_marked
 
 
@@ -84,7 +84,7 @@ class SplitData:
             notes += _rare_class_notes(splitting, target, labels)
         return cls(X, target, labels, folds, facts, notes=notes)
 
-    def side(self, rows: Ints) -> Side:
+    def side(self, rows: IntArray) -> Side:
         """Some rows, with their labels in their own type."""
         return Side(_take(self.X, rows), self.target.decode(self.labels[rows]), self.facts[rows])
 
@@ -142,5 +142,5 @@ def _rare_class_notes(splitting: Splitting, target: Target, labels: NDArray[Any]
     )
 
 
-def _take(X: Any, rows: Ints) -> Any:
+def _take(X: Any, rows: IntArray) -> Any:
     return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 
 from knn_dask.common.errors import InputError
-from knn_dask.data.targets.classes import Classes
-from knn_dask.data.targets.gap_codes import gap_code_notes
-from knn_dask.data.targets.numbers import Numbers
-from knn_dask.data.targets.registry import target_kind
 from knn_dask.engine.dataset import Dataset
-from knn_dask.io.labelled import read_labelled
-from knn_dask.io.request import TableRequest
 from knn_dask.parallel.progress import progress
 from knn_dask.study.cells import reason
 from knn_dask.study.data import SplitData
 from knn_dask.study.row_columns import split_row_columns
 from knn_dask.study.sources import StudySource
 from knn_dask.study.splits import FoldRows, Splitting
+from knn_dask.tables.files.labelled import read_labelled
+from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets.gap_codes import gap_code_notes
+from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.tables.targets.registry import target_kind
 from knn_dask.validation.task import Task, evident_task, order_matters, task_of_file
 
 #: Takes the task, if it is known; and what needs classes, if anything does.

@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
 from knn_dask.common.checks import require_count
 from knn_dask.common.errors import InputError
-from knn_dask.data.targets.classes import Classes
 from knn_dask.estimators.by_name import AUTO, COMMON_SETTINGS, make_estimator, predicts_numbers
 from knn_dask.neighbors.metric import Metric
 from knn_dask.rules.registry import RULES, listed_rules, parameters
 from knn_dask.spaces.scaling import check_scale
 from knn_dask.study.baselines import BASELINES
+from knn_dask.tables.targets.classes import Classes
 from knn_dask.validation.measures import check_scoring
 from knn_dask.validation.task import class_needs
 

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from knn_dask.common.errors import InputError
-from knn_dask.data.names import require_names
-from knn_dask.io.request import TableRequest
+from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.names import require_names
 
 
 def split_row_columns(X: pd.DataFrame, request: TableRequest) -> tuple[pd.DataFrame, pd.DataFrame]:

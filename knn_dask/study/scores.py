@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
-from knn_dask.data.targets.classes import Classes
+from knn_dask.common.arrays import FloatArray
+from knn_dask.tables.targets.classes import Classes
 from knn_dask.validation.measures import Scored, measures_of
 
 #: What a rule with an estimate of its own is held to.
 EXPECTED = {"classification": "accuracy", "regression": "rmse"}
 
 
-def score_fold(decided: Scored, proba: Floats | None) -> dict[str, float]:
+def score_fold(decided: Scored, proba: FloatArray | None) -> dict[str, float]:
     """Every measure of the predictions and their probabilities; NaN where it is undefined."""
     graded = None if proba is None else replace(decided, answers=proba)
     scores = {}

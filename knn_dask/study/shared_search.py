@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer, Floats
+from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.search import Search
 from knn_dask.engine.search_request import Found, SearchRequest
@@ -73,7 +73,7 @@ def fit_together(team: Sequence[SingleRule], train: Side) -> None:
         estimator.fit_tuned(dataset, outlook, tuning)
 
 
-def predict_together(team: Sequence[SingleRule], X: Any) -> list[Floats]:
+def predict_together(team: Sequence[SingleRule], X: Any) -> list[FloatArray]:
     """Each fitted member's answers, from one search at the largest k."""
     searches = [estimator.model_.searches[0] for estimator in team]
     members = [search.members[0] for search in searches]
@@ -88,7 +88,7 @@ def predict_together(team: Sequence[SingleRule], X: Any) -> list[Floats]:
     return list(shared.index.ask(request, queries).values())
 
 
-def _answers(estimator: SingleRule, X: Any) -> Floats:
+def _answers(estimator: SingleRule, X: Any) -> FloatArray:
     if isinstance(estimator, Classifier):
         return np.asarray(estimator.predict_proba(X))
     return np.asarray(estimator.predict(X))[:, None]

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from knn_dask.common.paths import PathLike
-from knn_dask.io.corpus import CorpusEntry, list_corpus
 from knn_dask.storage.locations import Location
+from knn_dask.tables.files.corpus import CorpusEntry, list_corpus
 
 # glass-10-3tra.dat is the training side of fold 3 in the scheme glass-10.
 _PARTITION = re.compile(r"(?P<scheme>(?P<stem>.+)-\d+[a-z]*)-(?P<fold>\d+)(tra|tst)\.dat")

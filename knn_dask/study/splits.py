@@ -15,7 +15,7 @@ from sklearn.model_selection import (
     StratifiedKFold,
 )
 
-from knn_dask.common.arrays import Ints
+from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.engine.dataset import Dataset
 from knn_dask.validation.splits import forward_split
@@ -26,8 +26,8 @@ MAX_FOLDS = 10_000
 class FoldRows(NamedTuple):
     """Positions of the rows to learn from and of the rows to score."""
 
-    train: Ints
-    test: Ints
+    train: IntArray
+    test: IntArray
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,12 @@ class Splitting:
         capped = f", at most {self.max_rows:,} rows a data set" if self.max_rows else ""
         return f"{once}{repeated}{capped}, seed {self.seed}"
 
-    def sample(self, labels: Ints) -> Ints:
+    def sample(self, labels: IntArray) -> IntArray:
         """Return the positions of the rows that the study uses, in their original order."""
         return stratified_sample(labels, self.max_rows or len(labels), self.seed)
 
     def split(
-        self, labels: NDArray[Any], groups: Ints | None = None, units: Ints | None = None
+        self, labels: NDArray[Any], groups: IntArray | None = None, units: IntArray | None = None
     ) -> list[FoldRows]:
         """Return the folds of every repeat. Rows of one group, or unit, never score each other."""
         divide = self._hold_out if self.holdout else self._cross_validate
@@ -98,8 +98,8 @@ class Splitting:
         ]
 
     def _cross_validate(
-        self, labels: NDArray[Any], groups: Ints | None, seed: int
-    ) -> Iterable[tuple[Ints, Ints]]:
+        self, labels: NDArray[Any], groups: IntArray | None, seed: int
+    ) -> Iterable[tuple[IntArray, IntArray]]:
         strata = _strata(labels)
         if (largest := np.bincount(strata).max()) < self.folds:
             holder = "it" if labels.dtype.kind == "f" else "its largest class"
@@ -121,8 +121,8 @@ class Splitting:
         return [(train, test) for train, test in folds if len(test)]
 
     def _hold_out(
-        self, labels: NDArray[Any], groups: Ints | None, seed: int
-    ) -> Iterable[tuple[Ints, Ints]]:
+        self, labels: NDArray[Any], groups: IntArray | None, seed: int
+    ) -> Iterable[tuple[IntArray, IntArray]]:
         units = len(labels) if groups is None else len(np.unique(groups))
         tested = round(units * (self.holdout or 0))
         if not 0 < tested < units:
@@ -137,12 +137,12 @@ class Splitting:
         return [(np.setdiff1d(np.arange(len(labels)), test), test)]
 
 
-def _strata(labels: NDArray[Any]) -> Ints:
+def _strata(labels: NDArray[Any]) -> IntArray:
     """Numbers to predict are not stratified."""
     return np.zeros(len(labels), np.int64) if labels.dtype.kind == "f" else labels
 
 
-def _without_leaks(fold: FoldRows, units: Ints, may_move: bool) -> FoldRows:
+def _without_leaks(fold: FoldRows, units: IntArray, may_move: bool) -> FoldRows:
     """Copies follow the first of their unit; or else those of a test row are not trained on."""
     _, firsts, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
     if not may_move:
@@ -151,7 +151,7 @@ def _without_leaks(fold: FoldRows, units: Ints, may_move: bool) -> FoldRows:
     return FoldRows(np.flatnonzero(~tested), np.flatnonzero(tested))
 
 
-def stratified_sample(labels: Ints, size: int, seed: int) -> Ints:
+def stratified_sample(labels: IntArray, size: int, seed: int) -> IntArray:
     """Return ``size`` sorted positions in which each class has its share, to within one row.
 
     Taking evenly spaced rows of a class-by-class shuffle works for classes of one row too,

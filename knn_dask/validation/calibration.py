@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.spaces.calibration import Calibration
 from knn_dask.validation.estimate import HeldOut
 from knn_dask.validation.scoring import PARTS
 
-_POWERS: Floats = np.power(1.07, np.arange(-4.0, 12))
+_POWERS: FloatArray = np.power(1.07, np.arange(-4.0, 12))
 #: Summed over the classes.
-_FLOORS: Floats = 0.3 / 3.0 ** np.arange(8)
+_FLOORS: FloatArray = 0.3 / 3.0 ** np.arange(8)
 #: The summed loss rises by this times the squared logarithm of the power, which holds it near 1.
 _RELUCTANCE = 8.0
 _MOST_CELLS = 100_000
 
 
-def calibrate(held_out: HeldOut, importance: Floats) -> tuple[Calibration, Floats]:
+def calibrate(held_out: HeldOut, importance: FloatArray) -> tuple[Calibration, FloatArray]:
     """The step; and each held-out answer after a step in which its row had no say."""
     rows, classes = held_out.answers.shape
     weights = held_out.weights * importance
@@ -28,7 +28,7 @@ def calibrate(held_out: HeldOut, importance: Floats) -> tuple[Calibration, Float
     surprise = -np.log(floors)[:, None] * _POWERS
     total = losses.sum(axis=2) + surprise + _RELUCTANCE * np.log(_POWERS) ** 2
 
-    def best(loss: Floats) -> Calibration:
+    def best(loss: FloatArray) -> Calibration:
         floor, power = np.unravel_index(loss.astype(np.float32).argmin(), loss.shape)
         return Calibration(floors[[floor]], _POWERS[[power]])
 
@@ -38,7 +38,7 @@ def calibrate(held_out: HeldOut, importance: Floats) -> tuple[Calibration, Float
     return best(total), answers
 
 
-def _losses(shares: Floats, labels: Ints, weights: Floats) -> Floats:
+def _losses(shares: FloatArray, labels: IntArray, weights: FloatArray) -> FloatArray:
     """Summed log losses: (powers, PARTS)."""
     logs = np.log(shares)
     rows = np.arange(len(labels))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
 
 MAX_SAMPLE_ROWS = 20_000
@@ -10,7 +10,7 @@ MAX_SAMPLE_ROWS = 20_000
 MAX_DISCRETE_VALUES = 10
 
 
-def disagreement(strata: Ints) -> float:
+def disagreement(strata: IntArray) -> float:
     """The chance that two rows differ."""
     return float(1 - ((np.bincount(strata) / len(strata)) ** 2).sum())
 
@@ -30,6 +30,6 @@ def chance_share(dataset: Dataset) -> float:
     return float(np.mean(-np.expm1(-twins)))
 
 
-def _is_continuous(column: Floats) -> bool:
+def _is_continuous(column: FloatArray) -> bool:
     distinct = np.unique(column[~np.isnan(column)])
     return len(distinct) > max(len(column) / 10, MAX_DISCRETE_VALUES) and bool((distinct % 1).any())

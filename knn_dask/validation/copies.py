@@ -5,7 +5,7 @@ from math import factorial
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Hashes, Ints
+from knn_dask.common.arrays import BoolArray, HashArray, IntArray
 from knn_dask.engine.content import occurrence
 from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.duplicates import scrambled
@@ -47,7 +47,7 @@ def flattery_notes(dataset: Dataset) -> list[str]:
     ]
 
 
-def _find_copies(dataset: Dataset) -> tuple[Ints, tuple[str, ...]]:
+def _find_copies(dataset: Dataset) -> tuple[IntArray, tuple[str, ...]]:
     """Each row's unit, and the columns in which the rows of one unit may differ."""
     if (tolerance := find_tolerance(dataset)) is not None:
         units = _units(tolerance.applied_to(dataset))
@@ -57,7 +57,7 @@ def _find_copies(dataset: Dataset) -> tuple[Ints, tuple[str, ...]]:
     return _units(dataset).view(np.int64), ()
 
 
-def _units(dataset: Dataset) -> Hashes:
+def _units(dataset: Dataset) -> HashArray:
     features, records = dataset.content
     if not _repeat_share(features):
         return dataset.keys
@@ -81,7 +81,7 @@ def _beyond_chance(pairs: float, expected: float) -> bool:
     return bool(pairs > 2 * expected + _DEVIATIONS * np.sqrt(expected))
 
 
-def _twins_agree(dataset: Dataset, among: Flags) -> bool:
+def _twins_agree(dataset: Dataset, among: BoolArray) -> bool:
     """Copies share their label. Repeats that differ nearly as often as any two rows are none."""
     rows = dataset.in_order(among)
     features = dataset.content.features[rows]
@@ -93,12 +93,12 @@ def _twins_agree(dataset: Dataset, among: Flags) -> bool:
     return bool(differ.mean() < _DISAGREEMENT * disagreement(dataset.strata[rows]))
 
 
-def _repeat_share(hashes: Hashes) -> float:
+def _repeat_share(hashes: HashArray) -> float:
     counts = np.unique(hashes, return_counts=True)[1]
     return float(counts[counts > 1].sum() / len(hashes))
 
 
-def _piles_up(counts: Ints) -> bool:
+def _piles_up(counts: IntArray) -> bool:
     """Whether more records occur just r times than chance allows, whatever their frequencies.
 
     If f(r) records occur r times by chance, r! f(r) is log-convex in r, by Cauchy and Schwarz.

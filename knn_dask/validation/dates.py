@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
-from knn_dask.data.names import is_date_name, name_words
+from knn_dask.common.arrays import FloatArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.rows import Rows
+from knn_dask.tables.names import is_date_name, name_words
 
 SECONDS_PER_DAY = 86_400
 #: A date such as 20240131 is above this, and so is a Unix time; a day of the month is not.
@@ -56,7 +56,7 @@ def record_dates(dataset: Dataset) -> list[int]:
     return found
 
 
-def _is_record_date(seconds: Floats, words: str) -> bool:
+def _is_record_date(seconds: FloatArray, words: str) -> bool:
     # A time of day is given the first day of 1970, or by pandas and Excel an even earlier one.
     if seconds.max() <= SECONDS_PER_DAY and np.ptp(seconds) <= SECONDS_PER_DAY:
         return False
@@ -66,11 +66,11 @@ def _is_record_date(seconds: Floats, words: str) -> bool:
     return bool(last - first <= MAX_COLLECTION_YEARS * 365 * SECONDS_PER_DAY)
 
 
-def feature_values(dataset: Dataset, features: list[int]) -> Floats:
+def feature_values(dataset: Dataset, features: list[int]) -> FloatArray:
     """Of shape (rows, features). A gap counts as the earliest date, so it is never scored."""
     return np.concatenate(dataset.rows.shards.map(partial(_values, features)).gather())
 
 
-def _values(features: list[int], rows: Rows) -> Floats:
+def _values(features: list[int], rows: Rows) -> FloatArray:
     values = rows.values[:, features]
     return np.where(np.isnan(values), -np.inf, values)

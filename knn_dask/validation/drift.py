@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Flags, Floats
+from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.validation.dates import feature_values, record_dates
 from knn_dask.validation.probe import Probe, at_best_k, clearly_greater
@@ -34,12 +34,12 @@ class Outlook(NamedTuple):
 
     dataset: Dataset
     drifts_with: str | None = None
-    muted: Flags | None = None
+    muted: BoolArray | None = None
     time_feature: int | None = None
 
 
 class _Trial(NamedTuple):
-    muted: Flags | None
+    muted: BoolArray | None
     #: The loss looking forward over that with the times mixed, if it is clearly greater; else 0.
     worsening: float = 0.0
 
@@ -63,7 +63,7 @@ def look_ahead(dataset: Dataset, may_mute: bool) -> Outlook:
     return Outlook(timed, column.name, trials[worst].muted, dates[worst])
 
 
-def _with_given_time(dataset: Dataset, time: Floats, may_mute: bool) -> Outlook:
+def _with_given_time(dataset: Dataset, time: FloatArray, may_mute: bool) -> Outlook:
     probe = Probe.of(dataset)
     feature = _feature_in_order_of(time[probe.positions], probe)
     if feature is None and not may_mute:
@@ -72,7 +72,7 @@ def _with_given_time(dataset: Dataset, time: Floats, may_mute: bool) -> Outlook:
     return Outlook(dataset, muted=trial.muted, time_feature=feature if trial.worsening else None)
 
 
-def _feature_in_order_of(time: Floats, probe: Probe) -> int | None:
+def _feature_in_order_of(time: FloatArray, probe: Probe) -> int | None:
     """The first feature that ranks the probe's rows as their `time` does."""
     order = np.argsort(time)
     steps = np.sign(np.diff(probe.rows.values[order, : probe.layout.numeric], axis=0))
@@ -80,7 +80,7 @@ def _feature_in_order_of(time: Floats, probe: Probe) -> int | None:
     return int(matches[0]) if len(matches) else None
 
 
-def _try(dataset: Dataset, probe: Probe, time: Floats, may_mute: bool) -> _Trial:
+def _try(dataset: Dataset, probe: Probe, time: FloatArray, may_mute: bool) -> _Trial:
     time = time[probe.positions]
     ((start, _),) = time_steps(time, 1, LATEST_SHARE)
     earlier = time < start
@@ -105,7 +105,7 @@ def _try(dataset: Dataset, probe: Probe, time: Floats, may_mute: bool) -> _Trial
     return _Trial(muted, float(forward.mean() / max(mixed.mean(), 1e-12)))
 
 
-def _with_times_mixed(probe: Probe, latest: Flags, n_train: int, turns: int) -> Floats:
+def _with_times_mixed(probe: Probe, latest: BoolArray, n_train: int, turns: int) -> FloatArray:
     """The losses of the `latest` rows, some at a time, from `n_train` rows of any date."""
     turn = np.cumsum(latest) % turns
     by_turn = []
@@ -115,7 +115,7 @@ def _with_times_mixed(probe: Probe, latest: Flags, n_train: int, turns: int) -> 
     return at_best_k(np.concatenate(by_turn)[order])
 
 
-def _clock_features(dataset: Dataset, probe: Probe, time: Floats) -> list[Flags]:
+def _clock_features(dataset: Dataset, probe: Probe, time: FloatArray) -> list[BoolArray]:
     """The features that run with time; and those with the seasons, which date a short span."""
     numbers = pd.DataFrame(probe.rows.values[:, : dataset.layout.numeric]).rank()
     with np.errstate(invalid="ignore", divide="ignore"):

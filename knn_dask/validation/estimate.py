@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Ints
-from knn_dask.data.targets.base import Target
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
+from knn_dask.tables.targets.base import Target
 from knn_dask.validation.copies import count_copies
 from knn_dask.validation.measures import Scored
 
@@ -31,10 +31,10 @@ class HeldOut:
         weights: A row's own weight, times the number of rows that it stands for.
     """
 
-    position: Ints
+    position: IntArray
     labels: NDArray[Any]
-    answers: Floats
-    weights: Floats
+    answers: FloatArray
+    weights: FloatArray
 
     def scored(self, target: Target) -> Scored:
         return Scored(target, self.labels, self.answers, self.weights)

@@ -6,10 +6,10 @@ is the idea of Chatterjee's rank correlation (2021), used here in both direction
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.wording import listed
-from knn_dask.data.schema import MISSING
 from knn_dask.engine.dataset import Dataset
+from knn_dask.tables.schema import MISSING
 
 #: Enough to tell 99% from 95%, and few enough to add only milliseconds to a fit.
 _SAMPLED_ROWS = 1000
@@ -55,7 +55,7 @@ def leaking_columns(dataset: Dataset) -> list[str]:
     return [schema.columns[schema.features[j].column].name for j in features[leaks]]
 
 
-def _sample(dataset: Dataset) -> Ints:
+def _sample(dataset: Dataset) -> IntArray:
     """Positions in random order, with the classes in equal numbers as far as they have the rows."""
     random = np.random.default_rng(0)
     if not (n_classes := dataset.target.n_classes):
@@ -69,7 +69,9 @@ def _sample(dataset: Dataset) -> Ints:
     return random.permutation(np.concatenate(chosen))
 
 
-def _are_leaks(columns: Floats, is_category: Flags, labels: Floats, has_classes: bool) -> Flags:
+def _are_leaks(
+    columns: FloatArray, is_category: BoolArray, labels: FloatArray, has_classes: bool
+) -> BoolArray:
     """`columns` is (columns, rows), and the rows are in random order, which breaks ties."""
     if len(labels) < _MIN_ROWS:
         return np.zeros(len(columns), bool)
@@ -80,7 +82,7 @@ def _are_leaks(columns: Floats, is_category: Flags, labels: Floats, has_classes:
     return (of_target >= _MIN_DEPENDENCE_OF_TARGET) | (of_column >= _MIN_DEPENDENCE_OF_COLUMN)
 
 
-def _order_and_ranks(values: Floats) -> tuple[Ints, Ints]:
+def _order_and_ranks(values: FloatArray) -> tuple[IntArray, IntArray]:
     """Along each line. Equal values share their lowest rank, and gaps come last."""
     values = np.where(np.isnan(values), np.inf, values)
     order = np.argsort(values, axis=1, kind="stable")
@@ -92,7 +94,9 @@ def _order_and_ranks(values: Floats) -> tuple[Ints, Ints]:
     return order, ranks
 
 
-def _dependence(ranks: Ints, is_category: Flags, own_order: Ints, other_order: Ints) -> Floats:
+def _dependence(
+    ranks: IntArray, is_category: BoolArray, own_order: IntArray, other_order: IntArray
+) -> FloatArray:
     """1 if a variable varies as little in the other's order as in its own, 0 if as in any order."""
     by_chance = _total_variation(ranks, is_category)
     least = _total_variation(np.take_along_axis(ranks, own_order, axis=1), is_category)
@@ -101,7 +105,7 @@ def _dependence(ranks: Ints, is_category: Flags, own_order: Ints, other_order: I
     return np.where(by_chance >= _MIN_CONTRAST * least, dependence, 0.0)
 
 
-def _total_variation(ranks: Ints, is_category: Flags) -> Ints:
+def _total_variation(ranks: IntArray, is_category: BoolArray) -> IntArray:
     """The sum of the steps between successive ranks, or the number of changes of category."""
     steps = np.abs(np.diff(ranks, axis=1))
     changes = np.count_nonzero(steps, axis=1)

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.amounts import amount
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.errors import InputError
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.classes import Classes, ClassTotals
-from knn_dask.data.targets.numbers import Numbers, NumberTotals
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.classes import Classes, ClassTotals
+from knn_dask.tables.targets.numbers import Numbers, NumberTotals
 
 #: Log loss counts a probability under this as this, as scikit-learn does.
 _LEAST_PROBABILITY = float(np.finfo(float).eps)
@@ -25,8 +25,8 @@ class Scored:
 
     target: Target
     labels: NDArray[Any]
-    answers: Floats
-    weights: Floats
+    answers: FloatArray
+    weights: FloatArray
 
     @cached_property
     def totals(self) -> Any:
@@ -55,7 +55,7 @@ class Measure:
 
     noun: str
     task: str
-    of_totals: Callable[[Any], Floats] | None = None
+    of_totals: Callable[[Any], FloatArray] | None = None
     of_rows: Callable[[Scored], float] | None = None
     lower_is_better: bool = False
     needs_probabilities: bool = False
@@ -91,26 +91,26 @@ class Measure:
         return float(self.of_totals(scored.totals))
 
 
-def _ratio(sums: Floats, weight: Floats) -> Floats:
+def _ratio(sums: FloatArray, weight: FloatArray) -> FloatArray:
     return np.asarray(sums / np.where(weight > 0, weight, 1.0))
 
 
-def _mean_over_classes(sums: Floats, totals: ClassTotals) -> Floats:
+def _mean_over_classes(sums: FloatArray, totals: ClassTotals) -> FloatArray:
     weight = totals.weight * totals.class_weight
     return _ratio((sums * totals.class_weight).sum(axis=-1), weight.sum(axis=-1))
 
 
-def accuracy(totals: ClassTotals) -> Floats:
+def accuracy(totals: ClassTotals) -> FloatArray:
     return _mean_over_classes(totals.hits, totals)
 
 
-def balanced_accuracy(totals: ClassTotals) -> Floats:
+def balanced_accuracy(totals: ClassTotals) -> FloatArray:
     """Mean recall of the classes that occur."""
     recall = _ratio(totals.hits, totals.weight)
     return _ratio(recall.sum(axis=-1), np.count_nonzero(totals.weight, axis=-1))
 
 
-def brier_score(totals: ClassTotals) -> Floats:
+def brier_score(totals: ClassTotals) -> FloatArray:
     """Squared error summed over the classes, from 0 to 2, averaged over the rows."""
     return _mean_over_classes(totals.squared_error, totals)
 
@@ -121,7 +121,7 @@ def cohen_kappa(scored: Scored) -> float:
     return kappa_from_totals(scored.totals, predicted.astype(float))
 
 
-def kappa_from_totals(totals: ClassTotals, predicted: Floats) -> float:
+def kappa_from_totals(totals: ClassTotals, predicted: FloatArray) -> float:
     """`predicted` is the weight of the rows that were given each class."""
     chance = float(totals.weight @ predicted / totals.weight.sum() / predicted.sum())
     return np.nan if chance >= 1 else float(accuracy(totals) - chance) / (1 - chance)
@@ -154,15 +154,15 @@ def log_loss(scored: Scored) -> float:
     return float(np.average(-np.log(np.maximum(own, _LEAST_PROBABILITY)), weights=scored.weights))
 
 
-def root_mean_squared_error(totals: NumberTotals) -> Floats:
+def root_mean_squared_error(totals: NumberTotals) -> FloatArray:
     return np.sqrt(_ratio(totals.squared_error, totals.weight))
 
 
-def mean_absolute_error(totals: NumberTotals) -> Floats:
+def mean_absolute_error(totals: NumberTotals) -> FloatArray:
     return _ratio(totals.absolute_error, totals.weight)
 
 
-def r_squared(totals: NumberTotals) -> Floats:
+def r_squared(totals: NumberTotals) -> FloatArray:
     """The share of the labels' variance that is explained. Of equal labels: 1 if exact, else 0."""
     mean = _ratio(totals.deviation, totals.weight)
     variation = totals.squared_deviation - totals.deviation * mean
@@ -199,7 +199,7 @@ def measures_of(task: str) -> dict[str, Measure]:
     return {name: measure for name, measure in MEASURES.items() if measure.task == task}
 
 
-def scorings(task: str | None = None) -> dict[str, Callable[[Any], Floats]]:
+def scorings(task: str | None = None) -> dict[str, Callable[[Any], FloatArray]]:
     """The measures that can choose k, for a task or for any."""
     measures = MEASURES if task is None else measures_of(task)
     return {name: measure.of_totals for name, measure in measures.items() if measure.of_totals}

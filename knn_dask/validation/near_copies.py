@@ -13,7 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.engine.content import reproducible_features
 from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.duplicates import row_hashes, scrambled
@@ -51,7 +51,7 @@ MAX_RELATIVE_DISAGREEMENT = 0.1
 #: A candidate that finds this share of the most copies is as good, if it ignores fewer columns.
 NEARLY_ALL = 0.8
 
-Rounding = Callable[[Floats], Floats]
+Rounding = Callable[[FloatArray], FloatArray]
 Columns = tuple[int, ...]
 
 
@@ -80,11 +80,11 @@ def _without_differences(roundings: Mapping[int, Rounding], ignored: list[int], 
     return replace(rows, values=cells[:, :-1], label=cells[:, -1].astype(rows.label.dtype))
 
 
-def _cells(rows: Rows) -> Floats:
+def _cells(rows: Rows) -> FloatArray:
     return np.column_stack([rows.values, rows.label])
 
 
-def _rounded(cells: Floats, roundings: Mapping[int, Rounding]) -> Floats:
+def _rounded(cells: FloatArray, roundings: Mapping[int, Rounding]) -> FloatArray:
     rounded = cells.copy()
     for feature, rounding in roundings.items():
         rounded[:, feature] = rounding(cells[:, feature])
@@ -112,11 +112,11 @@ def find_tolerance(dataset: Dataset) -> Tolerance | None:
     return None if best is None else Tolerance(roundings, best)
 
 
-def _differs(first: Floats, second: Floats) -> Flags:
+def _differs(first: FloatArray, second: FloatArray) -> BoolArray:
     return np.asarray((first != second) & ~(np.isnan(first) & np.isnan(second)))
 
 
-def _ordinary_columns(dataset: Dataset, sample: Floats) -> dict[int, int]:
+def _ordinary_columns(dataset: Dataset, sample: FloatArray) -> dict[int, int]:
     """The columns that are neither dates nor identifiers, with their numbers of values."""
     n_values = 1 + np.count_nonzero(np.diff(np.sort(sample, axis=0), axis=0), axis=0)
     is_identifier = (n_values == len(sample)) & (sample == np.floor(sample)).all(axis=0)
@@ -131,17 +131,17 @@ def _ordinary_columns(dataset: Dataset, sample: Floats) -> dict[int, int]:
 # Blocking
 
 
-def _bin_widths(dataset: Dataset, sample: Floats) -> Floats:
+def _bin_widths(dataset: Dataset, sample: FloatArray) -> FloatArray:
     """For each feature and the label. It is 0 for those that are compared exactly."""
     ordered = np.sort(np.nan_to_num(sample), axis=0)
     tenth = len(ordered) // 10
-    widths: Floats = (ordered[-1 - tenth] - ordered[tenth]) / BINS_PER_SPREAD
+    widths: FloatArray = (ordered[-1 - tenth] - ordered[tenth]) / BINS_PER_SPREAD
     widths[dataset.layout.numeric : -1] = 0
     widths[-1] *= not dataset.target.n_classes
     return widths
 
 
-def _blocked_pairs(dataset: Dataset, widths: Floats) -> Ints:
+def _blocked_pairs(dataset: Dataset, widths: FloatArray) -> IntArray:
     """Positions, (pairs, 2), of rows that are alike in the label and in some groups of columns."""
     columns = np.array([feature.column for feature in dataset.schema.features])
     groups = np.where(reproducible_features(dataset.schema), columns % COLUMN_GROUPS, -1)
@@ -154,7 +154,7 @@ def _blocked_pairs(dataset: Dataset, widths: Floats) -> Ints:
     return np.unique(np.concatenate(pairs), axis=0)
 
 
-def _group_hashes(groups: Ints, widths: Floats, rows: Rows) -> Hashes:
+def _group_hashes(groups: IntArray, widths: FloatArray, rows: Rows) -> HashArray:
     """A hash of each group of binned features, and one of the label: (groups + 1, rows)."""
     hashes = []
     for group in range(COLUMN_GROUPS + 1):
@@ -166,7 +166,7 @@ def _group_hashes(groups: Ints, widths: Floats, rows: Rows) -> Hashes:
     return np.stack(hashes)
 
 
-def _equal_pairs(hashes: Hashes, keys: Hashes) -> Ints:
+def _equal_pairs(hashes: HashArray, keys: HashArray) -> IntArray:
     """Some pairs of equal hashes. Sampling by the hash keeps both rows of a pair, or neither."""
     stride = np.uint64(max(len(hashes) // MAX_BLOCKED_ROWS, 1))
     sampled = np.flatnonzero(hashes % stride == 0)
@@ -175,7 +175,7 @@ def _equal_pairs(hashes: Hashes, keys: Hashes) -> Ints:
     return sampled[_first_pairs(hashes[sampled], keys[sampled])[:MAX_PAIRS_PER_BLOCK]]
 
 
-def _first_pairs(hashes: Hashes, keys: Hashes) -> Ints:
+def _first_pairs(hashes: HashArray, keys: HashArray) -> IntArray:
     """The two rows with the least keys for each repeated hash. The rarest hashes come first."""
     order = np.lexsort((keys, hashes))
     _, starts, sizes = np.unique(hashes[order], return_index=True, return_counts=True)
@@ -186,17 +186,17 @@ def _first_pairs(hashes: Hashes, keys: Hashes) -> Ints:
 # Candidates
 
 
-def _to_float32(values: Floats) -> Floats:
+def _to_float32(values: FloatArray) -> FloatArray:
     with np.errstate(over="ignore"):
         return values.astype(np.float32).astype(np.float64)
 
 
-def _to_decimals(decimals: Floats | int, values: Floats) -> Floats:
+def _to_decimals(decimals: FloatArray | int, values: FloatArray) -> FloatArray:
     with np.errstate(over="ignore"):
         return _to_float32(np.rint(values * 10.0**decimals) / 10.0**decimals)
 
 
-def _to_significant_digits(digits: int, values: Floats) -> Floats:
+def _to_significant_digits(digits: int, values: FloatArray) -> FloatArray:
     magnitude = np.floor(np.log10(np.maximum(np.abs(values), np.finfo(np.float32).tiny))) + 1
     return _to_decimals(digits - magnitude, values)
 
@@ -208,7 +208,9 @@ ROUNDINGS: tuple[Rounding, ...] = (
 )
 
 
-def _find_roundings(first: Floats, second: Floats, widths: Floats) -> dict[int, Rounding]:
+def _find_roundings(
+    first: FloatArray, second: FloatArray, widths: FloatArray
+) -> dict[int, Rounding]:
     """For each feature in which one cell of a pair is often the other one rounded, how."""
     is_near = np.abs(first - second) <= 2 * widths
     is_alike = (is_near | ~_differs(first, second)).mean(axis=1) > MIN_ALIKE_SHARE
@@ -228,7 +230,7 @@ def _find_roundings(first: Floats, second: Floats, widths: Floats) -> dict[int, 
     return default | {int(j): ROUNDINGS[counts[:, j].argmax()] for j in found}
 
 
-def _candidates(dataset: Dataset, differs: Flags, ordinary: Mapping[int, int]) -> list[Columns]:
+def _candidates(dataset: Dataset, differs: BoolArray, ordinary: Mapping[int, int]) -> list[Columns]:
     """The small sets of columns in which the pairs most often differ."""
     by_column = np.column_stack([differs[:, own].any(axis=1) for own in dataset.schema.places])
     limit = min(MAX_IGNORED_COLUMNS, by_column.shape[1] // 2)

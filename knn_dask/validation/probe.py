@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
-from knn_dask.data.targets.base import Target
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.neighbors.layout import Layout
@@ -19,6 +18,7 @@ from knn_dask.spaces.linear import Stretch
 from knn_dask.spaces.mute import Mute
 from knn_dask.spaces.normal_scores import NormalScores
 from knn_dask.spaces.scaling import scaled_space
+from knn_dask.tables.targets.base import Target
 from knn_dask.validation.scoring import RuleAtKs, Scorer
 from knn_dask.validation.splits import distinct_rows
 
@@ -34,7 +34,7 @@ class Probe:
         positions: Of its rows in the data set.
     """
 
-    positions: Ints
+    positions: IntArray
     rows: Rows
     layout: Layout
     target: Target
@@ -48,15 +48,15 @@ class Probe:
         rows = Rows(taken.values, taken.label, np.arange(len(taken)))
         return cls(positions, rows, dataset.layout, dataset.target)
 
-    def muting(self, features: Flags) -> "Probe":
-        return replace(self, rows=Mute(features).of_rows(self.rows))
+    def muting(self, features: BoolArray) -> "Probe":
+        return replace(self, rows=Mute(features).apply(self.rows))
 
-    def along(self, places: Ints) -> "Probe":
+    def along(self, places: IntArray) -> "Probe":
         """With these, one for each of its rows, as the only feature."""
         rows = replace(self.rows, values=places[:, None].astype(float))
         return replace(self, rows=rows, layout=Layout(1, ()))
 
-    def answers(self, train: Flags, test: Flags) -> Floats:
+    def answers(self, train: BoolArray, test: BoolArray) -> FloatArray:
         """For the `test` rows, at several k: (rows, ks, width)."""
         known = self.rows[train]
         index = TrainingIndex.build(
@@ -64,10 +64,10 @@ class Probe:
         )
         return Scorer(index, ShardedRows.whole(self.rows[test])).answers([_VOTES])[0]
 
-    def losses(self, train: Flags, test: Flags) -> Floats:
+    def losses(self, train: BoolArray, test: BoolArray) -> FloatArray:
         """The squared error of each `test` row at several k: (rows, ks)."""
         errors = self.answers(train, test) - self.target.ideal(self.rows.label[test])[:, None]
-        losses: Floats = (errors**2).sum(axis=2)
+        losses: FloatArray = (errors**2).sum(axis=2)
         return losses
 
     def _space(self, rows: Rows) -> Space:
@@ -75,18 +75,18 @@ class Probe:
         filling = scaled_space(ShardedRows.whole(rows), levels, None, "manhattan")
         filled = filling(rows)
         scores = NormalScores.learn(numeric, filled)
-        in_strata = replace(scores.of_rows(filled), label=self.target.strata(rows.label))
+        in_strata = replace(scores.apply(filled), label=self.target.strata(rows.label))
         weights = column_weights(in_strata, numeric)
         mismatch = MISMATCH * weights[numeric:] * filling.metric.mismatch
         metric = Metric("manhattan", tuple(mismatch.tolist()), levels)
         return Space("probe", (*filling.steps, scores, Stretch(weights[:numeric])), metric)
 
 
-def at_best_k(losses: Floats) -> Floats:
+def at_best_k(losses: FloatArray) -> FloatArray:
     return losses[:, losses.sum(axis=0).argmin()]
 
 
-def clearly_greater(losses: Floats, others: Floats, margin: float) -> bool:
+def clearly_greater(losses: FloatArray, others: FloatArray, margin: float) -> bool:
     """Whether rows' losses exceed others on the same rows by this share, and beyond noise."""
     excess = losses - others
     noise = 2.5 * excess.std() / np.sqrt(len(excess))

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.member import Member
 from knn_dask.validation.copies import with_copies_marked
@@ -65,7 +65,7 @@ def _estimate(sweeper: Sweeper, dataset: Dataset, members: Sequence[Member]) -> 
     return Estimate.of(dataset, held_out, whole.method)
 
 
-def held_out_rows(dataset: Dataset, split: Split, answers: Floats) -> HeldOut:
+def held_out_rows(dataset: Dataset, split: Split, answers: FloatArray) -> HeldOut:
     """From the answers for each fold's scored rows in turn. They are put in order of content."""
     position = np.concatenate([np.flatnonzero(fold.test) for fold in split.folds])
     order = np.argsort(dataset.keys[position])
@@ -77,7 +77,7 @@ def held_out_rows(dataset: Dataset, split: Split, answers: Floats) -> HeldOut:
 
 def _answers(
     sweeper: Sweeper, members: Sequence[Member], split: Split, dataset: Dataset, fold: Fold
-) -> Floats:
+) -> FloatArray:
     assert dataset.units is not None
     rules = list(dict.fromkeys(member.rule for member in members))
     ks = [sorted({member.k for member in members if member.rule == rule}) for rule in rules]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Answer, Floats, Ints
+from knn_dask.common.arrays import Answer, FloatArray, IntArray
 from knn_dask.engine.member import Member
 from knn_dask.engine.search import Search
 from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest, join
@@ -28,7 +28,7 @@ class RuleAtKs(NamedTuple):
     ks: Sequence[int]
 
 
-def part_of(units: Ints) -> Ints:
+def part_of(units: IntArray) -> IntArray:
     return units % PARTS
 
 
@@ -45,15 +45,18 @@ class Scorer:
         """For each rule: (queries, ks, width)."""
         return self._ask(rules, _as_they_are, summed=False)
 
-    def loss_sums(self, rules: Sequence[RuleAtKs]) -> list[Floats]:
+    def loss_sums(self, rules: Sequence[RuleAtKs]) -> list[FloatArray]:
         """For each rule, the target's `sum_losses`: by part if the queries have units."""
         return self._ask(rules, _sum_losses, summed=True)
 
     def _ask(
-        self, rules: Sequence[RuleAtKs], reduce: Callable[[Found, Floats], Floats], summed: bool
-    ) -> list[Floats]:
+        self,
+        rules: Sequence[RuleAtKs],
+        reduce: Callable[[Found, FloatArray], FloatArray],
+        summed: bool,
+    ) -> list[FloatArray]:
         leave_out = LeaveOut.COPIES if self.leave_out else LeaveOut.NOTHING
-        results: list[list[Floats]] = [[] for _ in rules]
+        results: list[list[FloatArray]] = [[] for _ in rules]
         for search, served in self._searches(rules):
             answer = partial(_answer, reduce, summed, [ks for _, ks in served])
             request = SearchRequest(search.depth, answer, search.members, leave_out, summed=summed)
@@ -85,7 +88,7 @@ class Scorer:
 
 
 def _answer(
-    reduce: Callable[[Found, Floats], Floats],
+    reduce: Callable[[Found, FloatArray], FloatArray],
     summed: bool,
     ks: Sequence[Sequence[int]],
     found: Found,
@@ -101,11 +104,11 @@ def _answer(
     return join(blocks, summed)
 
 
-def _as_they_are(found: Found, answers: Floats) -> Floats:
+def _as_they_are(found: Found, answers: FloatArray) -> FloatArray:
     return answers
 
 
-def _sum_losses(found: Found, answers: Floats) -> Floats:
+def _sum_losses(found: Found, answers: FloatArray) -> FloatArray:
     rows = found.queries
     if rows.unit is None:
         return found.target.sum_losses(

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted
 from knn_dask.engine.dataset import Dataset
@@ -34,8 +34,8 @@ class Fold(NamedTuple):
     they are the `train` rows.
     """
 
-    train: Flags
-    test: Flags
+    train: BoolArray
+    test: BoolArray
     leave_out: bool = False
 
 
@@ -49,11 +49,11 @@ class Split:
 
     folds: Sequence[Fold]
     method: str
-    stands_for: Floats | None = None
+    stands_for: FloatArray | None = None
 
     @property
-    def scored(self) -> Flags:
-        flags: Flags = np.logical_or.reduce([fold.test for fold in self.folds])
+    def scored(self) -> BoolArray:
+        flags: BoolArray = np.logical_or.reduce([fold.test for fold in self.folds])
         return flags
 
     def sampled(self, dataset: Dataset, most: int | None) -> "Split":
@@ -74,7 +74,7 @@ class Split:
         enough = np.searchsorted(np.cumsum([fold.test.sum() for fold in self.folds]), rows) + 1
         return replace(self, folds=self.folds[: int(enough)])
 
-    def weights(self, dataset: Dataset) -> Floats:
+    def weights(self, dataset: Dataset) -> FloatArray:
         """What each row counts for, if it is scored."""
         return dataset.mass if self.stands_for is None else dataset.mass * self.stands_for
 
@@ -147,7 +147,7 @@ def forward_split(dataset: Dataset, steps: int, share: float) -> Split:
     return Split(folds, "later rows from earlier ones")
 
 
-def time_steps(time: Floats, steps: int, share: float) -> list[tuple[float, float]]:
+def time_steps(time: FloatArray, steps: int, share: float) -> list[tuple[float, float]]:
     """The start and end of each step. Rows of one moment stay together."""
     ordered = np.sort(time)
     places = (len(time) * (1 - share * np.arange(steps, 0, -1) / steps)).round().astype(int)
@@ -156,7 +156,7 @@ def time_steps(time: Floats, steps: int, share: float) -> list[tuple[float, floa
     return list(pairwise([*np.unique(np.maximum(starts, second_moment)), np.inf]))
 
 
-def distinct_rows(dataset: Dataset) -> Flags:
+def distinct_rows(dataset: Dataset) -> BoolArray:
     """One row of each set of copies: the others would only repeat what it says."""
     if dataset.units is None:
         return np.ones(len(dataset), bool)
@@ -168,7 +168,7 @@ def distinct_rows(dataset: Dataset) -> Flags:
     return flags
 
 
-def fold_numbers(labels: NDArray[Any], folds: int, groups: Ints | None = None) -> Ints:
+def fold_numbers(labels: NDArray[Any], folds: int, groups: IntArray | None = None) -> IntArray:
     """Each row's fold: shuffled with seed 0, stratified by class, and fewer if rows are few."""
     from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
@@ -194,11 +194,11 @@ def _check_folds(folds: int) -> None:
         raise InputError(f"Cross-validation needs at least 2 folds, not {folds}.")
 
 
-def _dealt_by_content(dataset: Dataset, folds: int) -> Ints:
+def _dealt_by_content(dataset: Dataset, folds: int) -> IntArray:
     """Groups, or else sets of copies, are dealt in turn; the latter stratum by stratum."""
     if dataset.facts.groups is not None:
         group, sizes = np.unique(dataset.group_keys, return_inverse=True, return_counts=True)[1:]
-        turn: Ints = np.argsort(np.argsort(-sizes, kind="stable"))[group]
+        turn: IntArray = np.argsort(np.argsort(-sizes, kind="stable"))[group]
         return turn % folds
     units = dataset.keys if dataset.units is None else dataset.units
     firsts = np.flatnonzero(distinct_rows(dataset))
@@ -207,7 +207,7 @@ def _dealt_by_content(dataset: Dataset, folds: int) -> Ints:
     return turn[np.unique(units, return_inverse=True)[1]] % folds
 
 
-def _of_numbers(dataset: Dataset, fold: Ints) -> Split:
+def _of_numbers(dataset: Dataset, fold: IntArray) -> Split:
     distinct = distinct_rows(dataset)
     folds = (Fold(fold != i, (fold == i) & distinct) for i in np.unique(fold))
     if dataset.facts.groups is not None:  # copies may lie in several groups

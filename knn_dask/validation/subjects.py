@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Floats, Ints
-from knn_dask.data.names import name_words
-from knn_dask.data.schema import MISSING
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_facts import group_codes
 from knn_dask.spaces.mute import Mute
+from knn_dask.tables.names import name_words
+from knn_dask.tables.schema import MISSING
 from knn_dask.validation.chance import disagreement
 from knn_dask.validation.dates import feature_values
 
@@ -41,7 +41,7 @@ class Candidate(NamedTuple):
     """
 
     name: str
-    values: Floats
+    values: FloatArray
     ordered: bool
     is_identifier: bool = False
 
@@ -77,7 +77,7 @@ def names_subjects(dataset: Dataset, candidate: Candidate) -> bool:
     return dataset.facts.groups is None and bool(_evidence(candidate, dataset.strata))
 
 
-def _feature_candidates(dataset: Dataset, positions: Ints) -> Iterator[tuple[int, Candidate]]:
+def _feature_candidates(dataset: Dataset, positions: IntArray) -> Iterator[tuple[int, Candidate]]:
     schema = dataset.schema
     if len(schema.columns) < 2:
         return
@@ -88,7 +88,7 @@ def _feature_candidates(dataset: Dataset, positions: Ints) -> Iterator[tuple[int
             yield j, Candidate(name, values[:, j], ordered=j < dataset.layout.numeric)
 
 
-def _evidence(candidate: Candidate, strata: Ints) -> tuple[int, ...]:
+def _evidence(candidate: Candidate, strata: IntArray) -> tuple[int, ...]:
     """Empty if these are no subjects. A name is better evidence than fixing the label."""
     known = ~np.isnan(candidate.values)
     if (candidate.values[known] % 1).any():
@@ -107,7 +107,7 @@ def _evidence(candidate: Candidate, strata: Ints) -> tuple[int, ...]:
     return ()
 
 
-def _fixes_label(level: Ints, strata: Ints, ordered: bool) -> bool:
+def _fixes_label(level: IntArray, strata: IntArray, ordered: bool) -> bool:
     """Rows of one level agree far beyond chance; and, of a number, those of the next don't."""
     order = np.argsort(level, kind="stable")
     same_level = np.diff(level[order]) == 0
@@ -123,11 +123,11 @@ def _grouped_by_feature(dataset: Dataset, feature: int) -> Dataset:
     values = feature_values(dataset, [feature])[:, 0]
     gap = MISSING if feature >= dataset.layout.numeric else -np.inf
     columns = np.array([one.column for one in dataset.schema.features])
-    shards = Mute(columns == columns[feature]).of_shards(dataset.rows.shards)
+    shards = dataset.rows.shards.map(Mute(columns == columns[feature]).apply)
     without_column = replace(dataset, rows=replace(dataset.rows, shards=shards))
     return _with_groups(without_column, np.where(values == gap, np.nan, values))
 
 
-def _with_groups(dataset: Dataset, subjects: Floats) -> Dataset:
+def _with_groups(dataset: Dataset, subjects: FloatArray) -> Dataset:
     groups = group_codes(subjects, len(subjects))
     return replace(dataset, facts=replace(dataset.facts, groups=groups))

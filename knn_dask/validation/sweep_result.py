@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.validation.measures import MEASURES
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _SAME_SCORE = 1e-12
 
 
-def first_best(merits: Floats) -> int:
+def first_best(merits: FloatArray) -> int:
     """The first place with the top merit."""
     top = merits.max()
     return int(np.argmax(merits >= top - _SAME_SCORE * abs(top)))

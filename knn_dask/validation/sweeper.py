@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.checks import require_count
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
@@ -36,7 +36,7 @@ class Tuning(NamedTuple):
 
     sweep: Sweep
     without_part: Sequence[Member]
-    merit_without_part: Floats
+    merit_without_part: FloatArray
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Sweeper:
 
     def _score(
         self, trials: Sequence[RuleAtKs], split: Split, dataset: Dataset, fold: Fold
-    ) -> tuple[Floats, Floats]:
+    ) -> tuple[FloatArray, FloatArray]:
         """One fold's scores, (rules, ks, measures), and its sums, (rules, parts, ks, ...)."""
         scorer = self.scorer(dataset, split, fold, _LABEL)
         sums = np.array(scorer.loss_sums(trials))

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
-from knn_dask.data.limits import MAX_CLASSES
-from knn_dask.data.targets.classes import Classes
-from knn_dask.data.targets.labels import looks_continuous
-from knn_dask.data.targets.numbers import Numbers
-from knn_dask.data.targets.registry import target_kind
 from knn_dask.engine.dataset import Dataset
+from knn_dask.tables.limits import MAX_CLASSES
+from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets.labels import looks_continuous
+from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.tables.targets.registry import target_kind
 from knn_dask.validation.measures import scorings
 
 #: Up to this many whole values are classes, even if they are ordered as ratings are.
@@ -145,7 +145,7 @@ def order_matters(dataset: Dataset) -> bool:
     return bool(closeness < np.mean(others) - _DEVIATIONS * np.std(others))
 
 
-def _shaped_like_a_measurement(counts: Ints) -> bool:
+def _shaped_like_a_measurement(counts: IntArray) -> bool:
     """Whether the values' counts are very uneven, or rise and fall smoothly as in a histogram."""
     if counts.max() >= _UNEVEN * np.median(counts):
         return True
@@ -154,7 +154,7 @@ def _shaped_like_a_measurement(counts: Ints) -> bool:
     return bool(beyond_noise and np.mean(np.diff(counts) ** 2) < _SMOOTH * spread)
 
 
-def _mean_gap(confusion: Floats, places: Ints) -> float:
+def _mean_gap(confusion: FloatArray, places: IntArray) -> float:
     """How many places from a row's own class its votes for other classes lie, on average."""
     gaps = np.abs(places[:, None] - places)
     misplaced = confusion[gaps > 0].sum()

@@ -11,11 +11,6 @@ import pyarrow as pa
 from knn_dask import __version__
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.data.targets.classes import Classes
-from knn_dask.data.targets.numbers import Numbers
-from knn_dask.data.targets.registry import target_kind
-from knn_dask.io.options import ReadOptions
-from knn_dask.io.request import TableRequest
 from knn_dask.storage.folders import FolderWriter, publish
 from knn_dask.study import collect
 from knn_dask.study.baselines import describe
@@ -27,6 +22,11 @@ from knn_dask.study.result import Study, check_control, check_measure
 from knn_dask.study.running import Grid
 from knn_dask.study.sources import StudySource, list_sources
 from knn_dask.study.splits import Splitting
+from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.tables.targets.registry import target_kind
 from knn_dask.validation.measures import measure_named
 
 KIND = "study"

@@ -9,22 +9,22 @@ from sklearn.base import clone
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.data.targets.registry import target_kind
-from knn_dask.decisions.expected import expected_scores
-from knn_dask.decisions.holding import Gate, HeldBackError, Requirement, failures
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.lookup import row_numbers
 from knn_dask.engine.row_ids import RowIds
 from knn_dask.estimators.base import Estimator
 from knn_dask.estimators.by_name import AUTO, COMMON_SETTINGS, make_estimator, predicts_numbers
-from knn_dask.estimators.saving.folder import as_saved
-from knn_dask.estimators.saving.reading import read_claim
-from knn_dask.estimators.saving.saved import FORMAT_VERSION, KIND, Origin
-from knn_dask.estimators.saving.writing import write_saved
+from knn_dask.estimators.saving import as_saved
 from knn_dask.estimators.single import SingleRule
-from knn_dask.io.request import TableRequest
+from knn_dask.inspection.expected import expected_scores
+from knn_dask.inspection.holding import Gate, HeldBackError, Requirement, failures
+from knn_dask.persistence.reading import read_claim
+from knn_dask.persistence.saved import FORMAT_VERSION, KIND, Origin
+from knn_dask.persistence.writing import write_saved
 from knn_dask.storage.folders import open_folder, publish, publish_file
 from knn_dask.storage.locations import Location
+from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.targets.registry import target_kind
 from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.leakage import leakage_notes
 from knn_dask.validation.rule_estimate import guarded
@@ -106,7 +106,7 @@ def fit(
             _hold_back_if_bad(fitted, requirements)
         write_saved(as_saved(estimator), folder)
         if page is not None:
-            from knn_dask.report.model_page import model_page
+            from knn_dask.inspection.report.model_page import model_page
 
             page.write(model_page(estimator.background(), table.target))
         return fitted
@@ -131,7 +131,7 @@ def _page_file(
 ) -> AbstractContextManager[BinaryIO | None]:
     if report is None:
         return nullcontext()
-    from knn_dask.report.model_page import is_our_page
+    from knn_dask.inspection.report.model_page import is_our_page
 
     if not str(report).lower().endswith((".html", ".htm")):
         raise InputError(f"--report takes a name that ends in .html, not {report}.")

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from knn_dask.common.arrays import Ints
+from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.data.parsing.durations import DURATION
-from knn_dask.estimators.saving.saved import SourceFile
-from knn_dask.io.options import ReadOptions
-from knn_dask.io.request import TableRequest
-from knn_dask.io.sources import Source
-from knn_dask.io.table import Table, named_blocks
+from knn_dask.persistence.saved import SourceFile
+from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.sources import Source
+from knn_dask.tables.files.table import Table, named_blocks
+from knn_dask.tables.parsing.durations import DURATION
 
 
 def file_digest(source: Source, options: ReadOptions) -> str:
@@ -44,7 +44,7 @@ def training_files(
     )
 
 
-def dropped_columns(request: TableRequest, rows: Ints) -> dict[str, pd.Series]:
+def dropped_columns(request: TableRequest, rows: IntArray) -> dict[str, pd.Series]:
     """The text of the columns that `--drop` names, for these rows. Unreadable ones are left out."""
     table, columns = request.open(), {}
     for name in table.require(request.drop, "--drop"):

@@ -9,13 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import Ints
+from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.data.targets.gap_codes import gap_code_notes
 from knn_dask.engine.dataset import Dataset
-from knn_dask.io.labelled import LabelledStream, read_labelled, stream_labelled
-from knn_dask.io.options import ReadOptions
-from knn_dask.io.request import TableRequest
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.scheduler import worker_memories
 from knn_dask.parallel.shard_files import FrameShards
@@ -23,6 +19,10 @@ from knn_dask.parallel.shards import largest_shard_bytes
 from knn_dask.storage.folders import SCRATCH, FolderWriter
 from knn_dask.storage.locations import Location
 from knn_dask.study.row_columns import split_row_columns
+from knn_dask.tables.files.labelled import LabelledStream, read_labelled, stream_labelled
+from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.targets.gap_codes import gap_code_notes
 from knn_dask.validation.task import Task, as_regression, order_matters, task_of_file
 
 #: A worker needs about this many copies of a table to fit it whole.
@@ -51,7 +51,7 @@ class _Read(NamedTuple):
 
     X: Any
     y: pd.Series
-    numbers: Ints
+    numbers: IntArray
     row_columns: pd.DataFrame
     options: ReadOptions
     notes: list[str]

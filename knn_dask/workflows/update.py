@@ -11,22 +11,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from knn_dask.common.arrays import Ints
+from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import counted, listed, quoted
-from knn_dask.data.parsing.cells import ANY_UNIT
 from knn_dask.engine.growth import Batch
 from knn_dask.engine.known_rows import RowComparison
 from knn_dask.engine.model import Model
 from knn_dask.estimators.base import Estimator, RefitWarning, repeated_ids_note
-from knn_dask.estimators.saving.folder import as_saved, load_model
-from knn_dask.estimators.saving.saved import FORMAT_VERSION, KIND, SourceFile
-from knn_dask.estimators.saving.writing import write_saved
-from knn_dask.io.options import ReadOptions
-from knn_dask.io.sources import Source
-from knn_dask.io.table import Table, named_blocks
+from knn_dask.estimators.saving import as_saved, load_model
+from knn_dask.persistence.saved import FORMAT_VERSION, KIND, SourceFile
+from knn_dask.persistence.writing import write_saved
 from knn_dask.storage.folders import open_folder, publish
+from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.sources import Source
+from knn_dask.tables.files.table import Table, named_blocks
+from knn_dask.tables.parsing.cells import ANY_UNIT
 from knn_dask.workflows.predict.input import PredictionInput
 from knn_dask.workflows.source_files import file_digest
 
@@ -68,7 +68,7 @@ class _NewRows(NamedTuple):
     weights: pd.Series | None
     ids: pd.Series | None
     #: The position of each row's file among the new files.
-    file: Ints
+    file: IntArray
 
 
 class _NothingNewError(Exception):

@@ -9,7 +9,7 @@ import pytest
 from knn_dask import AutoKNNRegressor, RefitWarning
 from knn_dask.auto import guide
 from knn_dask.auto.blend import Blend
-from knn_dask.data.targets.classes import Classes
+from knn_dask.tables.targets.classes import Classes
 from knn_dask.validation.calibration import calibrate
 from knn_dask.validation.estimate import HeldOut
 from knn_dask.validation.scoring import PARTS
@@ -49,9 +49,9 @@ def test_the_final_models_of_a_timed_table_learn_from_the_latest_rows_too(monkey
     sizes = []
     learn = guide.learn_committee
 
-    def counting(lessons, plan):
+    def counting(lessons, *plan):
         sizes.append(len(lessons.fold))
-        return learn(lessons, plan)
+        return learn(lessons, *plan)
 
     monkeypatch.setattr(guide, "learn_committee", counting)
     X = np.random.default_rng(0).normal(size=(200, 3))

@@ -10,7 +10,7 @@ import pytest
 from knn_dask import load_model
 from knn_dask.cli.main import run
 from knn_dask.validation.measures import Scored
-from tests.decisions.tables import loans, prices
+from tests.inspection.tables import loans, prices
 
 ROOT = Path(__file__).parents[2]
 FIT = "fit", "loans.csv", "--model", "again", "-k", 25

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from knn_dask import InputError, KNNClassifier, KNNRegressor, load_model, read_table, save_model
-from knn_dask.io.table import table_sources
-from tests.decisions.tables import loans, prices
+from knn_dask.tables.files.table import table_sources
+from tests.inspection.tables import loans, prices
 
 X, y = loans(0, 400)
 TABLE = X.join(y)
@@ -183,7 +183,7 @@ def test_python_keeps_the_unit_that_read_table_found():
 
 @pytest.mark.parametrize("command", [("predict", "--out", "p.csv"), ("update",)])
 def test_skipped_footers_of_large_and_later_files_are_noted(cli, monkeypatch, command):
-    monkeypatch.setattr("knn_dask.io.formats.delimited._SAMPLE_CHARACTERS", 100)
+    monkeypatch.setattr("knn_dask.tables.formats.delimited._SAMPLE_CHARACTERS", 100)
     cli("fit", write("train.csv", TRAIN), "--model", "m", "-k", 3)
     for name, rows in {"a": A, "b": B}.items():
         path = Path(write(f"inbox/{name}.csv", rows))

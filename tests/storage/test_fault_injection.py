@@ -11,13 +11,13 @@ import pytest
 from sklearn.dummy import DummyClassifier
 
 from knn_dask.common.errors import RunError
-from knn_dask.io.request import TableRequest
 from knn_dask.metamodel import training as meta_training
 from knn_dask.metamodel.store import MetaStore
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.storage.folders import open_folder
 from knn_dask.storage.locations import Location
 from knn_dask.study.splits import Splitting
+from knn_dask.tables.files.request import TableRequest
 from knn_dask.workflows import evaluate as evaluating
 from knn_dask.workflows.fit import fit
 from knn_dask.workflows.predict.run import predict

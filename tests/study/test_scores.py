@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from knn_dask.data.targets.classes import Classes
 from knn_dask.study import scores
+from knn_dask.tables.targets.classes import Classes
 from knn_dask.validation.measures import Scored
 
 

@@ -8,7 +8,7 @@ import pytest
 from knn_dask import KNNClassifier, KNNRegressor, read_table
 from knn_dask.engine.dataset import Dataset
 from knn_dask.validation.leakage import leaking_columns
-from tests.decisions.tables import loans, prices
+from tests.inspection.tables import loans, prices
 
 RANDOM = np.random.default_rng(0)
 LOANS, OUTCOME = loans(0, 1500)

@@ -16,9 +16,9 @@ import pytest
 
 from knn_dask import KNNClassifier, save_model
 from knn_dask.common.errors import InputError
-from knn_dask.io.formats.parquet import ParquetFile
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.storage.locations import Location
+from knn_dask.tables.formats.parquet import ParquetFile
 from knn_dask.workflows.predict import chunks as predict_chunks
 from knn_dask.workflows.predict import parts as predict_parts
 from knn_dask.workflows.predict.counts import ChunkCounts

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 from knn_dask import recommend_k, sweep_k
-from knn_dask.io.corpus import list_corpus
-from knn_dask.io.request import TableRequest
 from knn_dask.metamodel import training as meta_training
 from knn_dask.metamodel.model import load_meta_model
 from knn_dask.metamodel.store import MetaStore, lock_store
 from knn_dask.storage.locations import Location
+from knn_dask.tables.files.corpus import list_corpus
+from knn_dask.tables.files.request import TableRequest
 from knn_dask.workflows.rebuild import measuring as rebuild_measuring
 from knn_dask.workflows.rebuild.run import rebuild
 
@@ -21,7 +21,7 @@ KILLED_AFTER_ONE_RESULT = """
 import os, signal, sys
 from knn_dask.metamodel.store import LockedStore
 from knn_dask.workflows.rebuild.run import rebuild
-from knn_dask.io.request import TableRequest
+from knn_dask.tables.files.request import TableRequest
 put = LockedStore.put_result
 LockedStore.put_result = lambda *given: (put(*given), os.kill(os.getpid(), signal.SIGKILL))
 rebuild(*sys.argv[1:], shipped=False)

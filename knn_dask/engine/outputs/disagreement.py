@@ -7,14 +7,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer, Floats
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.numbers import Numbers
+from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.engine.outputs.base import Output
 from knn_dask.engine.search_request import Found
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.rows import Rows
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.numbers import Numbers
 
 DISAGREEMENT = "disagreement"
 _SQUARES = "squared deviations"
@@ -47,11 +47,11 @@ class Disagreement(Output):
         return {DISAGREEMENT: np.mean([answer[DISAGREEMENT] for answer in answers], axis=0)}
 
 
-def _mean_squares(target: Target, index: Index, rows: Rows) -> Floats:
+def _mean_squares(target: Target, index: Index, rows: Rows) -> FloatArray:
     """For each row, the mean squared deviation of its point's labels from the target's centre."""
     squares = (target.as_voters(rows).label - _centre(target)) ** 2
     point = index.point_of_row
-    means: Floats = np.bincount(point, rows.mass * squares) / np.bincount(point, rows.mass)
+    means: FloatArray = np.bincount(point, rows.mass * squares) / np.bincount(point, rows.mass)
     return means[point, None]
 
 

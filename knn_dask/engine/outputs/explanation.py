@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Answer, Ints
+from knn_dask.common.arrays import Answer, IntArray
 from knn_dask.engine.outputs.base import Output
 from knn_dask.engine.search_request import Found
 
@@ -52,7 +52,7 @@ class Explanation(Output):
         return _laid_out(order, query, entries, len(wide["neighbor_row"]), self.n_rows)
 
 
-def _itemised(query: Ints, entries: Entries, queries: int, most: int) -> Answer:
+def _itemised(query: IntArray, entries: Entries, queries: int, most: int) -> Answer:
     """Each query's `most` heaviest rows, in any order. Only a query with more needs a sort."""
     voted = np.flatnonzero(_voted(entries))
     is_crowded = (np.bincount(query[voted]) > most)[query[voted]]
@@ -86,12 +86,14 @@ def _may_be_heaviest(wide: Answer, most: int) -> NDArray[np.bool_]:
     return np.asarray(voted & (weight >= least))
 
 
-def _heaviest_first(chosen: Ints, query: Ints, entries: Entries) -> Ints:
+def _heaviest_first(chosen: IntArray, query: IntArray, entries: Entries) -> IntArray:
     weight = entries["neighbor_weight"][chosen].round(_WEIGHT_DECIMALS)
     return chosen[np.lexsort((entries["neighbor_row"][chosen], -weight, query[chosen]))]
 
 
-def _laid_out(order: Ints, query: Ints, entries: Entries, queries: int, most: int) -> Answer:
+def _laid_out(
+    order: IntArray, query: IntArray, entries: Entries, queries: int, most: int
+) -> Answer:
     """The first `most` entries of each query in `order`, which runs query by query."""
     owner = query[order]
     place = np.arange(len(order)) - np.searchsorted(owner, np.arange(queries))[owner]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer, Floats
+from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.engine.outputs.base import Output
 from knn_dask.engine.search_request import Found
 from knn_dask.neighbors.table import NeighborTable
@@ -22,5 +22,5 @@ class Nearness(Output):
         return {NEAREST: np.column_stack([answer[NEAREST] for answer in answers])}
 
 
-def nearest_distance(table: NeighborTable) -> Floats:
+def nearest_distance(table: NeighborTable) -> FloatArray:
     return table.distance[table.offsets[:-1]]

@@ -6,7 +6,7 @@ until the end, unless the list is crowded with candidates that scores cannot tel
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints, Words
+from knn_dask.common.arrays import FloatArray, Int32Array, IntArray
 from knn_dask.common.jit import inlined, step
 from knn_dask.neighbors.kernels.integer_filter import (
     OPEN,
@@ -26,7 +26,7 @@ _SCORE_BITS = 32  # a tag holds a point above its score, so that sorting carries
 
 
 @step
-def _kth_score(scores: Words, size: int, k: int) -> int:
+def _kth_score(scores: Int32Array, size: int, k: int) -> int:
     """A score that k of the first `size`, and few more, do not exceed."""
     low = high = scores[0]
     for i in range(size):
@@ -45,7 +45,9 @@ def _kth_score(scores: Words, size: int, k: int) -> int:
 
 
 @inlined
-def _measure_tagged(ruler: Ruler, row: Floats, floor: float, tags: Ints, out: Floats) -> float:
+def _measure_tagged(
+    ruler: Ruler, row: FloatArray, floor: float, tags: IntArray, out: FloatArray
+) -> float:
     """Write the separation of each tagged point from `row`, and return the largest."""
     furthest = 0.0
     for ahead in range(len(tags) + ROWS_AHEAD):
@@ -61,7 +63,7 @@ def _measure_tagged(ruler: Ruler, row: Floats, floor: float, tags: Ints, out: Fl
 
 
 @inlined
-def _keep_within(separations: Floats, tags: Ints, reach: float) -> int:
+def _keep_within(separations: FloatArray, tags: IntArray, reach: float) -> int:
     kept = 0
     for i in range(len(separations)):
         apart = separations[i]

@@ -2,7 +2,7 @@
 
 from threading import Lock
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.neighbors.kernels.grid import Grid, choose_grid
 from knn_dask.neighbors.kernels.integer_filter import IntegerFilter, build_filter
 from knn_dask.neighbors.kernels.tree import Tree
@@ -14,7 +14,7 @@ _POINTS_A_NEIGHBOR_FOR_BYTES = 1500
 class Filters:
     """A filter in 16-bit halves and, for few neighbours among many points, one in bytes."""
 
-    def __init__(self, tree: Tree, mismatch: Floats, manhattan: bool) -> None:
+    def __init__(self, tree: Tree, mismatch: FloatArray, manhattan: bool) -> None:
         self._tree = tree
         self._mismatch = mismatch
         self._manhattan = manhattan
@@ -22,7 +22,7 @@ class Filters:
         self._packed: dict[bool, IntegerFilter] = {}  # by whether it is in bytes
         self._packing = Lock()
 
-    def __reduce__(self) -> tuple[type["Filters"], tuple[Tree, Floats, bool]]:
+    def __reduce__(self) -> tuple[type["Filters"], tuple[Tree, FloatArray, bool]]:
         """Another process packs its own: its processor may lack the instructions for bytes."""
         return Filters, (self._tree, self._mismatch, self._manhattan)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.neighbors.kernels.tree import Tree
 from knn_dask.neighbors.kernels.vectors import HAS_BYTE_PRODUCTS
 
@@ -25,8 +25,8 @@ _PROBED_RUNS = 4
 class Grid(NamedTuple):
     """A box around the numeric columns, divided into equal steps."""
 
-    centre: Floats
-    limit: Floats  # how many whole steps from the centre each column is clipped
+    centre: FloatArray
+    limit: FloatArray  # how many whole steps from the centre each column is clipped
     steps: float  # in a unit of distance
     manhattan: bool
     in_bytes: bool  # or else in 16-bit halves of a word
@@ -42,14 +42,14 @@ class Grid(NamedTuple):
         return -(-len(self.centre) // (4 if self.in_bytes else 2))
 
 
-def choose_grid(tree: Tree, mismatch: Floats, manhattan: bool, try_bytes: bool) -> Grid:
+def choose_grid(tree: Tree, mismatch: FloatArray, manhattan: bool, try_bytes: bool) -> Grid:
     """The finest grid on which no score overflows: in bytes, if those are fine enough."""
     numbers = tree.points[:, : tree.points.shape[1] - len(mismatch)]
     low = tree.low[0, : numbers.shape[1]]
     high = tree.high[0, : numbers.shape[1]]
     usual = _usual_box(numbers)
 
-    def grid_of(margin: Floats | float, steps_across: int, in_bytes: bool) -> Grid:
+    def grid_of(margin: FloatArray | float, steps_across: int, in_bytes: bool) -> Grid:
         lowest, highest = np.clip([low - margin, high + margin], *usual)
         width = highest - lowest
         power = 1 if manhattan else 2
@@ -67,7 +67,7 @@ def choose_grid(tree: Tree, mismatch: Floats, manhattan: bool, try_bytes: bool) 
     return grid_of((high - low) * _QUERY_MARGIN, _STEPS_IN_HALVES, in_bytes=False)
 
 
-def _usual_box(numbers: Floats) -> tuple[Floats, Floats]:
+def _usual_box(numbers: FloatArray) -> tuple[FloatArray, FloatArray]:
     """A box that leaves out only outliers, which would coarsen the grid."""
     sample = numbers[:: len(numbers) // _SAMPLE + 1]
     middle = np.sort(sample, axis=0)[len(sample) // 2]
@@ -76,7 +76,7 @@ def _usual_box(numbers: Floats) -> tuple[Floats, Floats]:
     return middle - radius, middle + radius
 
 
-def _neighbor_distance(numbers: Floats) -> float:
+def _neighbor_distance(numbers: FloatArray) -> float:
     """A low quartile of the Euclidean distance to the nearest point that is near in the tree."""
     nearest = []
     for first in np.linspace(0, len(numbers) - _SAMPLE, _PROBED_RUNS + 2, dtype=int)[1:-1]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats, Singles, Words
+from knn_dask.common.arrays import Float32Array, FloatArray, Int32Array
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.neighbors.kernels.grid import Grid
 from knn_dask.neighbors.kernels.tile import PANEL
@@ -45,14 +45,14 @@ class IntegerFilter(NamedTuple):
     """The training points as the filter sees them."""
 
     #: (panels, lines, PANEL). A line is 2 or 4 numeric columns, a nominal one or, last, the bias.
-    panels: Words
-    costs: Words  # of each mismatch, as a score
-    moved: Singles  # each point; empty if none is clipped
+    panels: Int32Array
+    costs: Int32Array  # of each mismatch, as a score
+    moved: Float32Array  # each point; empty if none is clipped
     in_bytes: bool
     margins: Margins
 
 
-def build_filter(grid: Grid, points: Floats, mismatch: Floats) -> IntegerFilter:
+def build_filter(grid: Grid, points: FloatArray, mismatch: FloatArray) -> IntegerFilter:
     """Pack the points, padded to whole tiles, into panels aligned with the cache's lines."""
     lines = grid.numeric_words + len(mismatch) + 1
     panels = aligned((_in_whole_grains(len(points)) // PANEL, lines, PANEL), np.int32)
@@ -77,7 +77,7 @@ def build_filter(grid: Grid, points: Floats, mismatch: Floats) -> IntegerFilter:
     return IntegerFilter(panels, costs, at_least, grid.in_bytes, margins)
 
 
-def round_queries(grid: Grid, queries: Floats) -> tuple[Words, Floats]:
+def round_queries(grid: Grid, queries: FloatArray) -> tuple[Int32Array, FloatArray]:
     """The queries' words, with a row to spare, and their facts."""
     nominal = queries.shape[1] - len(grid.centre)
     words = np.zeros((len(queries) + 1, grid.numeric_words + nominal), np.int32)
@@ -94,7 +94,9 @@ def _query_zero(grid: Grid) -> int:
     return _UNSIGNED_ZERO if grid.in_bytes and not grid.manhattan else 0
 
 
-def _write_words(grid: Grid, rows: Floats, words: Words, sign: int, zero: int) -> Floats:
+def _write_words(
+    grid: Grid, rows: FloatArray, words: Int32Array, sign: int, zero: int
+) -> FloatArray:
     """Write each row's numbers, as ``zero + sign * number``, then its codes; return its facts."""
     numeric = len(grid.centre)
     numbers = np.empty((len(rows), numeric), np.int16)
@@ -108,15 +110,15 @@ def _write_words(grid: Grid, rows: Floats, words: Words, sign: int, zero: int) -
 
 @inlined
 def _round_row(
-    row: Floats,
-    centre: Floats,
-    limit: Floats,
+    row: FloatArray,
+    centre: FloatArray,
+    limit: FloatArray,
     steps: float,
     manhattan: bool,
     sign: int,
     zero: int,
     numbers: NDArray[np.int16],
-    facts: Floats,
+    facts: FloatArray,
 ) -> None:
     total = squares = rounding = moved = 0.0
     for j in range(len(centre)):
@@ -137,22 +139,22 @@ def _round_row(
 
 @kernel
 def _round(
-    rows: Floats,
-    centre: Floats,
-    limit: Floats,
+    rows: FloatArray,
+    centre: FloatArray,
+    limit: FloatArray,
     steps: float,
     manhattan: bool,
     sign: int,
     zero: int,
     numbers: NDArray[np.int16],
-    facts: Floats,
+    facts: FloatArray,
 ) -> None:
     for i in range(len(rows)):
         _round_row(rows[i], centre, limit, steps, manhattan, sign, zero, numbers[i], facts[i])
 
 
 @inlined
-def highest_score(margins: Margins, facts: Floats, reach: float) -> int:
+def highest_score(margins: Margins, facts: FloatArray, reach: float) -> int:
     """The highest score that a point within the separation `reach` of a query can have."""
     distance = reach if margins.manhattan else np.sqrt(reach)
     apart = distance * margins.steps + margins.rounding + facts[ROUNDING]
@@ -161,7 +163,7 @@ def highest_score(margins: Margins, facts: Floats, reach: float) -> int:
 
 
 @inlined
-def widest_separation(margins: Margins, facts: Floats, score: int, moved: float) -> float:
+def widest_separation(margins: Margins, facts: FloatArray, score: int, moved: float) -> float:
     """The most that separates a query from a point with this score, which was `moved` so far."""
     on_grid = 2.0 * score + facts[OWN_TERM] + margins.halving
     apart = (on_grid if margins.manhattan else np.sqrt(on_grid)) + moved + facts[MOVED]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.neighbors.kernels.filters import Filters
 from knn_dask.neighbors.kernels.grid import Grid
 from knn_dask.neighbors.kernels.integer_filter import round_queries
@@ -29,16 +29,16 @@ _PARALLEL = 1e-30  # unit vectors this close, squared, differ by rounding alone
 class Piece(NamedTuple):
     """Query ``positions[i]`` has the entries ``offsets[i]:offsets[i + 1]``, nearest first."""
 
-    positions: Ints
-    offsets: Ints
-    distance: Floats
-    point: Ints
+    positions: IntArray
+    offsets: IntArray
+    distance: FloatArray
+    point: IntArray
 
 
 class PointSearch:
     """Searches ``values[chosen]``. Point i is ``values[order[i]]``."""
 
-    def __init__(self, values: Floats, chosen: Ints, metric: Metric) -> None:
+    def __init__(self, values: FloatArray, chosen: IntArray, metric: Metric) -> None:
         self.metric = metric
         if metric.name == "cosine":
             values = directions(values, zero_axis=0)
@@ -56,7 +56,7 @@ class PointSearch:
         self._filters = Filters(self._tree, self._mismatch, metric.name == "manhattan")
 
     @cached_property
-    def coordinates(self) -> Floats:
+    def coordinates(self) -> FloatArray:
         """The values of each point."""
         if self._unit == 1.0:
             return self._tree.points
@@ -68,7 +68,9 @@ class PointSearch:
     def nbytes(self) -> int:
         return self._tree.points.nbytes + self._filters.nbytes
 
-    def nearest(self, queries: Floats, k: int, bounds: Floats | None = None) -> Iterator[Piece]:
+    def nearest(
+        self, queries: FloatArray, k: int, bounds: FloatArray | None = None
+    ) -> Iterator[Piece]:
         """Each query's k nearest points and those tied with them, in pieces of bounded size.
 
         Points beyond a query's distance in `bounds` may be left out.
@@ -105,8 +107,8 @@ class PointSearch:
             done += finished
 
     def _prepared(
-        self, queries: Floats, k: int, bounds: Floats, grid: Grid
-    ) -> tuple[Ints, Queries]:
+        self, queries: FloatArray, k: int, bounds: FloatArray, grid: Grid
+    ) -> tuple[IntArray, Queries]:
         """The order in which to search the queries, and them in that order."""
         if self.metric.name == "cosine":
             queries = directions(queries, zero_axis=1)
@@ -116,7 +118,7 @@ class PointSearch:
         rows = queries.take(order, axis=0)
         return order, Queries(rows, homes[order], bounds[order], *round_queries(grid, rows))
 
-    def _in_units(self, values: Floats) -> Floats:
+    def _in_units(self, values: FloatArray) -> FloatArray:
         values = np.require(values, np.float64, ["C", "W"])
         if self._unit == 1.0 and max(values.max(initial=0), -values.min(initial=0)) < _LARGEST:
             return values
@@ -126,13 +128,13 @@ class PointSearch:
         values[:, : self.numeric] = np.clip(numbers, -_LARGEST, _LARGEST)
         return values
 
-    def _separation(self, distance: Floats) -> Floats:
+    def _separation(self, distance: FloatArray) -> FloatArray:
         with np.errstate(over="ignore"):
             if self.metric.name == "cosine":
                 return distance * (2 * self._unit**2)
             return (distance * self._unit) ** self._power
 
-    def _distance(self, apart: Floats) -> Floats:
+    def _distance(self, apart: FloatArray) -> FloatArray:
         """Turn separations into distances, in place."""
         if self.metric.name == "cosine":
             apart /= 2 * self._unit**2
@@ -144,7 +146,7 @@ class PointSearch:
         return apart
 
 
-def _unit(numbers: Floats, largest: float, has_nominal: bool) -> float:
+def _unit(numbers: FloatArray, largest: float, has_nominal: bool) -> float:
     """The power of two nearest to 1 that keeps the squares of the data within float64.
 
     Multiplying by it is exact. If no unit suits all values, it suits the typical ones, and the

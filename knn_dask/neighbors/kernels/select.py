@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import inlined, step
 
 _RUN = 64
 
 
 @inlined
-def place_of_least(values: Floats, bound: float) -> int:
+def place_of_least(values: FloatArray, bound: float) -> int:
     """Where the least value first stands, or -1 if none is under `bound`.
 
     Runs that hold no new record are passed over in vectors.
@@ -28,7 +28,7 @@ def place_of_least(values: Floats, bound: float) -> int:
 
 
 @step
-def _move_to_front(keys: Floats, order: Ints, bound: float) -> int:
+def _move_to_front(keys: FloatArray, order: IntArray, bound: float) -> int:
     """Put first the entries whose keys are under `bound`, and count them."""
     count = 0
     for i in range(len(keys)):
@@ -40,7 +40,7 @@ def _move_to_front(keys: Floats, order: Ints, bound: float) -> int:
 
 
 @step
-def split_at(keys: Floats, order: Ints, rank: int) -> float:
+def split_at(keys: FloatArray, order: IntArray, rank: int) -> float:
     """Rearrange both arrays so that the least `rank` keys come first; return the next key."""
     while True:
         size = len(keys)

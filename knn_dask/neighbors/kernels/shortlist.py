@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints, Singles, Words
+from knn_dask.common.arrays import Float32Array, FloatArray, Int32Array, IntArray
 from knn_dask.common.jit import inlined
 from knn_dask.neighbors.kernels.integer_filter import (
     OPEN,
@@ -31,24 +31,24 @@ class Shortlists(NamedTuple):
     k: int
     floor: float  # separations up to this count as 0
     crowded: int  # a list that stays longer than this after a cut is measured
-    score: Words  # (queries, capacity)
-    point: Words
-    size: Ints
-    limit: Ints  # the size at which a list is next cut back
-    reach: Floats  # no neighbour is further than this
-    gate: Words  # the reach as a score; a further one, shut, fills up the last tile
-    measured: Floats  # the separations of the list that was last measured
-    tags: Ints  # and their points and scores
+    score: Int32Array  # (queries, capacity)
+    point: Int32Array
+    size: IntArray
+    limit: IntArray  # the size at which a list is next cut back
+    reach: FloatArray  # no neighbour is further than this
+    gate: Int32Array  # the reach as a score; a further one, shut, fills up the last tile
+    measured: FloatArray  # the separations of the list that was last measured
+    tags: IntArray  # and their points and scores
 
 
 class Ruler(NamedTuple):
     """What bounds and measures the separations from one block of queries."""
 
-    queries: Floats
-    facts: Floats
-    points: Floats
-    mismatch: Floats
-    moved: Singles
+    queries: FloatArray
+    facts: FloatArray
+    points: FloatArray
+    mismatch: FloatArray
+    moved: Float32Array
     margins: Margins
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import step
 from knn_dask.neighbors.kernels.vectors import (
     I64,
@@ -101,7 +101,7 @@ def _order_alike(builder: Builder, keys: Array, tags: Array, low: Value, high: V
 
 
 @step
-def sort_tagged(keys: Floats, tags: Ints, size: int) -> None:
+def sort_tagged(keys: FloatArray, tags: IntArray, size: int) -> None:
     """Sort the first `size` entries by key, then tag.
 
     Every exchange puts the lesser entry first, so those that would reach past the end, where a

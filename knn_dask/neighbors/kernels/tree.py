@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.neighbors.kernels.select import split_at
 from knn_dask.neighbors.kernels.vectors import ROWS_AHEAD, aligned, prefetch
@@ -25,17 +25,17 @@ _COLUMNS_A_LATER_GRAIN = 16
 class Tree(NamedTuple):
     """Node i holds ``points[start[i]:stop[i]]``; its children are `child[i]` and the next node."""
 
-    points: Floats
-    start: Ints
-    stop: Ints
-    child: Ints
-    axis: Ints
-    split: Floats
-    low: Floats  # bounding boxes, (nodes, columns)
-    high: Floats
+    points: FloatArray
+    start: IntArray
+    stop: IntArray
+    child: IntArray
+    axis: IntArray
+    split: FloatArray
+    low: FloatArray  # bounding boxes, (nodes, columns)
+    high: FloatArray
 
 
-def build_tree(rows: Floats, chosen: Ints, mismatch: Floats) -> tuple[Tree, Ints]:
+def build_tree(rows: FloatArray, chosen: IntArray, mismatch: FloatArray) -> tuple[Tree, IntArray]:
     """A tree over ``rows[chosen]``, and `chosen` in the order of the tree's points."""
     columns = rows.shape[1]
     grains_in_leaf = max(min(columns - 1, _EARLY_GRAINS + columns // _COLUMNS_A_LATER_GRAIN), 1)
@@ -56,7 +56,7 @@ def build_tree(rows: Floats, chosen: Ints, mismatch: Floats) -> tuple[Tree, Ints
     return tree, order
 
 
-def _halved_ranges(points: int, leaf: int) -> tuple[Ints, Ints, Ints]:
+def _halved_ranges(points: int, leaf: int) -> tuple[IntArray, IntArray, IntArray]:
     """Each node's start, stop and child, a level at a time. They depend on no point's values."""
     starts, stops, children = [], [], []
     start = np.array([0], np.int64)
@@ -76,7 +76,9 @@ def _halved_ranges(points: int, leaf: int) -> tuple[Ints, Ints, Ints]:
 
 
 @step
-def _widest_axis(rows: Floats, order: Ints, mismatch: Floats, spread: Floats) -> int:
+def _widest_axis(
+    rows: FloatArray, order: IntArray, mismatch: FloatArray, spread: FloatArray
+) -> int:
     """The column that contributes most to the distances among a few of the rows."""
     numeric = rows.shape[1] - len(mismatch)
     for j in range(len(spread)):
@@ -96,7 +98,7 @@ def _widest_axis(rows: Floats, order: Ints, mismatch: Floats, spread: Floats) ->
 
 
 @inlined
-def _widen(low: Floats, high: Floats, row: Floats) -> None:
+def _widen(low: FloatArray, high: FloatArray, row: FloatArray) -> None:
     for j in range(len(row)):
         low[j] = row[j] if row[j] < low[j] else low[j]
         high[j] = row[j] if row[j] > high[j] else high[j]
@@ -105,12 +107,12 @@ def _widen(low: Floats, high: Floats, row: Floats) -> None:
 @kernel
 def _fill(
     tree: Tree,
-    rows: Floats,
-    order: Ints,
-    mismatch: Floats,
-    depth_first: Ints,
-    keys: Floats,
-    spread: Floats,
+    rows: FloatArray,
+    order: IntArray,
+    mismatch: FloatArray,
+    depth_first: IntArray,
+    keys: FloatArray,
+    spread: FloatArray,
 ) -> None:
     """Divide the rows among the nodes, copy them to the leaves, and bound them all."""
     for node in depth_first:
@@ -138,7 +140,7 @@ def _fill(
                     _widen(tree.low[node], tree.high[node], corner)
 
 
-def home_nodes(tree: Tree, queries: Floats, least: int) -> Ints:
+def home_nodes(tree: Tree, queries: FloatArray, least: int) -> IntArray:
     """For each query, the smallest node on its path that still has `least` points."""
     homes = np.zeros(len(queries), np.int64)
     _descend(tree, queries, least, homes)
@@ -146,7 +148,7 @@ def home_nodes(tree: Tree, queries: Floats, least: int) -> Ints:
 
 
 @kernel
-def _descend(tree: Tree, queries: Floats, least: int, homes: Ints) -> None:
+def _descend(tree: Tree, queries: FloatArray, least: int, homes: IntArray) -> None:
     for query in range(len(queries)):
         node = 0
         while tree.child[node] != LEAF:

@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.jit import inlined
 
 #: llvmlite has no type annotations.
@@ -138,7 +138,7 @@ def _prefetch_line(builder: Builder, array: Array, at: Value) -> None:
 
 
 @inlined
-def prefetch(row: Floats) -> None:
+def prefetch(row: FloatArray) -> None:
     """Start to bring a row into the cache, ROWS_AHEAD rows before it is read."""
     for column in range(0, len(row), _NUMBERS_IN_LINE):
         _prefetch_line(row, column)

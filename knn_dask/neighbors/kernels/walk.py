@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints, Words
+from knn_dask.common.arrays import FloatArray, Int32Array, IntArray
 from knn_dask.common.jit import kernel, step
 from knn_dask.neighbors.kernels.cutting import cut_back
 from knn_dask.neighbors.kernels.integer_filter import (
@@ -37,11 +37,11 @@ _FINISHED, _UNFINISHED = np.True_, np.False_
 class Queries(NamedTuple):
     """Queries in the order of their homes, so that near ones share a block."""
 
-    rows: Floats
-    homes: Ints
-    bounds: Floats  # separations beyond which points are of no interest
-    words: Words  # as tiles read them, with a further row that fills up the last tile
-    facts: Floats
+    rows: FloatArray
+    homes: IntArray
+    bounds: FloatArray  # separations beyond which points are of no interest
+    words: Int32Array  # as tiles read them, with a further row that fills up the last tile
+    facts: FloatArray
 
     def part(self, start: int, stop: int) -> "Queries":
         chosen = slice(start, stop)
@@ -52,17 +52,17 @@ class Queries(NamedTuple):
 class Workspace(NamedTuple):
     """What the walk of one block writes in."""
 
-    active: Ints  # (depth, queries): those that reach the node being visited at each depth
-    pending: Ints  # a row for each node that waits for its visit
-    scores: Words  # of a group of queries against one tile
+    active: IntArray  # (depth, queries): those that reach the node being visited at each depth
+    pending: IntArray  # a row for each node that waits for its visit
+    scores: Int32Array  # of a group of queries against one tile
 
 
 class Found(NamedTuple):
     """Query i has the neighbours ``offsets[i]:offsets[i + 1]``."""
 
-    offsets: Ints
-    separation: Floats
-    point: Ints
+    offsets: IntArray
+    separation: FloatArray
+    point: IntArray
 
 
 def new_workspace(queries: int) -> Workspace:
@@ -78,9 +78,9 @@ def new_workspace(queries: int) -> Workspace:
 def _scan(
     start: int,
     stop: int,
-    active: Ints,
+    active: IntArray,
     size: int,
-    words: Words,
+    words: Int32Array,
     rounded: IntegerFilter,
     ruler: Ruler,
     lists: Shortlists,
@@ -125,8 +125,8 @@ def _scan(
 @step
 def _walk(
     tree: Tree,
-    homes: Ints,
-    words: Words,
+    homes: IntArray,
+    words: Int32Array,
     rounded: IntegerFilter,
     ruler: Ruler,
     lists: Shortlists,
@@ -186,7 +186,7 @@ def _walk(
 def search_blocks(
     tree: Tree,
     rounded: IntegerFilter,
-    mismatch: Floats,
+    mismatch: FloatArray,
     asked: Queries,
     lists: Shortlists,
     space: Workspace,

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats
+from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
@@ -36,18 +36,18 @@ class MembershipVote(Rule):
         return Ballot(INVERSE_POWER, _INVERSE_SQUARE, found.row_data(MEMBERSHIPS))
 
 
-def misclassified(training: Training, memberships: RowData, k: int) -> Flags:
+def misclassified(training: Training, memberships: RowData, k: int) -> BoolArray:
     """The rows that a `MembershipVote` of their k nearest other rows gets wrong."""
     voters = training.with_row_data(MEMBERSHIPS, memberships)
     errors = voters.from_neighbors(k, partial(_errors, k, training.n_classes))
     return training.collect(errors)[:, 0].astype(bool)
 
 
-def _errors(k: int, classes: int, table: NeighborTable, rows: Rows) -> Floats:
+def _errors(k: int, classes: int, table: NeighborTable, rows: Rows) -> FloatArray:
     ballot = Ballot(INVERSE_POWER, _INVERSE_SQUARE, table.row_data(MEMBERSHIPS))
     return 1 - hits(probabilities(table, ballot, [k], np.ones(classes)), rows)
 
 
-def hits(proba: Floats, rows: Rows) -> Floats:
+def hits(proba: FloatArray, rows: Rows) -> FloatArray:
     """From probabilities of shape (rows, ks, classes): 1 where the row's class wins, else 0."""
     return np.where(proba.argmax(axis=2) == rows.label[:, None], 1.0, 0.0)

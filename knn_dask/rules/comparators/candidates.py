@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.neighbors.table import TIE_TOLERANCE, NeighborTable
 from knn_dask.rules.vote import entry_shares
 
@@ -17,25 +17,25 @@ class Candidates(NamedTuple):
     """Settings of the vote, a line a candidate."""
 
     #: The neighbourhood sizes in use, (candidates, SIZES). The least of their memberships counts.
-    sizes: Flags
+    sizes: BoolArray
     #: The lower and the upper fuzzifier, (candidates, 2). The lesser of their weights counts.
-    m: Floats
+    m: FloatArray
 
-    def take(self, chosen: Ints) -> "Candidates":
+    def take(self, chosen: IntArray) -> "Candidates":
         return Candidates(self.sizes[chosen], self.m[chosen])
 
 
 #: A score for each candidate. Higher is better.
-Fitness: TypeAlias = Callable[[Candidates], Floats]
+Fitness: TypeAlias = Callable[[Candidates], FloatArray]
 
 
 class Falloff(NamedTuple):
     """What the weights of a table's entries are made of, whatever the fuzzifiers."""
 
-    shares: Floats
+    shares: FloatArray
     #: The logarithm of the distance over the query's nearest, split into the stretch above
     #: distance 1 and the stretch below it: (2, entries).
-    logs: Floats
+    logs: FloatArray
 
     @classmethod
     def of(cls, table: NeighborTable, k: int) -> "Falloff":
@@ -46,9 +46,9 @@ class Falloff(NamedTuple):
         stretches = np.diff([np.maximum(ends, 0), np.minimum(ends, 0)], axis=1)[:, 0]
         return cls(entry_shares(table, k) * votes, stretches)
 
-    def weights(self, m: Floats) -> Floats:
+    def weights(self, m: FloatArray) -> FloatArray:
         """The lesser d^(-2 / (m - 1)) of each pair of fuzzifiers: above 1, the lower m's."""
-        weights: Floats = -2 / (m - 1) @ self.logs
+        weights: FloatArray = -2 / (m - 1) @ self.logs
         np.exp(weights, out=weights)
         weights *= self.shares
         return weights

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Arrays, Floats, Ints
+from knn_dask.common.arrays import Arrays, FloatArray, IntArray
 from knn_dask.common.checks import require_count
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.rules.base import Neighborhood, Rule
@@ -44,7 +44,9 @@ class ClusterK(Rule):
 
 
 @kernel
-def _nearest_cluster_sizes(offsets: Ints, distance: Floats, places: Ints, clusters: int) -> Ints:
+def _nearest_cluster_sizes(
+    offsets: IntArray, distance: FloatArray, places: IntArray, clusters: int
+) -> IntArray:
     """The places in each query's first cluster, given its tie groups."""
     sizes = np.zeros(len(offsets) - 1, np.int64)
     for query in range(len(sizes)):
@@ -60,7 +62,7 @@ def _nearest_cluster_sizes(offsets: Ints, distance: Floats, places: Ints, cluste
 
 
 @inlined
-def _accumulate(distance: Floats, places: Ints, moments: Floats) -> None:
+def _accumulate(distance: FloatArray, places: IntArray, moments: FloatArray) -> None:
     """Line i sums 1, x and x^2 over the places of the first i groups; x runs from 0 to 1."""
     for i in range(len(distance)):
         x = (distance[i] - distance[0]) / (distance[-1] - distance[0])
@@ -70,7 +72,7 @@ def _accumulate(distance: Floats, places: Ints, moments: Floats) -> None:
 
 
 @inlined
-def _deviation(moments: Floats, start: int, stop: int) -> float:
+def _deviation(moments: FloatArray, start: int, stop: int) -> float:
     """The squared deviations of a run of groups from its mean, summed."""
     places = moments[stop, 0] - moments[start, 0]
     total = moments[stop, 1] - moments[start, 1]
@@ -78,7 +80,7 @@ def _deviation(moments: Floats, start: int, stop: int) -> float:
 
 
 @inlined
-def _first_run(moments: Floats, runs: int, rest: Floats) -> int:
+def _first_run(moments: FloatArray, runs: int, rest: FloatArray) -> int:
     """The length of the shortest first run among the splits of least deviation.
 
     `rest` is room for the least cost of splitting the groups from each one on, into one more run
@@ -99,7 +101,7 @@ def _first_run(moments: Floats, runs: int, rest: Floats) -> int:
 
 
 @inlined
-def _least_cost(moments: Floats, rest: Floats, start: int) -> float:
+def _least_cost(moments: FloatArray, rest: FloatArray, start: int) -> float:
     """Of a run from `start`, and the `rest` after it."""
     least = np.inf
     for stop in range(start + 1, len(rest)):

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.checks import require_number
 from knn_dask.common.errors import InputError
 from knn_dask.neighbors.index import Index
@@ -70,7 +70,9 @@ class Evidential(Rule):
         return Ballot(GIVEN, grades=grades, given=np.ones(len(grades)))
 
 
-def _dempster(table: NeighborTable, evidence: Floats, classes: int) -> tuple[Floats, Floats]:
+def _dempster(
+    table: NeighborTable, evidence: FloatArray, classes: int
+) -> tuple[FloatArray, FloatArray]:
     """Each entry's part of its class's mass, and each query's ignorance, up to a factor a query.
 
     With E the sum of a class's `evidence`, its mass is to the ignorance as exp(E) - 1 is to 1.
@@ -83,7 +85,7 @@ def _dempster(table: NeighborTable, evidence: Floats, classes: int) -> tuple[Flo
     return evidence * per_evidence.ravel()[cell], np.exp(-top[:, 0])
 
 
-def _pair_weight(mass: Floats) -> float:
+def _pair_weight(mass: FloatArray) -> float:
     """The number of unordered pairs, each counted as the product of its rows' weights."""
     return float(mass[1:] @ np.cumsum(mass)[:-1])
 

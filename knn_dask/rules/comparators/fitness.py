@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable, merge
@@ -32,14 +32,14 @@ class _Contests(NamedTuple):
     Query i has the entries ``offsets[i]:offsets[i + 1]``, and the contenders that `contends` flags.
     """
 
-    offsets: Ints
-    distance: Floats
-    label: Ints
-    contends: Flags  # (queries, classes)
-    truth: Ints
-    mass: Floats
+    offsets: IntArray
+    distance: FloatArray
+    label: IntArray
+    contends: BoolArray  # (queries, classes)
+    truth: IntArray
+    mass: FloatArray
     #: A line a size, which runs through each query's contenders, and for each through the entries.
-    memberships: Floats
+    memberships: FloatArray
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class LeaveOneOut:
         )
         return cls(contests, Falloff.of(table, k))
 
-    def __call__(self, candidates: Candidates) -> Floats:
+    def __call__(self, candidates: Candidates) -> FloatArray:
         weights = self.falloff.weights(candidates.m)
         return _weigh_hits(self.contests, np.ascontiguousarray(candidates.sizes), weights)
 
@@ -96,14 +96,14 @@ def _sample(training: Training, depth: int) -> tuple[Rows, NeighborTable]:
     return rows, merge(pieces, len(rows), depth)
 
 
-def _numbered_table(table: NeighborTable, rows: Rows) -> tuple[Ints, NeighborTable]:
+def _numbered_table(table: NeighborTable, rows: Rows) -> tuple[IntArray, NeighborTable]:
     """Without the neighbours of rows that are surrounded by one class, which always wins."""
     query = table.query
     dissent = np.bincount(query, table.label != table.label[table.offsets[query]], len(table))
     return rows.number, table.only(dissent[query] > 0).detached()
 
 
-def _could_win(table: NeighborTable, highest: Floats) -> Flags:
+def _could_win(table: NeighborTable, highest: FloatArray) -> BoolArray:
     """The classes that each query might be given, from the points' `highest` memberships.
 
     A row belongs to its own class by more than half. So among neighbours of n classes, some class
@@ -119,7 +119,7 @@ def _could_win(table: NeighborTable, highest: Floats) -> Flags:
 
 
 @kernel
-def _weigh_hits(contests: _Contests, sizes: Flags, weights: Floats) -> Floats:
+def _weigh_hits(contests: _Contests, sizes: BoolArray, weights: FloatArray) -> FloatArray:
     offsets, distance, label, contends, truth, mass, memberships = contests
     hits = np.zeros(len(sizes))
     least = np.empty(memberships.shape[1])
@@ -147,7 +147,7 @@ def _weigh_hits(contests: _Contests, sizes: Flags, weights: Floats) -> Floats:
 
 
 @inlined
-def _least_memberships(memberships: Floats, in_use: Flags, least: Floats) -> None:
+def _least_memberships(memberships: FloatArray, in_use: BoolArray, least: FloatArray) -> None:
     for cell in range(len(least)):
         least[cell] = np.inf
     for size in range(len(in_use)):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags
+from knn_dask.common.arrays import BoolArray
 from knn_dask.rules.comparators.candidates import SIZES, Candidates, Fitness
 from knn_dask.rules.comparators.searched import M_STEP, POPULATION, SearchedFuzzy
 
@@ -32,7 +32,7 @@ class FuzzyGenetic(SearchedFuzzy):
         return _decoded(seen[[scores.argmax()]])
 
 
-def _crossed(genes: Flags, random: np.random.Generator) -> Flags:
+def _crossed(genes: BoolArray, random: np.random.Generator) -> BoolArray:
     """Neighbouring candidates exchange their tails, or by chance nothing."""
     pairs = genes.reshape(-1, 2, _BITS)
     crosses = random.random(len(pairs)) < _CROSSING_CHANCE
@@ -41,7 +41,7 @@ def _crossed(genes: Flags, random: np.random.Generator) -> Flags:
     return np.where(in_tail, pairs[:, ::-1], pairs).reshape(genes.shape)
 
 
-def _decoded(genes: Flags) -> Candidates:
+def _decoded(genes: BoolArray) -> Candidates:
     """The fuzzifier's bits come highest first, and then the size's lowest first."""
     steps = genes[:, :_M_BITS] @ 2 ** np.arange(_M_BITS)[::-1]
     m = 1 + np.maximum(steps, 1) * M_STEP

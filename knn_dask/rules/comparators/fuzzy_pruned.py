@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.rules.base import Learned, Training, one_hot
 from knn_dask.rules.comparators.base import FEW_KS, MembershipVote, misclassified
 from knn_dask.rules.comparators.places import UNLISTED, Roster, best_places
@@ -28,7 +28,7 @@ class FuzzyPruned(MembershipVote):
         return Learned(row_data={MEMBERSHIPS: _memberships_within(training, kept, k)}, kept=kept)
 
 
-def _places_as_rival(training: Training, depth: int) -> Ints:
+def _places_as_rival(training: Training, depth: int) -> IntArray:
     """Each row's best place in any row's list of the nearest rows of other classes."""
     labels = Roster.of(training).label
     present = np.unique(labels)
@@ -41,14 +41,14 @@ def _places_as_rival(training: Training, depth: int) -> Ints:
     return best
 
 
-def _memberships_within(training: Training, members: Flags, k: int) -> Floats:
+def _memberships_within(training: Training, members: BoolArray, k: int) -> FloatArray:
     """Keller's memberships for the members, from members alone; crisp ones for other rows."""
     lines = one_hot(Roster.of(training).label, training.n_classes)
     lines[members] = training.collect(learn_memberships(training.where(members), k))
     return lines
 
 
-def _without_twins(roster: Roster, members: Flags) -> Flags:
+def _without_twins(roster: Roster, members: BoolArray) -> BoolArray:
     """Of identical members of one class, the heaviest stays."""
     positions = np.flatnonzero(members)
     heaviest_first = positions[np.argsort(-roster.mass[positions], kind="stable")]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.rules.comparators.candidates import SIZES, Candidates, Fitness
 from knn_dask.rules.comparators.searched import M_STEP, POPULATION, SearchedFuzzy
 
@@ -46,10 +46,10 @@ class _Population:
     """The fittest first, and the older first on a tie."""
 
     members: Candidates
-    scores: Floats
+    scores: FloatArray
 
     @classmethod
-    def of(cls, members: Candidates, scores: Floats, most: int = POPULATION) -> "_Population":
+    def of(cls, members: Candidates, scores: FloatArray, most: int = POPULATION) -> "_Population":
         order = np.argsort(-scores, kind="stable")[:most]
         return cls(members.take(order), scores[order])
 
@@ -84,13 +84,13 @@ def _mutants(best: Candidates, random: np.random.Generator) -> Candidates:
     return _valid(copies.sizes ^ flipped, copies.m, random)
 
 
-def _some_bits(bits: Flags, counts: Ints, random: np.random.Generator) -> Flags:
+def _some_bits(bits: BoolArray, counts: IntArray, random: np.random.Generator) -> BoolArray:
     """So many of each line's set bits, at random."""
     lots = np.where(bits, random.random(bits.shape), np.inf)
     return lots.argsort(axis=1).argsort(axis=1) < counts[:, None]
 
 
-def _valid(sizes: Flags, m: Floats, random: np.random.Generator) -> Candidates:
+def _valid(sizes: BoolArray, m: FloatArray, random: np.random.Generator) -> Candidates:
     """With the fuzzifiers in range and in order, and a random size for a candidate without one."""
     spare = random.integers(SIZES, size=(len(sizes), 1)) == np.arange(SIZES)
     sizes = np.where(sizes.any(axis=1, keepdims=True), sizes, spare)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.rules.base import Learned, Training
@@ -25,6 +25,6 @@ class IntervalType2(MembershipVote):
         return Learned(row_data={MEMBERSHIPS: means})
 
 
-def _mean_memberships(classes: int, table: NeighborTable, rows: Rows) -> Floats:
-    means: Floats = keller_memberships(_SIZES, classes, table, rows).mean(axis=1)
+def _mean_memberships(classes: int, table: NeighborTable, rows: Rows) -> FloatArray:
+    means: FloatArray = keller_memberships(_SIZES, classes, table, rows).mean(axis=1)
     return means

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.rules.base import Learned, Neighborhood, Training
 from knn_dask.rules.comparators.base import MembershipVote
 from knn_dask.rules.fuzzy.keller import MEMBERSHIPS, learn_memberships
@@ -33,9 +33,9 @@ class Intuitionistic(MembershipVote):
         return Ballot(UNIFORM, grades=found.row_data(MEMBERSHIPS))
 
 
-def _grades(memberships: Floats) -> Floats:
+def _grades(memberships: FloatArray) -> FloatArray:
     """Votes from -1 to 1, moved to the range 0 to 1."""
     rounded = memberships.round(_DECIMALS)
     verdicts = [rounded >= _ACCEPTED_FROM, rounded < _REJECTED_BELOW]
-    votes: Floats = np.select(verdicts, [memberships, memberships - 1], default=0.0)
+    votes: FloatArray = np.select(verdicts, [memberships, memberships - 1], default=0.0)
     return (1 + votes) / 2

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Arrays, Floats
+from knn_dask.common.arrays import Arrays, FloatArray
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
@@ -60,7 +60,7 @@ class LocalK(Rule):
         return Ballot(UNIFORM, own_k=is_best.argmax(axis=1) + 1)
 
 
-def _hits_by_k(size: int, classes: int, table: NeighborTable, rows: Rows) -> Floats:
+def _hits_by_k(size: int, classes: int, table: NeighborTable, rows: Rows) -> FloatArray:
     """1 where a row's k nearest classify it correctly, for k = 1, 2, ...; 0 beyond `size`."""
     proba = probabilities(table, Ballot(UNIFORM), range(1, size + 1), np.ones(classes))
     return np.pad(hits(proba, rows), [(0, 0), (0, LARGEST_SPHERE - size)])

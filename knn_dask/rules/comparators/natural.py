@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Arrays, Floats
+from knn_dask.common.arrays import Arrays, FloatArray
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import TIE_TOLERANCE, NeighborTable
@@ -70,7 +70,7 @@ def _stable_length(training: Training) -> int:
         depth *= 2
 
 
-def _list_ends(length: int, table: NeighborTable, rows: Rows) -> Floats:
+def _list_ends(length: int, table: NeighborTable, rows: Rows) -> FloatArray:
     if not len(table.distance):  # the only row has no list
         return np.zeros((len(rows), 2))
     groups = TieGroups.of(table)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Hashes, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.neighbors.duplicates import row_hashes, scrambled
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import TIE_TOLERANCE, NeighborTable
@@ -17,13 +17,13 @@ UNLISTED = np.iinfo(np.int64).max
 class TieGroups(NamedTuple):
     """Runs of equally distant entries. Query i has the groups ``offsets[i]:offsets[i + 1]``."""
 
-    offsets: Ints
-    distance: Floats
-    rows: Ints
+    offsets: IntArray
+    distance: FloatArray
+    rows: IntArray
     #: How many of the query's rows come before the group.
-    nearer: Ints
+    nearer: IntArray
     #: The group of each entry.
-    of_entry: Ints
+    of_entry: IntArray
 
     @classmethod
     def of(cls, table: NeighborTable) -> "TieGroups":
@@ -44,11 +44,11 @@ class TieGroups(NamedTuple):
 class Roster(NamedTuple):
     """A few facts about every training row, in this process."""
 
-    number: Ints
-    label: Ints
-    mass: Floats
+    number: IntArray
+    label: IntArray
+    mass: FloatArray
     #: Counted from 0, and equal for identical rows of one class.
-    twins: Ints
+    twins: IntArray
 
     @classmethod
     def of(cls, training: Training) -> "Roster":
@@ -61,13 +61,13 @@ class Roster(NamedTuple):
         return training.once("roster", collect)
 
 
-def _facts(rows: Rows) -> tuple[Ints, Ints, Floats, Hashes]:
+def _facts(rows: Rows) -> tuple[IntArray, IntArray, FloatArray, HashArray]:
     return rows.number, rows.label, rows.mass, scrambled(row_hashes(rows.values), rows.label)
 
 
 def best_places(
-    training: Training, depth: int, asking: Flags | None = None, among: Flags | None = None
-) -> Ints:
+    training: Training, depth: int, asking: BoolArray | None = None, among: BoolArray | None = None
+) -> IntArray:
     """For each row, the least k up to `depth` at which it has a share in some row's k nearest.
 
     `asking` and `among` are those of `Training.each_table`.
@@ -79,7 +79,7 @@ def best_places(
     return best[roster.twins]
 
 
-def _listed_points(table: NeighborTable, rows: Rows) -> tuple[Ints, Ints]:
+def _listed_points(table: NeighborTable, rows: Rows) -> tuple[IntArray, IntArray]:
     """The number of a row at each of the table's points, and the point's best place."""
     groups = TieGroups.of(table)
     best = np.full(len(table.points.row), UNLISTED)

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats
+from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.common.errors import InputError
 from knn_dask.neighbors.layout import Layout
 from knn_dask.rules.base import Learned, Neighborhood, Rule, Shapes, Training
@@ -56,7 +56,7 @@ class SearchedFuzzy(Rule):
         return Ballot(GIVEN, grades=found.row_data(MEMBERSHIPS), given=weights)
 
 
-def _least(in_use: Flags, lines: Floats) -> Floats:
+def _least(in_use: BoolArray, lines: FloatArray) -> FloatArray:
     by_size = lines.reshape(len(lines), SIZES, -1)
     least = np.full_like(by_size[:, 0], np.inf)
     for size in np.flatnonzero(in_use):

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.checks import require_count, require_number
 from knn_dask.common.errors import InputError
 from knn_dask.neighbors.layout import Layout
@@ -20,7 +20,7 @@ from knn_dask.rules.weights import INVERSE_POWER, UNIFORM
 MEMBERSHIPS = "memberships"
 
 
-def keller_memberships(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -> Floats:
+def keller_memberships(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -> FloatArray:
     """0.51 for a row's own class, plus 0.49 times each class's share of its k neighbours.
 
     The shape is (rows, len(ks), classes).
@@ -31,7 +31,7 @@ def keller_memberships(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -
     return memberships
 
 
-def membership_lines(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -> Floats:
+def membership_lines(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -> FloatArray:
     """The memberships at each k, side by side."""
     return keller_memberships(ks, classes, table, rows).reshape(len(rows), len(ks) * classes)
 
@@ -71,7 +71,7 @@ class Fuzzy(Rule):
     def shapes(self, layout: Layout, classes: int) -> Shapes:
         return Shapes(row_data={} if self.init == "crisp" else {MEMBERSHIPS: classes})
 
-    def memberships(self, found: Neighborhood) -> Floats:
+    def memberships(self, found: Neighborhood) -> FloatArray:
         """Each entry's membership of each class."""
         if self.init == "crisp":
             return one_hot(found.table.label, found.n_classes)

@@ -6,7 +6,7 @@ distances. The code is never built: its inner products follow from which categor
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.neighbors.index import ClassColumns
 from knn_dask.neighbors.kernels.select import place_of_least
@@ -16,7 +16,9 @@ _STRETCH = 512  # rows of a class handled at a time, so that their sums stay in 
 
 
 @inlined
-def _mismatches(codes: Floats, first: int, q: Floats, mismatch: Floats, out: Floats) -> None:
+def _mismatches(
+    codes: FloatArray, first: int, q: FloatArray, mismatch: FloatArray, out: FloatArray
+) -> None:
     out[:] = 0.0
     for j in range(len(mismatch)):
         column, code, cost = codes[j, first:], q[len(q) - len(mismatch) + j], mismatch[j]
@@ -26,7 +28,13 @@ def _mismatches(codes: Floats, first: int, q: Floats, mismatch: Floats, out: Flo
 
 @inlined
 def _add_nominal(
-    column: Floats, q: float, x: float, cost: float, unit: float, dot: Floats, square: Floats
+    column: FloatArray,
+    q: float,
+    x: float,
+    cost: float,
+    unit: float,
+    dot: FloatArray,
+    square: FloatArray,
 ) -> None:
     """For a column in which q and x differ. Costs are whole numbers, so `square` stays exact."""
     for i in range(len(dot)):
@@ -37,7 +45,13 @@ def _add_nominal(
 
 @inlined
 def _add_four(
-    columns: Floats, j: int, first: int, x: Floats, v: Floats, dot: Floats, square: Floats
+    columns: FloatArray,
+    j: int,
+    first: int,
+    x: FloatArray,
+    v: FloatArray,
+    dot: FloatArray,
+    square: FloatArray,
 ) -> None:
     """Four columns in one pass: fetching and storing the sums costs more than the arithmetic."""
     c0, c1 = columns[j, first:], columns[j + 1, first:]
@@ -51,14 +65,14 @@ def _add_four(
 
 
 @inlined
-def _add_one(column: Floats, x: float, v: float, dot: Floats, square: Floats) -> None:
+def _add_one(column: FloatArray, x: float, v: float, dot: FloatArray, square: FloatArray) -> None:
     for i in range(len(dot)):
         dot[i] += v * (column[i] - x)
         square[i] += (column[i] - x) * (column[i] - x)
 
 
 @inlined
-def _any_greater(dot: Floats, square: Floats, greatest: float) -> bool:
+def _any_greater(dot: FloatArray, square: FloatArray, greatest: float) -> bool:
     found = 0
     for i in range(len(dot)):
         found += dot[i] * abs(dot[i]) > greatest * square[i]
@@ -67,14 +81,14 @@ def _any_greater(dot: Floats, square: Floats, greatest: float) -> bool:
 
 @step
 def _most_informative(
-    columns: Floats,
+    columns: FloatArray,
     first: int,
-    q: Floats,
-    x: Floats,
-    mismatch: Floats,
-    from_q: Floats,
+    q: FloatArray,
+    x: FloatArray,
+    mismatch: FloatArray,
+    from_q: FloatArray,
     greatest: float,
-    work: Floats,
+    work: FloatArray,
 ) -> tuple[int, float]:
     """In a stretch, the row s with the greatest cosine between q - x and s - x, or -1.
 
@@ -103,7 +117,9 @@ def _most_informative(
 
 
 @step
-def _length(q: Floats, s: Floats, x: Floats, a: float, b: float, mismatch: Floats) -> float:
+def _length(
+    q: FloatArray, s: FloatArray, x: FloatArray, a: float, b: float, mismatch: FloatArray
+) -> float:
     """|a (q - x) + b (s - x)|."""
     numeric, total = len(q) - len(mismatch), 0.0
     for j in range(numeric):
@@ -116,7 +132,7 @@ def _length(q: Floats, s: Floats, x: Floats, a: float, b: float, mismatch: Float
 
 
 @step
-def _angle(q: Floats, s: Floats, x: Floats, mismatch: Floats) -> float:
+def _angle(q: FloatArray, s: FloatArray, x: FloatArray, mismatch: FloatArray) -> float:
     """The angle at x, in a form that, unlike the arc cosine, is accurate near 0 and pi."""
     a, b = 1 / _length(q, s, x, 1.0, 0.0, mismatch), 1 / _length(q, s, x, 0.0, 1.0, mismatch)
     across, along = _length(q, s, x, a, -b, mismatch), _length(q, s, x, a, b, mismatch)
@@ -126,13 +142,13 @@ def _angle(q: Floats, s: Floats, x: Floats, mismatch: Floats) -> float:
 @kernel
 def least_angles(
     by_class: ClassColumns,
-    mismatch: Floats,
-    queries: Floats,
-    query: Ints,
-    points: Floats,
-    point: Ints,
-    wanted: Flags,
-) -> Floats:
+    mismatch: FloatArray,
+    queries: FloatArray,
+    query: IntArray,
+    points: FloatArray,
+    point: IntArray,
+    wanted: BoolArray,
+) -> FloatArray:
     """Alpha of Eq. 6 and 7 for the `wanted` (entries, classes); infinite where there is no row."""
     angles, columns = np.full(wanted.shape, np.inf), by_class.columns
     codes, s = columns[len(columns) - len(mismatch) :], np.empty(len(columns))

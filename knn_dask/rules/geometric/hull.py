@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.neighbors.index import ClassColumns
 from knn_dask.neighbors.kernels.select import place_of_least
@@ -22,16 +22,16 @@ _OUTSIDE, _INSIDE, _NO_ROOM = range(3)
 
 
 class _Class(NamedTuple):
-    columns: Floats
+    columns: FloatArray
     start: int
     stop: int
     unit: float  # the inverse of its extent
-    legs: Floats  # the length of a one-hot axis, for each nominal column
-    first_axes: Ints
+    legs: FloatArray  # the length of a one-hot axis, for each nominal column
+    first_axes: IntArray
 
 
 @step
-def _write_vector(rows: _Class, row: int, q: Floats, out: Floats) -> None:
+def _write_vector(rows: _Class, row: int, q: FloatArray, out: FloatArray) -> None:
     """The row less the query, nominal columns as one-hot codes, and a final 1."""
     numeric = len(q) - len(rows.legs)
     out[numeric:] = 0.0
@@ -45,7 +45,9 @@ def _write_vector(rows: _Class, row: int, q: Floats, out: Floats) -> None:
 
 
 @inlined
-def _add_four(columns: Floats, first: int, q: Floats, x: Floats, unit: float, out: Floats) -> None:
+def _add_four(
+    columns: FloatArray, first: int, q: FloatArray, x: FloatArray, unit: float, out: FloatArray
+) -> None:
     """Four columns in one pass: fetching and storing the sums costs more than the arithmetic."""
     c0, c1, c2, c3 = columns[0, first:], columns[1, first:], columns[2, first:], columns[3, first:]
     q0, q1, q2, q3 = q[0], q[1], q[2], q[3]
@@ -55,7 +57,7 @@ def _add_four(columns: Floats, first: int, q: Floats, x: Floats, unit: float, ou
 
 
 @step
-def _price(rows: _Class, first: int, q: Floats, x: Floats, products: Floats) -> None:
+def _price(rows: _Class, first: int, q: FloatArray, x: FloatArray, products: FloatArray) -> None:
     """The inner products of x with the vectors of the rows from `first` on."""
     numeric = len(q) - len(rows.legs)
     products[:] = 0.0
@@ -73,7 +75,9 @@ def _price(rows: _Class, first: int, q: Floats, x: Floats, products: Floats) -> 
 
 
 @step
-def _entering(rows: _Class, q: Floats, x: Floats, products: Floats) -> tuple[int, float]:
+def _entering(
+    rows: _Class, q: FloatArray, x: FloatArray, products: FloatArray
+) -> tuple[int, float]:
     """A row beyond the origin as seen from x, or else the one with the least product.
 
     Any such row makes progress, so a class is read to its end only to prove a separation.
@@ -92,7 +96,12 @@ def _entering(rows: _Class, q: Floats, x: Floats, products: Floats) -> tuple[int
 
 @step
 def _wolfe(
-    rows: _Class, q: Floats, tolerance: float, corral: Corral, x: Floats, products: Floats
+    rows: _Class,
+    q: FloatArray,
+    tolerance: float,
+    corral: Corral,
+    x: FloatArray,
+    products: FloatArray,
 ) -> int:
     row, size, before = rows.start, 0, np.inf
     while size < len(corral.weights):
@@ -113,7 +122,7 @@ def _wolfe(
 
 
 @step
-def _bound(columns: Floats, start: int, stop: int, box: Floats) -> None:
+def _bound(columns: FloatArray, start: int, stop: int, box: FloatArray) -> None:
     for j in range(box.shape[1]):
         low, high = np.inf, -np.inf
         for value in columns[j, start:stop]:
@@ -122,7 +131,7 @@ def _bound(columns: Floats, start: int, stop: int, box: Floats) -> None:
 
 
 @step
-def _near_box(box: Floats, q: Floats, reach: float) -> bool:
+def _near_box(box: FloatArray, q: FloatArray, reach: float) -> bool:
     j = 0
     while j < box.shape[1] and box[0, j] - reach <= q[j] <= box[1, j] + reach:
         j += 1
@@ -132,12 +141,12 @@ def _near_box(box: Floats, q: Floats, reach: float) -> bool:
 @kernel
 def in_hulls(
     by_class: ClassColumns,
-    mismatch: Floats,
-    first_axes: Ints,
-    queries: Floats,
-    wanted: Flags,
+    mismatch: FloatArray,
+    first_axes: IntArray,
+    queries: FloatArray,
+    wanted: BoolArray,
     tolerance: float,
-) -> Flags:
+) -> BoolArray:
     """For the `wanted` (queries, classes): is the query within `tolerance` of the class's hull?"""
     numeric, legs = queries.shape[1] - len(mismatch), np.sqrt(mismatch / 2)
     x, products, box = (

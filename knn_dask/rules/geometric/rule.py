@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats
+from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.common.checks import require_number
 from knn_dask.common.errors import InputError
 from knn_dask.neighbors.index import Index
@@ -18,7 +18,7 @@ from knn_dask.rules.vote import Ballot
 from knn_dask.rules.weights import INVERSE_POWER
 
 
-def lengthening(angles: Floats) -> Floats:
+def lengthening(angles: FloatArray) -> FloatArray:
     """The factor 1 + alpha of Eq. 6 and 7. With no row to take an angle to, alpha is pi / 2."""
     return 1 + np.where(np.isinf(angles), np.pi / 2, angles)
 
@@ -53,7 +53,7 @@ class Geometric(Fuzzy):
                 "(--set conditional=false), or fit without shards."
             )
 
-    def survey(self, index: Index, found: Neighborhood) -> Floats:
+    def survey(self, index: Index, found: Neighborhood) -> FloatArray:
         """Each entry's angle for each class: 0 where none applies."""
         table, queries = found.table, found.queries.values
         member = self.memberships(found) > 0
@@ -72,11 +72,11 @@ class Geometric(Fuzzy):
         return Ballot(INVERSE_POWER, self.p, grades)
 
 
-def _contested(table: NeighborTable, member: Flags) -> Flags:
+def _contested(table: NeighborTable, member: BoolArray) -> BoolArray:
     """The (queries, classes) whose votes geometry can change.
 
     It changes nothing where one class has every vote, and is not used at a zero distance.
     """
-    voted: Flags = np.logical_or.reduceat(member, table.offsets[:-1], axis=0)
+    voted: BoolArray = np.logical_or.reduceat(member, table.offsets[:-1], axis=0)
     voted[(voted.sum(axis=1) == 1) | (table.distance[table.offsets[:-1]] == 0)] = False
     return voted

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.jit import inlined, kernel, step
 
 _DEPENDENT = 1e-14
@@ -19,11 +19,11 @@ _DEPENDENT = 1e-14
 class Corral(NamedTuple):
     """Room for some vectors; how many are in use is passed beside it."""
 
-    vectors: Floats  # (room, dimensions + 1), each ending in 1
-    basis: Floats  # orthonormal rows: vectors[i] = sum over j <= i of factor[i, j] basis[j]
-    factor: Floats
-    weights: Floats  # convex
-    affine: Floats
+    vectors: FloatArray  # (room, dimensions + 1), each ending in 1
+    basis: FloatArray  # orthonormal rows: vectors[i] = sum over j <= i of factor[i, j] basis[j]
+    factor: FloatArray
+    weights: FloatArray  # convex
+    affine: FloatArray
 
 
 @kernel
@@ -33,7 +33,7 @@ def new_corral(room: int, dimensions: int) -> Corral:
 
 
 @inlined
-def inner(a: Floats, b: Floats) -> float:
+def inner(a: FloatArray, b: FloatArray) -> float:
     total = 0.0
     for j in range(len(a)):
         total += a[j] * b[j]
@@ -41,7 +41,7 @@ def inner(a: Floats, b: Floats) -> float:
 
 
 @inlined
-def add_multiple(total: Floats, factor: float, vector: Floats) -> None:
+def add_multiple(total: FloatArray, factor: float, vector: FloatArray) -> None:
     for j in range(len(total)):
         total[j] += factor * vector[j]
 
@@ -101,7 +101,7 @@ def _solve_affine(corral: Corral, size: int) -> None:
 
 
 @step
-def descend(corral: Corral, size: int, nearest: Floats) -> int:
+def descend(corral: Corral, size: int, nearest: FloatArray) -> int:
     """Write the simplex's `nearest` point, dismissing vectors it does not need; return the size."""
     weights, affine = corral.weights, corral.affine
     while True:

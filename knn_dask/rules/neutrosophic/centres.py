@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import kernel
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import TIE_TOLERANCE
 
 
-def class_sums(metric: Metric, classes: int, rows: Rows) -> Floats:
+def class_sums(metric: Metric, classes: int, rows: Rows) -> FloatArray:
     """For each class: its numeric sums, the count of each category, and last its size."""
     numeric = rows.values.shape[1] - len(metric.mismatch)
     mass = rows.mass
@@ -30,10 +30,10 @@ class Centres:
     """The centres that follow from `class_sums` over the whole training set."""
 
     metric: Metric
-    sums: Floats
+    sums: FloatArray
 
     @cached_property
-    def _means(self) -> tuple[Floats, Floats, Floats]:
+    def _means(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         """The numeric means, the scaled one-hot means, and the length of each one-hot axis."""
         sizes = self.sums[:, -1:]
         means = self.sums[:, :-1] / np.where(sizes > 0, sizes, 1.0)
@@ -41,7 +41,7 @@ class Centres:
         numeric = means.shape[1] - len(legs)
         return means[:, :numeric].copy(), means[:, numeric:] * legs, legs
 
-    def squared_distances(self, values: Floats) -> Floats:
+    def squared_distances(self, values: FloatArray) -> FloatArray:
         """To each centre, then to the midpoint of the two nearest: (rows, classes + 1).
 
         A class with no rows is infinitely far.
@@ -55,7 +55,7 @@ class Centres:
         squared[:, self.sums[:, -1] == 0] = np.inf
         return np.maximum(np.column_stack([squared, self._to_midpoint(squared)]), 0.0)
 
-    def _to_midpoint(self, squared: Floats) -> Floats:
+    def _to_midpoint(self, squared: FloatArray) -> FloatArray:
         """By Apollonius's theorem, from the distances to the ends."""
         rows, first = np.arange(len(squared)), _first_least(squared)
         others = squared.copy()
@@ -65,19 +65,19 @@ class Centres:
         whole = np.hstack(self._means[:2])
         ends = zip(*np.divmod(pairs, len(self.sums)), strict=True)
         between = np.array([((whole[a] - whole[b]) ** 2).sum() for a, b in ends])
-        middle: Floats = (squared[rows, first] + squared[rows, second]) / 2 - between[which] / 4
+        middle: FloatArray = (squared[rows, first] + squared[rows, second]) / 2 - between[which] / 4
         return middle
 
 
-def _first_least(squared: Floats) -> Ints:
+def _first_least(squared: FloatArray) -> IntArray:
     """The first of the nearest centres, so that rounding does not choose between tied ones."""
     least = squared.min(axis=1, keepdims=True)
-    first: Ints = np.argmax(squared <= least + np.abs(least) * TIE_TOLERANCE, axis=1)
+    first: IntArray = np.argmax(squared <= least + np.abs(least) * TIE_TOLERANCE, axis=1)
     return first
 
 
 @kernel
-def _squared_distances(rows: Floats, centres: Floats) -> Floats:
+def _squared_distances(rows: FloatArray, centres: FloatArray) -> FloatArray:
     squared = np.zeros((len(rows), len(centres)))
     for i in range(len(rows)):
         for c in range(len(centres)):

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.checks import require_number
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
@@ -21,14 +21,14 @@ _ORDINARY_SHARE = 0.95
 TRIPLES, CLASS_SUMS, DELTA = "triples", "class_sums", "delta"
 
 
-def _inverse_powers(squared: Floats, m: float) -> tuple[Floats, Floats]:
+def _inverse_powers(squared: FloatArray, m: float) -> tuple[FloatArray, FloatArray]:
     """Each distance to the power -2/(m-1), relative to the least's; and that least, squared."""
     least = squared.min(axis=1, keepdims=True)
     ratio = np.divide(least, squared, out=np.ones_like(squared), where=squared > least)
     return ratio ** (1 / (m - 1)), least[:, 0]
 
 
-def _triples(centres: Centres, delta: float, m: float, rows: Rows) -> Floats:
+def _triples(centres: Centres, delta: float, m: float, rows: Rows) -> FloatArray:
     """Eq. 3 to 5: T for each class, then I, then F. Shape (rows, classes + 2); rows sum to 1."""
     to_centres = centres.squared_distances(rows.values)
     squared = np.column_stack([to_centres, np.full(len(rows), delta**2)])
@@ -37,10 +37,10 @@ def _triples(centres: Centres, delta: float, m: float, rows: Rows) -> Floats:
     return terms
 
 
-def _break_even_delta(centres: Centres, m: float, rows: Rows) -> Floats:
+def _break_even_delta(centres: Centres, m: float, rows: Rows) -> FloatArray:
     """The delta at which each row's falsity is 0.5."""
     terms, least = _inverse_powers(centres.squared_distances(rows.values), m)
-    delta: Floats = np.sqrt(least) * terms.sum(axis=1) ** (-(m - 1) / 2)
+    delta: FloatArray = np.sqrt(least) * terms.sum(axis=1) ** (-(m - 1) / 2)
     return delta
 
 
@@ -83,7 +83,7 @@ class Neutrosophic(Rule):
         sums = classes, layout.numeric + sum(layout.levels) + 1
         return Shapes({CLASS_SUMS: sums, DELTA: ()}, {TRIPLES: classes + 2})
 
-    def triples(self, found: Neighborhood) -> Floats:
+    def triples(self, found: Neighborhood) -> FloatArray:
         """T, I and F of the queries."""
         centres = Centres(found.metric, found.learned[CLASS_SUMS])
         return _triples(centres, float(found.learned[DELTA]), self.m, found.queries)
@@ -94,7 +94,7 @@ class Neutrosophic(Rule):
         grades = self.label_weight * crisp + (1 - self.label_weight) * truth
         return Ballot(INVERSE_POWER, 2 / (self.q - 1), grades)
 
-    def memberships(self, found: Neighborhood, k: int) -> Floats:
+    def memberships(self, found: Neighborhood, k: int) -> FloatArray:
         """Eq. 6 itself: the votes with I - F, which is the same for every class, left in."""
         table, classes = found.table, found.n_classes
         ballot = self.ballot(found, k)

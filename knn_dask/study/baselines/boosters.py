@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from knn_dask.common.arrays import Floats, Ints
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.study.baselines.frames import (
     as_frame,
     as_numbers,
@@ -43,7 +43,7 @@ class _Booster(BaseEstimator):  # type: ignore[misc]
         text = as_text(frame[nominal_columns(frame)])
         self.categories_ = {name: pd.Index(text[name].unique()).sort_values() for name in text}
 
-    def _matrix(self, X: Any) -> Floats:
+    def _matrix(self, X: Any) -> FloatArray:
         """The numbers, and then category codes that count from 1; 0 is an unseen category."""
         frame = as_frame(X)
         text = as_text(frame[list(self.categories_)])
@@ -59,7 +59,11 @@ class _TunedLightGBM(_Booster):
     """The best of four settings on one inner fold; then the mean of its five inner-fold models."""
 
     def _tune(
-        self, X: Any, y: Floats | Ints, weight: ArrayLike | None, objective: dict[str, object]
+        self,
+        X: Any,
+        y: FloatArray | IntArray,
+        weight: ArrayLike | None,
+        objective: dict[str, object],
     ) -> None:
         import lightgbm
 
@@ -87,9 +91,11 @@ class _TunedLightGBM(_Booster):
         others = [train(_SETTINGS[best], held) for held in range(1, min(_FOLDS, len(y)))]
         self.models_ = [tried[best], *others]
 
-    def _mean(self, X: Any) -> Floats:
+    def _mean(self, X: Any) -> FloatArray:
         matrix = self._matrix(X)
-        mean: Floats = np.mean([model.predict(matrix, num_threads=1) for model in self.models_], 0)
+        mean: FloatArray = np.mean(
+            [model.predict(matrix, num_threads=1) for model in self.models_], 0
+        )
         return mean
 
 
@@ -104,7 +110,7 @@ class TunedLightGBMClassifier(ClassifierMixin, _TunedLightGBM):  # type: ignore[
         self._tune(X, codes, sample_weight, objective)
         return self
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any) -> FloatArray:
         mean = self._mean(X)
         if mean.ndim == 1:
             return np.column_stack([1 - mean, mean])[:, : len(self.classes_)]
@@ -121,7 +127,7 @@ class TunedLightGBMRegressor(RegressorMixin, _TunedLightGBM):  # type: ignore[mi
         self._tune(X, np.asarray(y, np.float64), sample_weight, {"objective": "regression"})
         return self
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any) -> FloatArray:
         return self._mean(X)
 
 

@@ -18,7 +18,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, SVR
 
-from knn_dask.common.arrays import Floats
+from knn_dask.common.arrays import FloatArray
 from knn_dask.study.baselines.frames import (
     as_frame,
     as_numbers,
@@ -38,7 +38,7 @@ class PlattSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(self, random_state: int = 0) -> None:
         self.random_state = random_state
 
-    def fit(self, X: Floats, y: NDArray[Any]) -> Self:
+    def fit(self, X: FloatArray, y: NDArray[Any]) -> Self:
         """Fit the machine on all rows, and its calibration on inner folds."""
         self.svc_ = SVC().fit(X, y)
         self.classes_ = self.svc_.classes_
@@ -51,11 +51,11 @@ class PlattSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.calibrated_ = CalibratedClassifierCV(SVC(), cv=folds).fit(X, y)
         return self
 
-    def predict(self, X: Floats) -> Any:
+    def predict(self, X: FloatArray) -> Any:
         """The machine's own decisions."""
         return self.svc_.predict(X)
 
-    def predict_proba(self, X: Floats) -> Any:
+    def predict_proba(self, X: FloatArray) -> Any:
         """Calibrated probabilities, in the order of ``classes_``."""
         return self.calibrated_.predict_proba(X)
 

@@ -1,10 +1,10 @@
 """The files a reader opens: one self-contained page, and its tables and figures on their own."""
 
 from knn_dask.common.wording import counted
-from knn_dask.report import answers
-from knn_dask.report.canvas import svg_bytes
-from knn_dask.report.confusion import MAX_CLASSES_DRAWN
-from knn_dask.report.frame import embedded, render
+from knn_dask.inspection.report import answers
+from knn_dask.inspection.report.canvas import svg_bytes
+from knn_dask.inspection.report.confusion import MAX_CLASSES_DRAWN
+from knn_dask.inspection.report.frame import embedded, render
 from knn_dask.study.report.tables import ShownTable, show_p, study_tables
 from knn_dask.study.result import Study
 from knn_dask.study.statistics import ALPHA

@@ -9,14 +9,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Answer
-from knn_dask.data.schema import MISSING
-from knn_dask.data.targets.base import Target
-from knn_dask.decisions.background import Background
-from knn_dask.decisions.conformal import Intervals, Sets
-from knn_dask.decisions.expected import expected_scores
-from knn_dask.decisions.policy import Policy
 from knn_dask.engine.lookup import dataset_of
-from knn_dask.io.queries import Queries
+from knn_dask.inspection.background import Background
+from knn_dask.inspection.conformal import Intervals, Sets
+from knn_dask.inspection.expected import expected_scores
+from knn_dask.inspection.policy import Policy
+from knn_dask.tables.files.queries import Queries
+from knn_dask.tables.schema import MISSING
+from knn_dask.tables.targets.base import Target
 from knn_dask.workflows.predict.class_scores import ClassScore, ClassSums
 from knn_dask.workflows.predict.counts import ChunkCounts
 from knn_dask.workflows.predict.extras import Extras

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from knn_dask.common.arrays import Ints
+from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.data.parsing.places import CellError
-from knn_dask.io.blocks import Block
-from knn_dask.io.formats.spreadsheet import csv_bytes
-from knn_dask.io.queries import Queries, QueryReader
 from knn_dask.neighbors.rows import Rows
 from knn_dask.storage.folders import publish_file
+from knn_dask.tables.files.blocks import Block
+from knn_dask.tables.files.queries import Queries, QueryReader
+from knn_dask.tables.formats.spreadsheet import csv_bytes
+from knn_dask.tables.parsing.places import CellError
 
 _OWN_COLUMNS = pa.schema(
     {"row": pa.int64(), "file": pa.string(), "line": pa.int64(), "reason": pa.string()}
@@ -41,7 +41,7 @@ class BadRow(NamedTuple):
 class ReadChunk(NamedTuple):
     """The rows of a chunk that were read, with their positions in the input; and the others."""
 
-    positions: Ints
+    positions: IntArray
     queries: Queries
     bad_rows: list[BadRow]
 

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from knn_dask.io.blocks import Block, TableFile, rechunk
-from knn_dask.io.formats.parquet import ParquetFile
-from knn_dask.io.sources import Source
-from knn_dask.io.table import Table, named_blocks
 from knn_dask.parallel.disks import ClientDisk, Witness, workers_can_see
 from knn_dask.parallel.running import persist
 from knn_dask.parallel.scheduler import current_client
 from knn_dask.parallel.tasks import Call, task, value
+from knn_dask.tables.files.blocks import Block, TableFile, rechunk
+from knn_dask.tables.files.sources import Source
+from knn_dask.tables.files.table import Table, named_blocks
+from knn_dask.tables.formats.parquet import ParquetFile
 
 #: Parquet cannot be entered in the middle of a row group. A worker holds a group of up to this
 #: many cells while its chunks are classified; a larger one is streamed by the client.

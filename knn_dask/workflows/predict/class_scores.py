@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Flags, Floats, Ints
-from knn_dask.data.schema import FIRST_CATEGORY, UNSEEN
-from knn_dask.data.targets.classes import Classes
-from knn_dask.decisions.per_class import ClassScores, named_class_scores
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
+from knn_dask.inspection.per_class import ClassScores, named_class_scores
+from knn_dask.tables.schema import FIRST_CATEGORY, UNSEEN
+from knn_dask.tables.targets.classes import Classes
 from knn_dask.validation import measures
 from knn_dask.validation.measures import MEASURES, Scored
 
@@ -70,14 +70,16 @@ class ClassSums(NamedTuple):
         row_sums: The sum over the rows of each measure in `_ROW_MEANS`.
     """
 
-    losses: Floats
-    chosen: Floats
-    levels: Floats
-    row_sums: Floats
-    covered: Floats
+    losses: FloatArray
+    chosen: FloatArray
+    levels: FloatArray
+    row_sums: FloatArray
+    covered: FloatArray
 
     @classmethod
-    def of(cls, codes: Ints, chosen: Ints, proba: Floats, sets: Flags | None) -> "ClassSums":
+    def of(
+        cls, codes: IntArray, chosen: IntArray, proba: FloatArray, sets: BoolArray | None
+    ) -> "ClassSums":
         """`codes` are the labels' category codes, none of them a gap."""
         n_classes = proba.shape[1]
         known = codes != UNSEEN
@@ -93,7 +95,9 @@ class ClassSums(NamedTuple):
             losses, counts, _levels(scored), np.array(means) * known.sum(), np.array(covered)
         )
 
-    def score(self, labels: list[Any], costs: Floats | None, has_sets: bool) -> ClassScore | None:
+    def score(
+        self, labels: list[Any], costs: FloatArray | None, has_sets: bool
+    ) -> ClassScore | None:
         totals = _numbered(len(self.losses)).totals(self.losses)._replace(class_weight=1.0)
         if not (rows := int(totals.weight.sum())):
             return None
@@ -119,7 +123,7 @@ def _numbered(n_classes: int) -> Classes:
     return Classes(np.arange(n_classes), np.ones(n_classes))
 
 
-def _levels(scored: Scored) -> Floats:
+def _levels(scored: Scored) -> FloatArray:
     proba, n_classes = scored.answers, scored.target.n_classes
     count = int(np.clip(_MOST_COUNTS // n_classes, _FEWEST_LEVELS, _LEVELS))
     least = np.exp(-_WIDEST_LOG_ODDS)
@@ -131,7 +135,7 @@ def _levels(scored: Scored) -> Floats:
     return counts.reshape(n_classes, 2, count).astype(float)
 
 
-def _auc(levels: Floats) -> float:
+def _auc(levels: FloatArray) -> float:
     """Each level stands for its rows, as one row of that weight."""
     count = levels.shape[-1]
     level = np.tile(np.arange(count, dtype=float), 2)

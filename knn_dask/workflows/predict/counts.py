@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from knn_dask.io.queries import SHOWN_UNSEEN
-from knn_dask.watching.shift import Histograms
+from knn_dask.inspection.shift import Histograms
+from knn_dask.tables.files.queries import SHOWN_UNSEEN
 from knn_dask.workflows.predict.bad_rows import BadRow
 from knn_dask.workflows.predict.class_scores import ClassSums
 from knn_dask.workflows.predict.number_scores import NumberSums

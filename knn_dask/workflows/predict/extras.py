@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from knn_dask.common.errors import InputError
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.classes import require_classes
-from knn_dask.decisions.conformal import check_coverage
-from knn_dask.decisions.holding import Gate
+from knn_dask.inspection.conformal import check_coverage
+from knn_dask.inspection.holding import Gate
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.classes import require_classes
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ import pyarrow as pa
 
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import listed
-from knn_dask.data.columns.base import Column
-from knn_dask.data.columns.nominal import NominalColumn
-from knn_dask.data.columns.number import NumberColumn
-from knn_dask.data.names import match_names, require_names
-from knn_dask.data.parsing.amounts import is_currency
-from knn_dask.data.parsing.cells import ANY_UNIT
-from knn_dask.data.parsing.series import category_text
 from knn_dask.engine.model import Model
-from knn_dask.estimators.saving.saved import Origin
-from knn_dask.io.formats.parquet import ParquetFile
-from knn_dask.io.options import ReadOptions
-from knn_dask.io.queries import QueryReader, feature_names
-from knn_dask.io.table import Table, column_names
+from knn_dask.persistence.saved import Origin
+from knn_dask.tables.columns.base import Column
+from knn_dask.tables.columns.nominal import NominalColumn
+from knn_dask.tables.columns.number import NumberColumn
+from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.queries import QueryReader, feature_names
+from knn_dask.tables.files.table import Table, column_names
+from knn_dask.tables.formats.parquet import ParquetFile
+from knn_dask.tables.names import match_names, require_names
+from knn_dask.tables.parsing.amounts import is_currency
+from knn_dask.tables.parsing.cells import ANY_UNIT
+from knn_dask.tables.parsing.series import category_text
 from knn_dask.workflows.source_files import column_unit
 
 #: For guessing the number of rows in a file of text.

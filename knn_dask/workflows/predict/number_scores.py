@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Floats
-from knn_dask.data.targets.base import Target
-from knn_dask.data.targets.numbers import Numbers, NumberTotals
+from knn_dask.common.arrays import FloatArray
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.numbers import Numbers, NumberTotals
 from knn_dask.validation import measures
 
 
@@ -36,12 +36,17 @@ class NumberScore:
 class NumberSums(NamedTuple):
     """`losses` has what `Numbers.sum_losses` gives for the predictions, and for the mean."""
 
-    losses: Floats
-    covered: Floats
+    losses: FloatArray
+    covered: FloatArray
 
     @classmethod
     def of(
-        cls, target: Target, labels: Floats, predictions: Floats, mean: float, bounds: Floats | None
+        cls,
+        target: Target,
+        labels: FloatArray,
+        predictions: FloatArray,
+        mean: float,
+        bounds: FloatArray | None,
     ) -> "NumberSums":
         answers = np.column_stack([predictions, np.full(len(labels), mean)])[..., None]
         one_part = np.zeros(len(labels), np.int64)

@@ -8,9 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from knn_dask.common.arrays import Answer, Floats
-from knn_dask.decisions.background import Background
-from knn_dask.decisions.conformal import Intervals
+from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.engine.lookup import values_of
 from knn_dask.engine.outputs.base import Output
 from knn_dask.engine.outputs.disagreement import Disagreement
@@ -18,10 +16,12 @@ from knn_dask.engine.outputs.explanation import Explanation
 from knn_dask.engine.outputs.nearness import Nearness
 from knn_dask.engine.outputs.triples import Triples
 from knn_dask.engine.row_ids import RowIds
+from knn_dask.inspection.background import Background
+from knn_dask.inspection.conformal import Intervals
+from knn_dask.inspection.familiarity import Familiarity
+from knn_dask.inspection.likeness import Likeness
+from knn_dask.inspection.shift import ShiftCheck
 from knn_dask.neighbors.rows import Rows
-from knn_dask.watching.familiarity import Familiarity
-from knn_dask.watching.likeness import Likeness
-from knn_dask.watching.shift import ShiftCheck
 from knn_dask.workflows.predict.answers import ClassAnswers, Columns, NumberAnswers
 from knn_dask.workflows.predict.bad_rows import ReadChunk, unused_name
 from knn_dask.workflows.predict.counts import ChunkCounts
@@ -106,7 +106,7 @@ class PartMaker:
         return pa.table(columns | results), counts
 
     def _neighbor_columns(
-        self, queries: Floats, answer: Answer, place: int, neighbors: Rows
+        self, queries: FloatArray, answer: Answer, place: int, neighbors: Rows
     ) -> Columns:
         numbers = answer["neighbor_row"][:, place]
         absent = numbers < 0

@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.decisions.holding import HeldBackError
-from knn_dask.io.formats.spreadsheet import csv_bytes
+from knn_dask.inspection.holding import HeldBackError
 from knn_dask.parallel.disks import UnsavedTable, try_saving
 from knn_dask.parallel.progress import progress
 from knn_dask.storage.folders import FolderWriter, publish, publish_joined
 from knn_dask.storage.ledger import Receipt
 from knn_dask.storage.locations import Location
 from knn_dask.storage.marker import DamagedError
+from knn_dask.tables.formats.spreadsheet import csv_bytes
 from knn_dask.workflows.predict.counts import ChunkCounts
 
 KIND = "predictions"

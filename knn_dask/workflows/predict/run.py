@@ -8,12 +8,12 @@ from knn_dask import __version__
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import quoted
-from knn_dask.decisions.holding import Requirement
-from knn_dask.estimators.saving.reading import read_saved
-from knn_dask.estimators.saving.saved import FORMAT_VERSION, KIND, Saved
-from knn_dask.io.options import ReadOptions
+from knn_dask.inspection.holding import Requirement
+from knn_dask.persistence.reading import read_saved
+from knn_dask.persistence.saved import FORMAT_VERSION, KIND, Saved
 from knn_dask.storage.folders import open_folder
 from knn_dask.storage.locations import Location
+from knn_dask.tables.files.options import ReadOptions
 from knn_dask.workflows.predict.bad_rows import listing_bad_rows
 from knn_dask.workflows.predict.counts import ChunkCounts
 from knn_dask.workflows.predict.extras import Extras, Limits

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from knn_dask.common.errors import InputError
-from knn_dask.decisions.background import Background
-from knn_dask.decisions.class_weights import class_weight_notes
-from knn_dask.decisions.expected import rare_label
-from knn_dask.decisions.holding import HeldBackError, Requirement, failures
-from knn_dask.watching.shift import Shift
+from knn_dask.inspection.background import Background
+from knn_dask.inspection.class_weights import class_weight_notes
+from knn_dask.inspection.expected import rare_label
+from knn_dask.inspection.holding import HeldBackError, Requirement, failures
+from knn_dask.inspection.shift import Shift
 from knn_dask.workflows.predict.class_scores import ClassScore
 from knn_dask.workflows.predict.counts import ChunkCounts
 from knn_dask.workflows.predict.input import PredictionInput

@@ -11,10 +11,10 @@ from typing import TypeVar
 import numpy as np
 
 from knn_dask.common.errors import InputError, RunError
-from knn_dask.io.request import TableRequest
 from knn_dask.metamodel.data import FOLDS
 from knn_dask.metamodel.measuring import Measurement, StoredTable, fold_accuracy, measure
 from knn_dask.parallel.bags import bag_of, map_items, stream_bags
+from knn_dask.tables.files.request import TableRequest
 
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")

@@ -7,12 +7,12 @@ from typing import Any
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.io.corpus import CorpusEntry, list_corpus
-from knn_dask.io.request import TableRequest
 from knn_dask.metamodel.data import PastSet, is_sound
 from knn_dask.metamodel.families import join_families
 from knn_dask.metamodel.model import load_meta_model
 from knn_dask.metamodel.store import LockedStore, lock_store
+from knn_dask.tables.files.corpus import CorpusEntry, list_corpus
+from knn_dask.tables.files.request import TableRequest
 from knn_dask.workflows.rebuild.measuring import Failure, content_key, measure_corpus
 from knn_dask.workflows.rebuild.versions import Decision, settle_version
 

@@ -1,1 +1,0 @@
-"""What a table holds: its columns, its target, and their limits."""

@@ -1,1 +1,0 @@
-"""From answers to decisions: costs, thresholds, coverage, and results that are held back."""

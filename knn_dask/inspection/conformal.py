@@ -1,0 +1,224 @@
+"""Sets of classes, and intervals, that hold the truth for a stated share of rows.
+
+Both are Mondrian split conformal prediction: the held-out rows are divided into groups, by class
+or by the size of their prediction, and each group gets its own quantile of the nonconformity
+scores. Every row counts once, whatever its weight.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from knn_dask.common.arrays import Answer, BoolArray, FloatArray, IntArray
+from knn_dask.common.checks import require_number
+from knn_dask.common.wording import listed
+from knn_dask.engine.outputs.disagreement import DISAGREEMENT
+from knn_dask.engine.outputs.nearness import NEAREST
+from knn_dask.inspection.surroundings import Surroundings
+from knn_dask.tables.targets.base import Target
+from knn_dask.validation.estimate import Estimate, HeldOut
+
+#: Log odds that agree to so many decimals are told apart by the rows' remoteness.
+LOG_ODDS_DECIMALS = 2
+MIN_PROBABILITY = 1e-9
+#: This share of the usual disagreement is added to each row's, so that no interval is a point.
+MIN_SPREAD_SHARE = 0.25
+#: Predictions are grouped into tenths if each then has this many rows, and otherwise into fifths.
+MIN_ROWS_FOR_TENTHS = 400
+#: Groups are merged until each may miss this many of its rows, which steadies both bounds.
+MIN_MISSES_PER_GROUP = 4
+ROUNDING_ERROR = 1e-9
+TOO_FEW_ROWS = "The held-out rows are too few for that coverage to rule anything out."
+
+
+def check_coverage(coverage: object) -> None:
+    require_number("The coverage", coverage, "between 0 and 1, such as 0.9", lambda p: 0 < p < 1)
+
+
+def allowed_misses(n_rows: int, coverage: float) -> int:
+    """Of so many held-out rows and one new row, how many may be left uncovered."""
+    return math.floor((1 - coverage) * (n_rows + 1) + ROUNDING_ERROR)
+
+
+def conformal_quantile(scores: FloatArray, misses: int) -> float:
+    """The limit that a new score passes with a chance of `misses` in ``len(scores) + 1``."""
+    return float(np.sort(scores)[-misses]) if misses else np.inf
+
+
+def calibration_sets(
+    estimate: Estimate, surroundings: Surroundings
+) -> list[tuple[HeldOut, Surroundings]]:
+    """The held-out rows; then, if they differ, those for queries of the training period."""
+    assert estimate.held_out is not None
+    sets = [(estimate.held_out, surroundings)]
+    if estimate.same_period is not None and surroundings.same_period is not None:
+        sets += calibration_sets(estimate.same_period, surroundings.same_period)
+    return sets
+
+
+@dataclass(frozen=True)
+class Sets:
+    """A class is in a row's set if its score is within that class's limit.
+
+    Attributes:
+        surroundings: Of each calibration set.
+        limits: (calibration sets, classes).
+    """
+
+    surroundings: tuple[Surroundings, ...]
+    limits: FloatArray
+
+    @classmethod
+    def fit(cls, estimate: Estimate, surroundings: Surroundings, coverage: float) -> Self:
+        check_coverage(coverage)
+        sets = calibration_sets(estimate, surroundings)
+        limits = [_class_limits(held_out, around, coverage) for held_out, around in sets]
+        return cls(tuple(around for _, around in sets), np.array(limits))
+
+    def members(self, queries: FloatArray, answer: Answer) -> BoolArray:
+        """(rows, classes), from a model's answer with `Nearness`."""
+        in_period = self.surroundings[0].in_period(queries)
+        members = np.empty(answer["proba"].shape, bool)
+        for number, around in enumerate(self.surroundings):
+            own = in_period == number
+            remoteness = around.remoteness(queries[own], answer[NEAREST][own])
+            scores = _class_scores(answer["proba"][own], remoteness)
+            members[own] = scores <= self.limits[number] + ROUNDING_ERROR
+        return members
+
+    def notes(self, target: Target) -> list[str]:
+        always = np.flatnonzero(np.isinf(self.limits).any(axis=0))
+        if len(always) == target.n_classes:
+            return [TOO_FEW_ROWS]
+        labels = listed(target.decode(always).tolist())
+        note = f"The held-out rows of {labels} are too few for that coverage to rule them out."
+        return [note] if len(always) else []
+
+
+def _class_scores(proba: FloatArray, remoteness: FloatArray) -> FloatArray:
+    """The log odds against each class. Neighbours are often unanimous, so those tie many rows.
+
+    Among equal probabilities, those of a remote row are taken to lie nearer to a half.
+    """
+    clipped = proba.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+    against = (np.log((1 - clipped) / clipped) + ROUNDING_ERROR).round(LOG_ODDS_DECIMALS)
+    doubt = (1 - 1 / (1 + remoteness[:, None])) * 10.0**-LOG_ODDS_DECIMALS / 2
+    scores: FloatArray = against + np.where(against < 0, doubt, -doubt)
+    return scores
+
+
+def _class_limits(held_out: HeldOut, surroundings: Surroundings, coverage: float) -> FloatArray:
+    """Classes with too few rows for a limit of their own share one."""
+    labels = held_out.labels[surroundings.place]
+    scores = _class_scores(held_out.answers[surroundings.place], surroundings.held_out_remoteness)
+    true_scores = scores[np.arange(len(labels)), labels]
+    counts = np.bincount(labels, minlength=scores.shape[1])
+    is_pooled = np.array([not allowed_misses(count, coverage) for count in counts])
+    group = np.where(is_pooled, -1, np.arange(len(counts)))
+    limits = np.empty(len(counts))
+    for number in np.unique(group):
+        own = true_scores[group[labels] == number]
+        limits[group == number] = conformal_quantile(own, allowed_misses(len(own), coverage))
+    return limits
+
+
+@dataclass(frozen=True)
+class ResidualQuantiles:
+    """Limits on residuals, in units of the neighbours' disagreement plus `min_spread`.
+
+    Attributes:
+        edges: The predictions at which one group ends and the next begins.
+        limits: (groups, 2): the lower and the upper.
+    """
+
+    min_spread: float
+    edges: FloatArray
+    limits: FloatArray
+
+    @classmethod
+    def fit(cls, held_out: HeldOut, surroundings: Surroundings, coverage: float) -> Self:
+        predictions = held_out.answers[surroundings.place, 0]
+        min_spread = MIN_SPREAD_SHARE * float(surroundings.disagreement.mean()) or 1.0
+        residuals = held_out.labels[surroundings.place] - predictions
+        scores = residuals / (surroundings.disagreement + min_spread)
+        edges = _group_edges(predictions, coverage)
+        group = _group_of(predictions, edges)
+        limits = [_two_sided_limits(scores[group == i], coverage) for i in range(len(edges) + 1)]
+        return cls(min_spread, edges, np.array(limits))
+
+    def bounds(self, predictions: FloatArray, disagreement: FloatArray) -> FloatArray:
+        limits = self.limits[_group_of(predictions, self.edges)]
+        return predictions[:, None] + limits * (disagreement[:, None] + self.min_spread)
+
+
+def _group_of(predictions: FloatArray, edges: FloatArray) -> IntArray:
+    return np.searchsorted(edges, predictions)
+
+
+def _group_edges(predictions: FloatArray, coverage: float) -> FloatArray:
+    """Edges at quantiles of the predictions. Equal predictions stay in one group."""
+    min_rows = math.ceil(MIN_MISSES_PER_GROUP / (1 - coverage) - ROUNDING_ERROR)
+    n_groups = 10 if len(predictions) >= 10 * MIN_ROWS_FOR_TENTHS else 5
+    n_groups = max(min(n_groups, len(predictions) // min_rows), 1)
+    ordered = np.sort(predictions)
+    edges, start = [], 0
+    for number in range(1, n_groups):
+        end = int(np.searchsorted(ordered, ordered[len(ordered) * number // n_groups - 1], "right"))
+        if min(end - start, len(ordered) - end) >= min_rows:
+            edges.append((ordered[end - 1] + ordered[end]) / 2)
+            start = end
+    return np.array(edges)
+
+
+def _two_sided_limits(scores: FloatArray, coverage: float) -> tuple[float, float]:
+    """Half of the misses fall on each side. The limits always include the prediction itself."""
+    misses = allowed_misses(len(scores), coverage)
+    if misses < 2:
+        reach = conformal_quantile(np.abs(scores), misses)
+        return -reach, reach
+    lower = -conformal_quantile(-scores, misses // 2)
+    upper = conformal_quantile(scores, misses - misses // 2)
+    return min(lower, 0.0), max(upper, 0.0)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Bounds around predictions.
+
+    Attributes:
+        quantiles: For each calibration set.
+        least, greatest: No bound passes these, which are 0 if no training label does.
+    """
+
+    surroundings: Surroundings
+    quantiles: tuple[ResidualQuantiles, ...]
+    least: float
+    greatest: float
+
+    @classmethod
+    def fit(
+        cls, estimate: Estimate, surroundings: Surroundings, coverage: float, labels: FloatArray
+    ) -> Self:
+        """`labels` are those of all the training rows."""
+        check_coverage(coverage)
+        sets = calibration_sets(estimate, surroundings)
+        return cls(
+            surroundings,
+            quantiles=tuple(ResidualQuantiles.fit(*one, coverage) for one in sets),
+            least=0.0 if labels.min() >= 0 else -np.inf,
+            greatest=0.0 if labels.max() <= 0 else np.inf,
+        )
+
+    def bounds(self, queries: FloatArray, answer: Answer) -> FloatArray:
+        """(rows, 2), from a model's answer with `Disagreement`."""
+        in_period = self.surroundings.in_period(queries)
+        bounds = np.empty((len(queries), 2))
+        for number, quantiles in enumerate(self.quantiles):
+            own = in_period == number
+            bounds[own] = quantiles.bounds(answer["prediction"][own], answer[DISAGREEMENT][own])
+        return bounds.clip(self.least, self.greatest)
+
+    def notes(self, target: Target) -> list[str]:
+        return [TOO_FEW_ROWS] if any(np.isinf(one.limits).any() for one in self.quantiles) else []

@@ -1,0 +1,1 @@
+"""Gradient-boosted trees and neural networks, and their cross-fitted ensembles."""

@@ -1,0 +1,100 @@
+"""A model's training rows in its folder: one Parquet file a shard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from knn_dask.common.arrays import FloatArray
+from knn_dask.neighbors.layout import Layout
+from knn_dask.neighbors.rows import Rows
+from knn_dask.parallel.shard_files import open_shards, write_shards
+from knn_dask.parallel.shards import ShardedRows, Shards
+from knn_dask.storage.folders import FolderReader, FolderWriter
+from knn_dask.storage.marker import damaged
+
+FOLDER = "rows/"
+_WEIGHT = "weight"
+
+
+def _file(shard: int) -> str:
+    return f"{FOLDER}{shard:05}.parquet"
+
+
+def _as_table(rows: Rows, *row_data: FloatArray) -> pa.Table:
+    label = "class" if rows.has_classes else "value"
+    columns: dict[str, Any] = {"row": rows.number, label: rows.label}
+    matrices = {"x": rows.values} | {f"data{i}_": lines for i, lines in enumerate(row_data)}
+    for prefix, matrix in matrices.items():
+        columns |= {f"{prefix}{j}": column for j, column in enumerate(matrix.T.astype(float, "C"))}
+    return pa.table(columns if rows.weight is None else columns | {_WEIGHT: rows.weight})
+
+
+def write_rows(
+    folder: FolderWriter, rows: ShardedRows, row_data: Sequence[Shards[FloatArray]]
+) -> None:
+    names = [_file(shard) for shard in range(len(rows.sizes))]
+    write_shards(folder, names, rows.shards.map(_as_table, *row_data), rows.sizes)
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """What the rows must look like. Kernels trust their input, so all of it is checked here."""
+
+    folder: FolderReader
+    sizes: Sequence[int]
+    layout: Layout
+    n_classes: int
+    #: Of each matrix of row data.
+    widths: Sequence[int]
+
+    def open(self, sharded: bool) -> tuple[ShardedRows, list[Shards[FloatArray]]]:
+        """The rows and their data. Shards are read when a task needs them."""
+        shards: Shards[list[Any]]
+        if sharded:
+            shards = open_shards(self.folder, list(map(_file, range(len(self.sizes)))), self._read)
+        else:
+            shards = Shards.whole(self._read(0))
+        rows, *row_data = (shards.map(itemgetter(i)) for i in range(1 + len(self.widths)))
+        return ShardedRows(rows, self.sizes, self.layout.width), row_data
+
+    def _read(self, shard: int) -> list[Any]:
+        table = self.folder.read_table(_file(shard))
+        ends = np.cumsum([0, self.layout.width, *self.widths])
+        weighted = table.column_names[-1:] == [_WEIGHT]
+        if not self._has_shape(table, self.sizes[shard], int(ends[-1]) + int(weighted)):
+            raise damaged(self.folder.root, f"{_file(shard)} does not match model.json")
+        number, label, *columns = (column.to_numpy() for column in table.columns)
+        values, *row_data = (np.column_stack(columns[a:b]) for a, b in pairwise(ends))
+        rows = Rows(values, label.copy(), number.copy(), columns[-1].copy() if weighted else None)
+        del table, columns
+        pa.default_memory_pool().release_unused()
+        if not (self._in_range(rows) and all(np.isfinite(lines).all() for lines in row_data)):
+            raise damaged(self.folder.root, f"{_file(shard)} holds impossible values")
+        return [rows, *row_data]
+
+    def _has_shape(self, table: pa.Table, rows: int, floats: int) -> bool:
+        if table.shape != (rows, 2 + floats) or any(column.null_count for column in table.columns):
+            return False
+        label = pa.int64() if self.n_classes else pa.float64()
+        return bool(table.schema.types == [pa.int64(), label, *[pa.float64()] * floats])
+
+    def _in_range(self, rows: Rows) -> bool:
+        codes = rows.values[:, self.layout.numeric :]
+        return bool(
+            ((codes >= 0) & (codes < self.layout.levels)).all()
+            and labels_in_range(rows.label, self.n_classes)
+            and (np.isfinite(rows.mass) & (rows.mass > 0)).all()
+            and (np.diff(rows.number, prepend=-1) > 0).all()
+            and not np.isinf(rows.values).any()
+        )
+
+
+def labels_in_range(labels: Any, n_classes: int) -> bool:
+    if n_classes:
+        return labels.dtype == np.int64 and bool(((labels >= 0) & (labels < n_classes)).all())
+    return labels.dtype == np.float64 and bool(np.isfinite(labels).all())

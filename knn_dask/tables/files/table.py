@@ -1,0 +1,212 @@
+"""One table in one file or many, whatever the format, as a stream of blocks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pyarrow as pa
+
+from knn_dask.common.errors import InputError
+from knn_dask.common.paths import PathLike
+from knn_dask.common.wording import counted, listed, quoted
+from knn_dask.tables.files.blocks import Block, TableFile
+from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.sources import (
+    JSON_LINES_SUFFIXES,
+    PARQUET_SUFFIXES,
+    TEXT_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    Source,
+    find_sources,
+)
+from knn_dask.tables.formats.arff import ArffFile, is_arff
+from knn_dask.tables.formats.delimited import DelimitedFile
+from knn_dask.tables.formats.json_lines import JsonLinesFile
+from knn_dask.tables.formats.parquet import ParquetFile
+from knn_dask.tables.formats.workbook import WorkbookFile
+from knn_dask.tables.names import match_names, require_names
+from knn_dask.tables.parsing.cells import Cells
+from knn_dask.tables.parsing.dates import have_local_form, proven_order
+from knn_dask.tables.parsing.strings import is_filled
+
+_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".feather", ".npy", ".pkl", ".sav")
+#: Each of a thousand exports may have a footer of its own.
+_MAX_LATER_NOTES = 3
+
+
+def open_file(source: Source, options: ReadOptions, wanted: Sequence[str] = ()) -> TableFile:
+    """The reader for the format of `source`. The `wanted` columns choose among its sheets."""
+    if source.suffix in _OTHER_FORMATS:
+        raise InputError(
+            f"{source.name} is in a format that is not read; save it as CSV, Parquet or xlsx."
+        )
+    if source.suffix in WORKBOOK_SUFFIXES:
+        return WorkbookFile(source, options, wanted)
+    if source.suffix in (*JSON_LINES_SUFFIXES, ".json"):
+        return JsonLinesFile(source, options)
+    if _is_parquet(source):
+        return ParquetFile(source)
+    return (ArffFile if is_arff(source, options) else DelimitedFile)(source, options)
+
+
+def _is_parquet(source: Source) -> bool:
+    if source.suffix in PARQUET_SUFFIXES + TEXT_SUFFIXES:
+        return source.suffix in PARQUET_SUFFIXES
+    with source.open() as stream:
+        return stream.read(5) == b"PAR1\x15"
+
+
+def column_names(source: Source, file: TableFile) -> list[str]:
+    """The columns of a file, and those that its `key=value` folders add."""
+    names = list(dict.fromkeys([*file.names, *dict(source.partition)]))
+    if isinstance(file, ParquetFile) and set(file.written_order) == set(names):
+        return file.written_order
+    return names
+
+
+def named_blocks(source: Source, file: TableFile, names: Sequence[str]) -> Iterator[Block]:
+    """The blocks of one file with exactly the columns `names`, however the file spells them."""
+    spellings = require_names(names, column_names(source, file), source.name, "the other files")
+    own = dict(zip(names, spellings, strict=True))
+    stored = set(file.names)
+    folders = {key: value for key, value in source.partition if key not in stored}
+    for block in file.blocks([name for name in spellings if name in stored]):
+        cells = {
+            key: pa.repeat(pa.scalar(v, pa.string()), len(block)) for key, v in folders.items()
+        }
+        cells |= block.columns
+        block = replace(
+            block,
+            columns={name: cells[own[name]] for name in names},
+            declared={n: block.declared[own[n]] for n in names if own[n] in block.declared},
+        )
+        block.check_cell_sizes()
+        yield block
+
+
+def _prepare(block: dict[str, Cells]) -> None:
+    """Work out what the cells will be asked first. An error comes again when they are asked."""
+    for cells in block.values():
+        if cells.plain_numbers is None and cells.plain_times is None:
+            _ = cells.distinct
+
+
+def _paths(path: PathLike | Sequence[PathLike]) -> list[str]:
+    several = [path] if isinstance(path, str | os.PathLike) else path
+    return [os.fspath(one) for one in several]
+
+
+def table_name(path: PathLike | Sequence[PathLike]) -> str:
+    """What messages call the table at one path or several."""
+    first, *others = _paths(path)
+    return f"{first} (with {counted(len(others), 'more path')})" if others else first
+
+
+def table_sources(path: PathLike | Sequence[PathLike]) -> list[Source]:
+    """The files at one path or several. A file that two paths lead to counts once."""
+    found = (source for one in _paths(path) for source in find_sources(one))
+    return list({source.url: source for source in found}.values())
+
+
+class Table:
+    """The records of a file, a folder, a glob or a URL. Files are matched by column name.
+
+    Attributes:
+        first: The first file, whose names, order and declared class stand for all.
+    """
+
+    def __init__(
+        self, path: PathLike | Sequence[PathLike], options: ReadOptions, wanted: Sequence[str] = ()
+    ) -> None:
+        """In a workbook, the table is on the first sheet that has the `wanted` columns."""
+        self.name = table_name(path)
+        self.options = options
+        self.sources = table_sources(path)
+        self.first = open_file(self.sources[0], options, wanted)
+        self.names = column_names(self.sources[0], self.first)
+        self._wanted = wanted
+        self._all_names = self.names
+        self._loaded: list[dict[str, Cells]] | None = None
+        self._later_files_by_note: dict[str, dict[str, None]] = {}
+
+    def files(self) -> Iterator[tuple[Source, TableFile]]:
+        yield self.sources[0], self.first
+        for source in self.sources[1:]:
+            file = open_file(source, self.options, self._wanted)
+            yield source, file
+            for note in file.notes:
+                self._later_files_by_note.setdefault(note, {})[source.name] = None
+
+    @property
+    def notes(self) -> list[str]:
+        """What the readers skipped or assumed so far. A footer is found only when it is reached."""
+        later = [
+            f"In {listed(list(files))}: {note}" for note, files in self._later_files_by_note.items()
+        ]
+        if len(later) > _MAX_LATER_NOTES:
+            more = counted(len(later) - _MAX_LATER_NOTES, "more such note")
+            later[_MAX_LATER_NOTES:] = [f"The files have {more}."]
+        return [*self.first.notes, *later]
+
+    def require(self, names: Sequence[str], needed_by: str) -> list[str]:
+        """The table's own spelling of each of `names`."""
+        return require_names(names, self.names, self.sources[0].name, needed_by)
+
+    def check_same_columns(self) -> None:
+        """Refuse files with columns that the first one lacks, which would be lost unseen."""
+        for source, file in self.files():
+            names = column_names(source, file)
+            if len(match_names(names, self._all_names)) < len(names):
+                self.require(names, source.name)
+
+    def merge_twins(self) -> list[str]:
+        """Forget the columns that repeat another's name and cells; and say what became of each."""
+        twins = {new: old for new, old in self.first.twins.items() if {new, old} <= {*self.names}}
+        same = set(twins)
+        for block in self.blocks(list({*twins, *twins.values()})) if twins else ():
+            same = {new for new in same if block[new].raw.equals(block[twins[new]].raw)}
+            if not same:
+                break
+        self.names = [name for name in self.names if name not in same]
+        return [
+            f"A second column named {quoted(old)} "
+            + ("is the same, so it is read once." if new in same else f"is read as {quoted(new)}.")
+            for new, old in twins.items()
+        ]
+
+    def load(self, names: Sequence[str]) -> None:
+        """Keep these columns in memory, to spare later passes the files and the parsing."""
+        blocks: list[dict[str, Cells]] = []
+        # Arrow releases the interpreter, so one block is cast while the next is cut into cells.
+        with ThreadPoolExecutor(1) as helper:
+            for block in self.blocks(names):
+                if blocks and pa.cpu_count() > 1:
+                    helper.submit(_prepare, blocks[-1])
+                blocks.append(block)
+        self._loaded = blocks
+
+    def blocks(self, names: Sequence[str]) -> Iterator[dict[str, Cells]]:
+        """All records, in order, as the cells of at least the named columns."""
+        if self._loaded is not None:
+            yield from self._loaded
+            return
+        for source, file in self.files():
+            for block in named_blocks(source, file, names):
+                yield {name: block.cells(name, self.options.missing) for name in names}
+
+    def date_order(self, names: Sequence[str]) -> str | None:
+        """The order of day and month that is stated, or that a date in these columns proves."""
+        if self.options.date_order or not names:
+            return self.options.date_order
+        for block in self.blocks(names):
+            columns = [block[name] for name in names]
+            written = [c for c in columns if c.plain_times is None]
+            texts = [cells.distinct.spellings.values for cells in written]
+            dates = pa.chunked_array(texts, pa.string()).combine_chunks()
+            if order := proven_order(dates):
+                return order
+            all_filled = all(is_filled(t).any() for t in (*texts, *(c.raw for c in columns)))
+            if all_filled and not have_local_form(dates).any():
+                break  # The dates are spelled in a way that needs no order.
+        return None

@@ -1,0 +1,162 @@
+"""JSON Lines: one object a line.
+
+pyarrow's reader is not used, since it refuses a key whose type varies (5 and "n/a"), rewrites
+strings that look like dates, and cannot name the line of a cell.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from knn_dask.common.errors import InputError
+from knn_dask.tables.files.blocks import Block, Ragged, TableFile
+from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.sources import Source
+from knn_dask.tables.names import check_width, tidy_names
+from knn_dask.tables.parsing.numbers import POINT, UNSETTLED
+
+_BLOCK_CELLS = 2**19
+_MIN_BLOCK_ROWS = 16
+_NUMBER_LIST = pa.list_(pa.float64())
+#: Numbers keep their spelling, so that they are typed as the cells of a CSV file are.
+_decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+Record = dict[str, Any]
+
+
+class JsonLinesFile(TableFile):
+    """Each key of any record is a column, and `{"a": {"b": 1}}` gives the column `a.b`."""
+
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        super().__init__()
+        self._source = source
+        self._options = options
+        keys = self._scan()
+        if not keys:
+            raise InputError(f"{source.name} is empty; a table needs at least one record.")
+        self.names = tidy_names(keys, source.name)
+        self._keys = dict(zip(self.names, keys, strict=True))
+
+    def _scan(self) -> list[str]:
+        """The keys in the order that the records agree on. It also finds the columns of lists."""
+        keys: list[str] = []
+        known: set[str] = set()
+        filled: set[str] = set()
+        other_lists: set[str] = set()
+        last_keys = Counter[str]()
+        self._lists: dict[str, int] = {}
+        for _, record in self._records():
+            if isinstance(record, Ragged) or not record:
+                continue
+            last_keys[next(reversed(record))] += 1
+            if not known.issuperset(record):
+                _insert_new_keys(keys, list(record))
+                known.update(record)
+                check_width(len(keys), self._source.name)
+            if not filled.issuperset(record):
+                filled.update(key for key, value in record.items() if value is not None)
+            if list in map(type, record.values()):
+                for key, value in record.items():
+                    if isinstance(value, list):
+                        length = self._lists.setdefault(key, len(value))
+                        if length != len(value) or not _are_numbers(value):
+                            other_lists.add(key)
+        self._lists = {key: n for key, n in self._lists.items() if key not in other_lists}
+        for usual_last, _ in last_keys.most_common(1):  # The default target
+            keys.remove(usual_last)
+            keys.append(usual_last)
+        parents = {key.rpartition(".")[0] for key in keys}  # An absent object may be null.
+        return [key for key in keys if key in filled or key not in parents]
+
+    def _records(self) -> Iterator[tuple[int, Record | Ragged]]:
+        source = self._source
+        with source.open_text(self._options.encoding) as stream:
+            for number, line in enumerate(iter(lambda: source.read_line(stream), ""), 1):
+                if line.isspace():
+                    continue
+                try:
+                    record = _decode(line)
+                    record = _flattened(record) if isinstance(record, dict) else None
+                except (ValueError, RecursionError):
+                    record = None
+                if record is not None:
+                    yield number, record
+                    continue
+                message = (
+                    f"{source.name}, line {number}: this is not one whole JSON object; write one "
+                    "record a line, or save the table as CSV or Parquet."
+                )
+                if not self._options.keep_ragged:
+                    raise InputError(message)
+                yield number, Ragged(message, line.strip())
+
+    def blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        mark = self._options.decimal_mark
+        styles = (POINT,) if mark == "." else UNSETTLED
+        width = len(self.names) + sum(self._lists.values())
+        records = self._records()
+        while batch := dict(islice(records, max(_BLOCK_CELLS // width, _MIN_BLOCK_ROWS))):
+            ragged = {line: row for line, row in batch.items() if isinstance(row, Ragged)}
+            rows = [{} if isinstance(row, Ragged) else row for row in batch.values()]
+            columns = {name: self._column(self._keys[name], rows) for name in names}
+            lines = np.array(list(batch), np.int64)
+            yield Block(columns, self._source.name, lines, "line", styles, ragged=ragged)
+
+    def _column(self, key: str, rows: Sequence[Record]) -> pa.Array:
+        cells = [row.get(key) for row in rows]
+        try:
+            if key in self._lists:
+                return pa.array(cells, pa.list_(pa.string())).cast(_NUMBER_LIST)
+            return pa.array(cells, pa.string())
+        except (pa.ArrowTypeError, pa.ArrowInvalid, UnicodeError):
+            if key in self._lists:
+                raise InputError(
+                    f"{self._source.name}: {key!r} is a list of numbers in only some records; "
+                    "write null in the others, or leave the column out with --drop."
+                ) from None
+            return pa.array(list(map(_as_text, cells)), pa.string())
+
+
+def _flattened(record: Record) -> Record:
+    if dict not in map(type, record.values()):
+        return record
+    flat: Record = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{inner}": cell for inner, cell in _flattened(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _insert_new_keys(keys: list[str], own: list[str]) -> None:
+    """Put each new key before the next known one, or else at the end."""
+    known = set(keys)
+    new: list[str] = []
+    for key in own:
+        if key not in known:
+            new.append(key)
+        elif new:
+            position = keys.index(key)
+            keys[position:position] = new
+            new = []
+    keys += new
+
+
+def _are_numbers(items: list[Any]) -> bool:
+    try:
+        pa.array(items, pa.string()).cast(pa.float64())
+    except (pa.ArrowTypeError, pa.ArrowInvalid, UnicodeError):
+        return False
+    return bool(items)
+
+
+def _as_text(cell: Any) -> str | None:
+    if cell is None:
+        return None
+    text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+    return text.encode(errors="replace").decode()  # Half of a surrogate pair is no text to Arrow.

@@ -1,1 +1,0 @@
-"""Comparing new rows with those that a model learned from."""
