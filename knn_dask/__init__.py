@@ -8,16 +8,12 @@ if TYPE_CHECKING:
     from knn_dask.estimators.auto import AutoKNNClassifier as AutoKNNClassifier
     from knn_dask.estimators.auto import AutoKNNRegressor as AutoKNNRegressor
     from knn_dask.estimators.base import RefitWarning as RefitWarning
-    from knn_dask.estimators.classifiers import FuzzyKNNClassifier as FuzzyKNNClassifier
-    from knn_dask.estimators.classifiers import (
-        GeometricFuzzyKNNClassifier as GeometricFuzzyKNNClassifier,
-    )
-    from knn_dask.estimators.classifiers import KNNClassifier as KNNClassifier
-    from knn_dask.estimators.classifiers import (
-        NeutrosophicKNNClassifier as NeutrosophicKNNClassifier,
-    )
-    from knn_dask.estimators.regressor import KNNRegressor as KNNRegressor
-    from knn_dask.estimators.rule_classifier import RuleClassifier as RuleClassifier
+    from knn_dask.estimators.rules import FuzzyKNNClassifier as FuzzyKNNClassifier
+    from knn_dask.estimators.rules import GeometricFuzzyKNNClassifier as GeometricFuzzyKNNClassifier
+    from knn_dask.estimators.rules import KNNClassifier as KNNClassifier
+    from knn_dask.estimators.rules import KNNRegressor as KNNRegressor
+    from knn_dask.estimators.rules import NeutrosophicKNNClassifier as NeutrosophicKNNClassifier
+    from knn_dask.estimators.rules import RuleClassifier as RuleClassifier
     from knn_dask.estimators.saving import load_model as load_model
     from knn_dask.estimators.saving import save_model as save_model
     from knn_dask.metamodel.measuring import measure_tables as measure_tables
@@ -34,14 +30,14 @@ __version__ = "0.2.0"
 _EXPORTS = {
     "AutoKNNClassifier": "estimators.auto",
     "AutoKNNRegressor": "estimators.auto",
-    "FuzzyKNNClassifier": "estimators.classifiers",
-    "GeometricFuzzyKNNClassifier": "estimators.classifiers",
+    "FuzzyKNNClassifier": "estimators.rules",
+    "GeometricFuzzyKNNClassifier": "estimators.rules",
     "InputError": "common.errors",
-    "KNNClassifier": "estimators.classifiers",
-    "KNNRegressor": "estimators.regressor",
-    "NeutrosophicKNNClassifier": "estimators.classifiers",
+    "KNNClassifier": "estimators.rules",
+    "KNNRegressor": "estimators.rules",
+    "NeutrosophicKNNClassifier": "estimators.rules",
     "RefitWarning": "estimators.base",
-    "RuleClassifier": "estimators.rule_classifier",
+    "RuleClassifier": "estimators.rules",
     "Splitting": "study.splits",
     "evaluate": "workflows.evaluate",
     "load_model": "estimators.saving",

@@ -31,7 +31,7 @@ def brier(model, X, y):
 def assert_runs_on_shards(make):
     for X, y, queries in TABLES:
         whole, split = make().fit(X, y), make().fit(da.from_array(X, (25, -1)), y)
-        assert split.model_.shards == 4
+        assert split.model_.n_shards == 4
         np.testing.assert_allclose(
             split.predict_proba(queries), whole.predict_proba(queries), atol=1e-12
         )

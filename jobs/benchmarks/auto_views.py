@@ -34,7 +34,8 @@ from knn_dask.parallel.scheduler import as_task
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.request import TableRequest
-from knn_dask.validation.rule_estimate import guarded
+from knn_dask.validation.copies import mark_duplicates
+from knn_dask.validation.drift import check_drift
 
 MOST_ROWS = 5000
 VIEWS = tuple(RECIPE_NAMED)
@@ -58,8 +59,8 @@ def blend_brier(tried, names, target):
 def measure(entry):
     """The table's meta-features and its blends' scores; nothing if it is too small for models."""
     table = read_labelled(TableRequest(entry.path, entry.target, entry.drop))
-    dataset = Dataset.of(table.X, table.y)
-    dataset = guarded(dataset.where(dataset.sample(MOST_ROWS))).dataset
+    dataset = Dataset.from_table(table.X, table.y)
+    dataset = check_drift(mark_duplicates(dataset.where(dataset.sample(MOST_ROWS)))).dataset
     plan = replace(plan_for("normal", len(dataset), dataset.layout, dataset.target), views=VIEWS)
     trial = prepare_trial(dataset, split_for(dataset, plan), plan, single=False)
     if trial.material.guide is None:

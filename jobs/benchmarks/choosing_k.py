@@ -56,7 +56,7 @@ def main() -> None:
         model, _ = train([one for one in sets if one.family not in held])
         for entry in (first[family] for family in sorted(held & first.keys())):
             table = read_labelled(TableRequest(entry.path, entry.target, entry.drop))
-            tables.append(outer_accuracy(model, Dataset.of(table.X, table.y)))
+            tables.append(outer_accuracy(model, Dataset.from_table(table.X, table.y)))
     scores = pd.DataFrame(tables)
     gain = scores.sub(scores["k=5"], axis=0)
     print(f"{len(scores)} tables, five outer folds")

@@ -33,7 +33,7 @@ def search_constants():
     """Seconds a query to search and to merge, and the bytes of a query's table and of the index."""
     model = KNNClassifier(K, scale=None).fit(*gaussian(ROWS, COLUMNS))
     index, queries = (
-        model.model_.searches[0].index.indexes.items[0],
+        model.model_.views[0].index.indexes.items[0],
         gaussian(10_000, COLUMNS, 1)[0],
     )
     search = seconds(lambda: model.predict_proba(queries)) / len(queries)

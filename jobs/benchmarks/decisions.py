@@ -24,8 +24,9 @@ from threadpoolctl import threadpool_limits
 from timing import hardware, heading, race, row
 
 from knn_dask import save_model
-from knn_dask.engine.model import answer_rows, as_queries
-from knn_dask.engine.outputs.nearness import Nearness
+from knn_dask.engine.outputs import Outputs
+from knn_dask.engine.predict import encode, predict_rows
+from knn_dask.inspection.familiarity import Familiarity
 from knn_dask.inspection.ranges import LEAST_IMPORTANCE
 from knn_dask.inspection.shift import ShiftCheck
 from knn_dask.parallel.scheduler import use_scheduler
@@ -86,14 +87,14 @@ def share_of_checks(model, X, folder):
     """The time of the default checks, over that of the rest of a prediction run."""
     save_model(model, folder / "model")
     X.to_parquet(folder / "rows.parquet")
-    background = model.background()
-    queries = as_queries(background.model.schema, X)
-    answer = answer_rows(background.model.predictor([Nearness()]), queries)
+    fitted = model.model_
+    queries = encode(fitted.schema, X)
+    answer = predict_rows(fitted, queries, Outputs(nearest_distance=True))
 
     def checks():
-        check = ShiftCheck.of(background.model, background.ranges())
+        check = ShiftCheck.from_model(fitted)
         check.shifts(check.count(queries.values))
-        background.familiarity().unfamiliar(queries.values, answer)
+        Familiarity.from_model(fitted).unfamiliar(queries.values, answer)
 
     def whole():
         predict(folder / "model", folder / "rows.parquet", folder / "out")

@@ -57,7 +57,7 @@ def larger_than_the_workers(folder, limit, rule):
         workers, start = default_client().run(os.getpid), time.perf_counter()
         shards = fit(
             TableRequest(train), folder / "model", rule, **settings
-        ).estimator.model_.shards
+        ).estimator.model_.n_shards
         fitted = time.perf_counter()
         predict(folder / "model", folder / "queries.parquet", folder / "out")
         predicted, survived = time.perf_counter(), default_client().run(os.getpid) == workers

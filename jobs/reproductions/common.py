@@ -64,7 +64,7 @@ def held_out_scores(
 
 def _fold_scores(sides: Sides, trials: Mapping[str, RuleAtKs], scale: str | None) -> pd.DataFrame:
     (X, y), (test_X, test_y) = sides
-    training = Dataset.of(X, y)
+    training = Dataset.from_table(X, y)
     queries = ShardedRows.whole(Rows.unlabelled(training.schema.encode(test_X)))
     answers = Scorer(training.indexed(scale, "euclidean"), queries).answers(list(trials.values()))
     # Classes that only the test rows have come last, with no probability.

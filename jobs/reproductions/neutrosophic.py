@@ -81,9 +81,9 @@ def table_2(folder: Path) -> pd.DataFrame:
         if file == "keel":
             sides = sorted((folder / "keel" / name).glob("*-10-1t??.dat"))
             whole = pd.concat(map(read_table, sides)).dropna()
-            dataset = Dataset.of(whole.iloc[:, :-1], whole.iloc[:, -1])
+            dataset = Dataset.from_table(whole.iloc[:, :-1], whole.iloc[:, -1])
         else:
-            dataset = Dataset.of(*corpus_table(folder, file))
+            dataset = Dataset.from_table(*corpus_table(folder, file))
         five, ten = (Splitting(folds).split(dataset.labels) for folds in (5, 10))
         tenths = accuracies(dataset, ten, "neutrosophic-published", "minmax").max(axis=1)
         rows[name] = {
@@ -104,7 +104,7 @@ def table_4(folder: Path) -> pd.DataFrame:
     """Ten random splits of the paper's sizes. It names no scaling here, so both are tried."""
     rows = {}
     for name, (file, tested, wknn, dwknn, proposed) in TABLE_4.items():
-        dataset = Dataset.of(*corpus_table(folder, file))
+        dataset = Dataset.from_table(*corpus_table(folder, file))
         folds = Splitting(holdout=tested / len(dataset), repeats=10).split(dataset.labels)
         rows[name] = {
             "wknn": wknn,

@@ -11,12 +11,12 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.spaces import projections
-from knn_dask.spaces.base import Space
 from knn_dask.spaces.clamp import Clamp
 from knn_dask.spaces.column_weights import MISMATCH
 from knn_dask.spaces.linear import Projection, Stretch
 from knn_dask.spaces.normal_scores import NormalScores
 from knn_dask.spaces.scaling import scaled_space
+from knn_dask.spaces.space import Space
 
 #: A projection sees this many of the commonest categories, and at most this many directions.
 _MOST_CATEGORIES, _MOST_DIRECTIONS = 1000, 200
@@ -48,7 +48,7 @@ class Basis:
         clamp = Clamp.learn(sample.values[:, :numeric])
         clamped = clamp.apply(sample)
         standard = scaled_space(ShardedRows.whole(clamped), levels, "standard", "manhattan")
-        scaled = standard(clamped)
+        scaled = standard.embed(clamped)
         standard = replace(standard, steps=(clamp, *standard.steps))
         curve = NormalScores.learn(numeric, scaled)
         normal = replace(standard, steps=(*standard.steps, curve))

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.optimize import nnls
 
 from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.engine.statistics import HeldOut
 from knn_dask.rules.base import one_hot
 from knn_dask.tables.targets.base import Target
-from knn_dask.validation.estimate import HeldOut
 from knn_dask.validation.scoring import PARTS
 
 #: Pulls the weights towards equal ones, the more so the fewer the rows.

@@ -1,6 +1,6 @@
 """The automatic rule's whole choice: from a data set to weighted members."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,23 +14,24 @@ from knn_dask.auto.trials import Trial, TriedView
 from knn_dask.auto.views import RECIPE_NAMED
 from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.member import Member
-from knn_dask.engine.training_index import TrainingIndex
+from knn_dask.engine.model import Model
+from knn_dask.engine.search import Member
+from knn_dask.engine.statistics import Estimate, HeldOut
+from knn_dask.engine.view import View
 from knn_dask.learners.transform import Transform
+from knn_dask.parallel.scheduler import one_blas_thread
 from knn_dask.rules.weighted import Weighted
-from knn_dask.spaces.base import Space
 from knn_dask.spaces.clamp import Clamp, tame_range
 from knn_dask.spaces.mute import Mute
+from knn_dask.spaces.space import Space
 from knn_dask.tables.targets.base import Target
 from knn_dask.tables.targets.numbers import Numbers
 from knn_dask.validation.calibration import calibrate
-from knn_dask.validation.drift import Outlook
-from knn_dask.validation.estimate import Estimate, HeldOut, most_held_out
-from knn_dask.validation.rule_estimate import guarded, held_out_rows, with_drift
+from knn_dask.validation.copies import mark_duplicates
+from knn_dask.validation.drift import DriftCheck, check_drift
+from knn_dask.validation.estimate import held_out_rows, most_held_out, score_held_out, with_drift
 from knn_dask.validation.scoring import RuleAtKs, Scorer
 from knn_dask.validation.splits import Fold, distinct_rows, held_out_split, may_leave_out
-
-View = tuple[Space, list[Member]]
 
 #: The estimate for the training period learns the models once more for each fold that it scores.
 #: So it scores as few of these folds as hold so many rows, and never more than three.
@@ -40,64 +41,95 @@ MAX_SAME_PERIOD_FITS = 3
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The spaces with their members, the steps after their blend, and what to expect of it."""
+class Ensemble:
+    """The chosen spaces with their members, and the models whose answers those spaces use."""
 
-    target: Target
-    views: list[View]
+    spaces: Sequence[Space]
+    members: Sequence[Sequence[Member]]
+    baseline: Sequence[Transform] = ()
+
+    def preceded_by(self, step: Transform) -> "Ensemble":
+        spaces = [replace(space, steps=(step, *space.steps)) for space in self.spaces]
+        return Ensemble(spaces, self.members, (step, *self.baseline) if self.baseline else ())
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The ensemble, what is applied to its votes, and what to expect of it."""
+
+    ensemble: Ensemble
     calibration: tuple[Transform, ...]
-    importances: FloatArray  # of each of the table's columns
+    #: Of each of the table's columns.
+    importances: FloatArray
     estimate: Estimate | None
 
 
-def choose(dataset: Dataset, single: bool, effort: str) -> Choice:
-    """Try the views and votes that the effort allows, and blend the best."""
-    outlook = guarded(_tamed(dataset), may_mute=True)
-    if outlook.muted is None:
-        return _choose(outlook, single, effort)
-    dataset, mute = outlook.dataset, Mute(outlook.muted)
-    quiet = replace(dataset, rows=replace(dataset.rows, shards=dataset.rows.shards.map(mute.apply)))
-    choice = _choose(outlook._replace(dataset=quiet), single, effort)
-    views = [(replace(space, steps=(mute, *space.steps)), some) for space, some in choice.views]
-    return replace(choice, views=views)
+def fit_automatic(dataset: Dataset, single: bool, effort: str) -> Model:
+    """Try the views and votes that the effort allows, blend the best, and index the rows."""
+    drift = check_drift(mark_duplicates(_with_clipped_outliers(dataset)), may_mute=True)
+    with one_blas_thread():
+        choice = (
+            _choose(drift, single, effort)
+            if drift.muted is None
+            else _choose_without_clocks(drift, Mute(drift.muted), single, effort)
+        )
+    ensemble = choice.ensemble
+    clipped = replace(dataset, target=drift.dataset.target)
+    indexes = clipped.build_indexes(ensemble.spaces, ensemble.baseline)
+    model = Model.from_dataset(dataset, list(map(View.fit, indexes, ensemble.members)))
+    return replace(
+        model.persisted(),
+        baseline=ensemble.baseline,
+        calibration=choice.calibration,
+        importances=choice.importances,
+        estimate=choice.estimate,
+    )
 
 
-def _tamed(dataset: Dataset) -> Dataset:
-    """With a target under which a wild number votes as the most extreme of the others does."""
+def _with_clipped_outliers(dataset: Dataset) -> Dataset:
+    """Clip outliers of a regression target."""
     if not isinstance(dataset.target, Numbers):
         return dataset
     low, high = tame_range(dataset.labels)
     return replace(dataset, target=replace(dataset.target, low=low, high=high))
 
 
-def _choose(outlook: Outlook, single: bool, effort: str) -> Choice:
-    dataset = outlook.dataset
+def _choose_without_clocks(drift: DriftCheck, mute: Mute, single: bool, effort: str) -> Choice:
+    """Leave out the features that tell when a row was made."""
+    rows = drift.dataset.rows
+    dataset = replace(drift.dataset, rows=replace(rows, shards=rows.shards.map(mute.apply)))
+    choice = _choose(drift._replace(dataset=dataset), single, effort)
+    return replace(choice, ensemble=choice.ensemble.preceded_by(mute))
+
+
+def _choose(drift: DriftCheck, single: bool, effort: str) -> Choice:
+    dataset = drift.dataset
     distinct = distinct_rows(dataset)
     plan = plan_for(effort, int(distinct.sum()), dataset.layout, dataset.target)
     whole = split_for(dataset, plan)
     trial = prepare_trial(dataset, whole, plan, single)
     if not whole.folds:
-        view = trial.learn("plain", distinct), [Member(Weighted(), 1)]
-        return Choice(dataset.target, [view], (), np.zeros(len(dataset.schema.columns)), None)
+        ensemble = Ensemble([trial.learn("plain", distinct)], [[Member(Weighted(), 1)]])
+        return Choice(ensemble, (), np.zeros(len(dataset.schema.columns)), None)
     if trial.material.guide is None:
         plan = plan.without_models()
-    tried: list[TriedView] = dataset.spread(Trial.run, trial, plan.views, "Trying views")
+    tried: list[TriedView] = dataset.map_tasks(Trial.run, trial, plan.views, "Trying views")
     toll = plan.toll if distinct.sum() >= LARGE_TABLE else 0.0
     blend = Blend.of([(one.held_out, one.family) for one in tried], dataset.target, toll, single)
-    learn_views = partial(_final_views, trial, plan, tried, blend)
-    views = learn_views(np.ones(len(dataset), bool))
+    fit_ensemble = partial(_fit_ensemble, trial, plan, tried, blend)
+    ensemble = fit_ensemble(np.ones(len(dataset), bool))
     calibration, held_out = _calibrated(
         replace(blend.held_out, answers=blend.cross_validated()), dataset.target
     )
-    estimate = Estimate.of(dataset, held_out, whole.method)
-    if outlook.time_feature is not None:
-        same_period = _estimate_for_same_period(dataset.with_time(None), learn_views, calibration)
-        estimate = with_drift(estimate, outlook, same_period)
-    return Choice(dataset.target, views, (calibration,), _importances(trial, tried), estimate)
+    estimate = score_held_out(dataset, held_out, whole.method)
+    if drift.time_feature is not None:
+        same_period = _estimate_for_same_period(dataset.with_time(None), fit_ensemble, calibration)
+        estimate = with_drift(estimate, drift, same_period)
+    return Choice(ensemble, (calibration,), _importances(trial, tried), estimate)
 
 
 def _estimate_for_same_period(
-    dataset: Dataset, learn_views: Callable[[BoolArray], list[View]], calibration: Transform
+    dataset: Dataset, fit_ensemble: Callable[[BoolArray], Ensemble], calibration: Transform
 ) -> Estimate | None:
     """Score the members that were chosen for later rows on folds that ignore time."""
     whole = held_out_split(dataset, SAME_PERIOD_FOLDS)
@@ -105,31 +137,30 @@ def _estimate_for_same_period(
         return None
     split = replace(whole, folds=whole.folds[:MAX_SAME_PERIOD_FITS]).first_folds(SAME_PERIOD_ROWS)
     split = split.sampled(dataset, most_held_out(dataset.target))
-    answers = [_blended_answers(dataset, fold, learn_views(fold.train)) for fold in split.folds]
+    answers = [_blended_answers(dataset, fold, fit_ensemble(fold.train)) for fold in split.folds]
     held_out = held_out_rows(dataset, split, calibration(np.concatenate(answers)))
-    return Estimate.of(dataset, held_out, "held-out rows")
+    return score_held_out(dataset, held_out, "held-out rows")
 
 
-def _blended_answers(dataset: Dataset, fold: Fold, views: list[View]) -> FloatArray:
-    spaces, members = zip(*views, strict=True)
+def _blended_answers(dataset: Dataset, fold: Fold, ensemble: Ensemble) -> FloatArray:
     leave_out = may_leave_out(dataset)
     searched = dataset if leave_out else dataset.where(fold.train)
-    indexes = TrainingIndex.build_all(searched.rows, dataset.layout, spaces, dataset.target)
+    indexes = searched.build_indexes(ensemble.spaces, ensemble.baseline)
     total = np.zeros((np.count_nonzero(fold.test), dataset.target.width))
-    for index, own in zip(indexes, members, strict=True):
+    for index, own in zip(indexes, ensemble.members, strict=True):
         scorer = Scorer(index, dataset.where(fold.test).rows, leave_out)
         votes = scorer.answers([RuleAtKs(member.rule, [member.k]) for member in own])
         total += sum(member.weight * vote[:, 0] for member, vote in zip(own, votes, strict=True))
     return total
 
 
-def _final_views(
+def _fit_ensemble(
     trial: Trial, plan: Plan, tried: list[TriedView], blend: Blend, allowed: BoolArray
-) -> list[View]:
+) -> Ensemble:
     """The views that have members, heaviest first, learned from the `allowed` rows."""
     dataset = trial.dataset
     weights = blend.weights()
-    if dataset.facts.time is not None and trial.material.guide is not None:
+    if dataset.metadata.time is not None and trial.material.guide is not None:
         guide = learn_guide(dataset, allowed, dataset.rows.take(trial.sample), plan)
         trial = replace(trial, material=replace(trial.material, guide=guide))
     learned_once = len(trial.split.folds) == 1 and trial.split.folds[0].leave_out
@@ -142,10 +173,13 @@ def _final_views(
             if weight > 0
         ]
         if members and learned_once:
-            views.append((trial.sharing_steps(one.space), members))
+            views.append((one.space, members))
         elif members:
             views.append((trial.learn(one.name, allowed), members))
-    return sorted(views, key=lambda view: -max(member.weight for member in view[1]))
+    views.sort(key=lambda view: -max(member.weight for member in view[1]))
+    spaces, all_members = zip(*views, strict=True)
+    uses_baseline = any(space.uses_baseline for space in spaces)
+    return Ensemble(spaces, all_members, trial.material.baseline if uses_baseline else ())
 
 
 def _calibrated(held_out: HeldOut, target: Target) -> tuple[Transform, HeldOut]:

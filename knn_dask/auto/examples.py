@@ -74,9 +74,9 @@ def lessons_of(dataset: Dataset, outputs: Outputs, allowed: BoolArray, folds: in
     """From the `allowed` rows, or as many of them as memory is budgeted for."""
     most = min(_MOST_ROWS, _MOST_CELLS // (dataset.rows.width + _OUTPUT_CELLS * outputs.count))
     chosen = dataset.sample(most, least=_LEAST_OF_A_CLASS, among=allowed & distinct_rows(dataset))
-    positions = dataset.in_order(chosen)
+    positions = dataset.in_hash_order(chosen)
     rows = dataset.rows.take(positions)
-    mass = dataset.mass[positions]
+    mass = dataset.weights[positions]
     if dataset.target.n_classes:
         mass = mass * emphasis(rows.values, rows.label)
     examples = Examples(
@@ -94,11 +94,11 @@ def lessons_of(dataset: Dataset, outputs: Outputs, allowed: BoolArray, folds: in
 
 def _deal(dataset: Dataset, positions: IntArray, folds: int) -> IntArray:
     """By group or by period, so that models gain nothing by learning either by heart."""
-    if dataset.facts.groups is not None:
+    if dataset.metadata.groups is not None:
         group = np.unique(dataset.group_keys[positions], return_inverse=True)[1]
         return group % folds
-    if dataset.facts.time is not None:
-        time = dataset.facts.time[positions]
+    if dataset.metadata.time is not None:
+        time = dataset.metadata.time[positions]
         return np.searchsorted(np.sort(time), time) * folds // len(time)
     by_stratum = np.lexsort((dataset.keys[positions], dataset.strata[positions]))
     return np.argsort(by_stratum) % folds

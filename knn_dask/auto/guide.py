@@ -58,7 +58,7 @@ def _trust(dataset: Dataset, outputs: Outputs, steps: tuple[Transform, ...]) -> 
     if not distinct.all() and chance_share(dataset.where(distinct)) > _OFTEN_BY_CHANCE:
         # Copies always agree, but here a new row that equals an old one is likely to be no copy.
         return _WARY_TRUST * float(distinct.mean())
-    features, records = dataset.content
+    features, records = dataset.hashes
     # That a whole table was written several times over says nothing for equal rows.
     times = int(np.gcd.reduce(np.unique(records, return_counts=True)[1]))
     _, twin, sizes = np.unique(features, return_inverse=True, return_counts=True)

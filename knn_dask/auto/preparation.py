@@ -51,7 +51,7 @@ def prepare_trial(dataset: Dataset, whole: Split, plan: Plan, single: bool) -> T
     split = whole.sampled(dataset, _most_scored(dataset, plan)) if whole.folds else whole
     most = int(np.clip(_SAMPLED_CELLS // dataset.rows.width, _FEWEST_SAMPLED, _MOST_SAMPLED))
     chosen = dataset.sample(most, least=_LEAST_OF_A_CLASS, among=distinct_rows(dataset))
-    sample = dataset.in_order(chosen)
+    sample = dataset.in_hash_order(chosen)
     rows = dataset.rows.take(sample)
     in_strata = replace(rows, label=dataset.strata[sample])
     standard, normal = Basis.both(in_strata, dataset.schema.levels, len(dataset))
@@ -62,7 +62,7 @@ def prepare_trial(dataset: Dataset, whole: Split, plan: Plan, single: bool) -> T
 
 def _known_beforehand(dataset: Dataset, split: Split) -> BoolArray:
     """The rows that models may learn from. Their own folds keep all but the future from leaking."""
-    time = dataset.facts.time
+    time = dataset.metadata.time
     if not split.folds:
         return np.zeros(len(dataset), bool)
     if time is None:

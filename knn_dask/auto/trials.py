@@ -9,11 +9,11 @@ from knn_dask.auto.blend import best_of_each, products_by_part
 from knn_dask.auto.views import RECIPE_NAMED, Family, Material
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.member import Member
+from knn_dask.engine.search import Member
+from knn_dask.engine.statistics import HeldOut
 from knn_dask.rules.kriging import Kriging
-from knn_dask.spaces.base import Beside, Space
-from knn_dask.validation.estimate import HeldOut
-from knn_dask.validation.rule_estimate import held_out_rows
+from knn_dask.spaces.space import Space
+from knn_dask.validation.estimate import held_out_rows
 from knn_dask.validation.scoring import Scorer
 from knn_dask.validation.splits import Split
 
@@ -51,12 +51,6 @@ class Trial:
             return replace(RECIPE_NAMED["plain"].learn(self.material, rows), name=name)
         return RECIPE_NAMED[name].learn(self.material, self._thinned(rows))
 
-    def sharing_steps(self, space: Space) -> Space:
-        """A space that has come back from a worker, with the models that the other views hold."""
-        if not isinstance(space.steps[0], Beside):
-            return space
-        return replace(space, steps=(self.material.answers_and_columns, *space.steps[1:]))
-
     def run(self, name: str) -> TriedView:
         families = self._families(name)
         votes = [vote for family in families for vote in family]
@@ -67,7 +61,7 @@ class Trial:
             if index is None or RECIPE_NAMED[name].by_fold or not fold.leave_out:
                 spaces.append(self.learn(name, fold.train))
                 among = self.dataset if fold.leave_out else self.dataset.where(fold.train)
-                index = among.index_in(spaces[-1]).persisted()
+                index = among.build_indexes(spaces[-1:], self.material.baseline)[0].persisted()
             scorer = Scorer(index, self.dataset.where(fold.test).rows, fold.leave_out)
             answers.append(np.hstack(scorer.answers(votes)))
         held_out = held_out_rows(self.dataset, self.split, np.concatenate(answers))
@@ -87,6 +81,6 @@ class Trial:
 
     def _thinned(self, rows: IntArray) -> IntArray:
         """A row of under the mean weight is learned from with a chance in proportion to it."""
-        mass = self.dataset.mass[self.sample[rows]]
+        mass = self.dataset.weights[self.sample[rows]]
         drawn = rows[np.random.default_rng(0).random(len(rows)) * mass.mean() < mass]
         return drawn if len(drawn) >= 2 else rows

@@ -1,22 +1,21 @@
 """The candidate views: how each is learned, and which votes are tried in it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from knn_dask.auto.basis import Basis, pair_gaps
 from knn_dask.auto.guide import Guide
 from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.learners.transform import Transform
 from knn_dask.rules.kriging import Kriging
 from knn_dask.rules.levelled import Levelled
 from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces import projections
-from knn_dask.spaces.base import Beside, Space
 from knn_dask.spaces.column_weights import column_weights, informed_weights
-from knn_dask.spaces.linear import Stretch
 from knn_dask.spaces.refinement import refined_weights
+from knn_dask.spaces.space import Space
 from knn_dask.validation.scoring import RuleAtKs
 
 _KS = (1, 3, 5, 8, 13, 21, 34, 63)
@@ -57,10 +56,9 @@ class Material:
         assert self.guide is not None
         return self.guide
 
-    @cached_property
-    def answers_and_columns(self) -> Beside:
-        """One step for all the views that use it, so that it is stored and applied once."""
-        return Beside(self.models.steps, tuple(self.normal.space.steps))
+    @property
+    def baseline(self) -> tuple[Transform, ...]:
+        return self.guide.steps if self.guide else ()
 
 
 def _neighbourly_votes(material: Material) -> list[Family]:
@@ -142,9 +140,7 @@ def _guided(name: str, material: Material, weights: FloatArray, columns_apart: f
     basis, answers = material.normal, material.models.answers
     of_answers = np.full(answers.shape[1], 1 / (pair_gaps(answers).sum(axis=1).mean() or 1.0))
     of_columns = weights * columns_apart / (weights @ basis.mean_gaps or 1.0)
-    stretch = Stretch(np.append(of_answers, of_columns[: basis.numeric]))
-    metric = basis.weighted(name, of_columns).metric
-    return Space(name, (material.answers_and_columns, stretch), metric)
+    return replace(basis.weighted(name, of_columns), baseline_weights=of_answers)
 
 
 @dataclass(frozen=True)

@@ -21,13 +21,13 @@ def class_summary(estimator: Estimator) -> dict[str, Any]:
         "class_scores": [dict(zip(keys, line, strict=True)) for line in _class_lines(scored)]
     }
     if (rare := rare_class(scored)) is not None:
-        label = estimator.fitted_model().classes[rare]
+        label = estimator.model_.classes[rare]
         summary["thresholds"] = [{"label": label, **one._asdict()} for one in cutoffs(scored, rare)]
     return summary
 
 
 def say_classes(estimator: Estimator, *, with_auc: bool) -> None:
-    estimate = estimator.estimate()
+    estimate = estimator.model_.estimate
     if estimate is None or (scored := _held_out_classes(estimator)) is None:
         return
     auc = estimate.scores.get("auc", np.nan) if with_auc else np.nan
@@ -36,17 +36,17 @@ def say_classes(estimator: Estimator, *, with_auc: bool) -> None:
     rare = rare_class(scored)
     if rare is None or not (tried := cutoffs(scored, rare)):
         return
-    label = estimator.fitted_model().classes[rare]
+    label = estimator.model_.classes[rare]
     example = shlex.quote(f"{label}={tried[len(tried) // 2].threshold:g}")
     say(f"{quoted(label)} is rare. With predict --threshold {example} or the like, expect:")
     say_table(CUTOFF_TITLES, [one.shown() for one in tried], left=0)
 
 
 def _held_out_classes(estimator: Estimator) -> Scored | None:
-    estimate, target = estimator.estimate(), estimator.fitted_model().target
+    estimate, target = estimator.model_.estimate, estimator.model_.target
     if estimate is None or estimate.held_out is None or not target.n_classes:
         return None
-    return estimate.held_out.scored(target)
+    return Scored.from_held_out(estimate.held_out, target)
 
 
 def _class_lines(scored: Scored) -> list[Any]:

@@ -35,7 +35,7 @@ def recommend(
     """Recommend k at once, from what was best on similar tables."""
     from knn_dask.cli.plotting import plotting
     from knn_dask.metamodel.recommend import recommend_k
-    from knn_dask.validation.copies import with_copies_marked
+    from knn_dask.validation.copies import mark_duplicates
     from knn_dask.validation.sweeper import Sweeper
     from knn_dask.workflows.training import open_training
 
@@ -50,7 +50,7 @@ def recommend(
         if result.queried_rows < len(table.dataset):
             note(f"Profiled a sample of {result.queried_rows:,} rows against all the others.")
         sweep = (
-            Sweeper().search(with_copies_marked(table.dataset), "knn", {}).sweep if verify else None
+            Sweeper().search(mark_duplicates(table.dataset), "knn", {}).sweep if verify else None
         )
         draw(partial(result.plot, sweep=sweep))
     if as_json:

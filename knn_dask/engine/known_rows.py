@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
-from knn_dask.engine.growth import Batch
-from knn_dask.engine.lookup import row_numbers
 from knn_dask.engine.model import Model
-from knn_dask.engine.row_ids import RowIds
+from knn_dask.engine.row_metadata import RowIds
+from knn_dask.engine.update import UpdateBatch
 from knn_dask.neighbors.duplicates import row_hashes, scrambled
 from knn_dask.neighbors.rows import Rows
 
@@ -40,20 +39,20 @@ class RowComparison:
     has_id: BoolArray
 
     @classmethod
-    def from_batch(
-        cls, model: Model, known_ids: RowIds | None, batch: Batch, ids: pd.Series | None
-    ) -> Self:
+    def from_batch(cls, model: Model, batch: UpdateBatch, ids: pd.Series | None) -> Self:
         """`ids` has a value for each row that the batch was made from."""
         class_positions = batch.places if batch.target.n_classes else None
         known = np.concatenate(model.rows.shards.map(partial(_hashes, class_positions)).gather())
-        numbers = row_numbers(model.rows)
+        numbers = model.training_dataset().numbers
         new = _hashes(None, batch.rows)
         if ids is None:
             return cls(known, numbers, new, np.zeros(len(new), bool))
-        new_ids = RowIds.of(batch.rows.number, ids[batch.used]).values.cast(pa.large_string())
+        new_ids = RowIds.from_series(batch.rows.number, ids[batch.used]).values.cast(
+            pa.large_string()
+        )
         distinct = new_ids.unique().drop_null()
         new_codes = _codes(new_ids, distinct)
-        known_codes = 0 if known_ids is None else _codes(known_ids.named(numbers), distinct)
+        known_codes = 0 if model.ids is None else _codes(model.ids.named(numbers), distinct)
         return cls(scrambled(known, known_codes), numbers, scrambled(new, new_codes), new_codes > 0)
 
     def repeated_by_id(self) -> BoolArray:

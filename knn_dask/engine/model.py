@@ -1,47 +1,100 @@
-"""A fitted model: training rows, one or more searches among them, and the members that vote."""
+"""A fitted model, and reading its training rows back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Answer
-from knn_dask.engine.outputs.base import Output
-from knn_dask.engine.plans import Replicated, Sharded
-from knn_dask.engine.predictor import Predictor
-from knn_dask.engine.search import Search
-from knn_dask.engine.search_request import Found, SearchRequest, join
+from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.row_metadata import RowIds, RowMetadata
+from knn_dask.engine.statistics import Estimate, FeatureStatistics, Neighborhoods
+from knn_dask.engine.training_index import INDEX_COPIES
+from knn_dask.engine.view import View
 from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.shards import ShardedRows, even_spans
+from knn_dask.parallel.running import broadcast
+from knn_dask.parallel.shards import ShardedRows
+from knn_dask.parallel.tasks import Task, task, tree_reduce
 from knn_dask.tables.schema import Schema
 from knn_dask.tables.targets.base import Target
 from knn_dask.tables.targets.classes import require_classes
 
-_VOTES = "votes"
-#: An index takes about this many times the memory of its rows.
-_INDEX_COPIES = 2
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file that a model has learned from. Its rows have the numbers `range(start, stop)`."""
+
+    digest: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a model remembers of its input, so that further files are read in the same way."""
+
+    #: The columns of the labels, the identifiers and the weights.
+    target: str | None = None
+    id: str | None = None
+    weights: str | None = None
+    missing: tuple[str, ...] = ()
+    date_order: str | None = None
+    #: What a numeric target is written with: "" for nothing, None if unknown.
+    target_unit: str | None = None
+    #: The files of `fit` and `update`, so that none is added twice.
+    files: tuple[SourceFile, ...] = ()
+
+
+@dataclass(frozen=True)
+class UpdateHistory:
+    """What `update` has added to a model since it was fitted."""
+
+    rows: int = 0
+    #: The reasons for a refit that those rows gave.
+    findings: tuple[str, ...] = ()
+    #: Of the paths and bytes that each `update` of knn-dask 0.2 added.
+    digests: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Model:
-    """An answer is the members' weighted mean, passed through the steps of the `calibration`."""
+    """All that fitting produces, and all that a model folder stores. `predict.py` uses it."""
 
     schema: Schema
     target: Target
+    #: The encoded training rows. Each keeps its number for as long as the model lives.
     rows: ShardedRows
-    searches: Sequence[Search]
+    #: The number for the next row that is added. No number is used twice.
+    next_row: int
+    views: Sequence[View]
+    #: The learned models, whose answers some views use as coordinates.
+    baseline: Sequence[Transform] = ()
+    #: Applied to the members' weighted mean.
     calibration: Sequence[Transform] = ()
+    ids: RowIds | None = None
+    #: Each column's share of the distances, if those were learned.
+    importances: FloatArray | None = None
+    #: These cost a search or a pass over the rows, so an estimator adds them on first use.
+    estimate: Estimate | None = None
+    feature_statistics: FeatureStatistics | None = None
+    origin: Origin = field(default_factory=Origin)
+    updates: UpdateHistory = field(default_factory=UpdateHistory)
+
+    @classmethod
+    def from_dataset(cls, dataset: Dataset, views: Sequence[View]) -> Self:
+        next_row = int(dataset.numbers[-1]) + 1
+        return cls(dataset.schema, views[0].index.target, dataset.rows, next_row, views)
 
     @property
     def classes(self) -> NDArray[Any]:
         return require_classes(self.target).classes
 
     @property
-    def shards(self) -> int:
+    def n_shards(self) -> int:
         return len(self.rows.sizes)
 
     @property
@@ -51,64 +104,50 @@ class Model:
     @property
     def nbytes(self) -> int:
         """About what the rows and their indexes take in memory."""
-        images = (replace(self.rows, width=one.index.layout.width) for one in self.searches)
-        return self.rows.nbytes + sum(_INDEX_COPIES * rows.nbytes for rows in images)
+        return self.rows.nbytes + INDEX_COPIES * sum(view.index.nbytes for view in self.views)
+
+    @property
+    def neighborhoods(self) -> Neighborhoods | None:
+        """Those of the held-out rows."""
+        held_out = self.estimate and self.estimate.held_out
+        return held_out.neighborhoods if held_out else None
+
+    @property
+    def statistics(self) -> FeatureStatistics:
+        """For code that is only given models that have them."""
+        assert self.feature_statistics is not None
+        return self.feature_statistics
 
     def persisted(self) -> Self:
         """Ready for many blocks: shards that the workers have room for are indexed only once."""
-        copies = len(self.searches)
-        searches = [replace(one, index=one.index.persisted(copies)) for one in self.searches]
-        return replace(self, searches=searches)
+        views = [replace(view, index=view.index.persisted(len(self.views))) for view in self.views]
+        return replace(self, views=views)
 
-    def predictor(self, outputs: Sequence[Output] = ()) -> Predictor:
-        """From a table of queries to the target's `columns`, and to any further `outputs`."""
-        for output in outputs:
-            output.check(self.searches)
-        plans = [_plan(search, outputs) for search in self.searches]
-        finish = partial(_finish, self.target, self.calibration, outputs)
-        return Predictor(plans, partial(as_queries, self.schema), finish)
-
-    def predictor_for(self, request: SearchRequest) -> Predictor:
-        """From a table of queries to the first search's answer to some other request."""
-        return Predictor([self.searches[0].index.plan(request)], partial(as_queries, self.schema))
+    def training_dataset(self) -> Dataset:
+        """The model's rows with their weights. It does not keep their groups and times."""
+        by_shard = self.rows.shards.map(attrgetter("label", "number", "mass")).gather()
+        labels, numbers, weights = map(np.concatenate, zip(*by_shard, strict=True))
+        metadata = RowMetadata.from_arguments(len(labels), weights)
+        return Dataset(self.schema, self.target, labels, numbers, self.rows, metadata)
 
 
-def _plan(search: Search, outputs: Sequence[Output]) -> Replicated | Sharded:
-    index = search.index
-    for output in outputs:
-        index = output.prepared(index)
-    depth = max([search.depth, *(output.least_depth for output in outputs)])
-    itemise = max((output.itemise(search.depth) for output in outputs), default=0)
-    answer = partial(_of_search, outputs)
-    return index.plan(SearchRequest(depth, answer, search.members, itemise=itemise))
+class RowFinder:
+    """Makes tasks that look training rows up by their numbers."""
+
+    def __init__(self, rows: ShardedRows) -> None:
+        shards = rows.shards
+        self._shards = shards.items if shards.lazy else [broadcast(shards.items[0])]
+
+    def task(self, numbers: Any) -> Task:
+        """The rows that have any of the `numbers`, which are a value, a call or a task."""
+        return tree_reduce(_joined, [task(_rows_with, shard, numbers) for shard in self._shards])
 
 
-def as_queries(schema: Schema, table: Any) -> Rows:
-    """A user's table, encoded unless it already is."""
-    return table if isinstance(table, Rows) else Rows.unlabelled(schema.encode(table))
+def _rows_with(rows: Rows, numbers: IntArray) -> Rows:
+    wanted = np.unique(numbers)
+    positions = np.minimum(np.searchsorted(rows.number, wanted), len(rows) - 1)
+    return rows[positions[rows.number[positions] == wanted]]
 
 
-def answer_rows(predictor: Predictor, queries: Rows) -> Answer:
-    """The answer to rows in memory, in blocks that suit the scheduler."""
-    spans = even_spans(len(queries), predictor.block_rows(len(queries), fixed=False))
-    return join(predictor.run([queries[span] for span in spans]))
-
-
-def _of_search(outputs: Sequence[Output], found: Found) -> Answer:
-    votes = [member.weight * found.answers(member)[:, 0] for member in found.members]
-    answer: Answer = {_VOTES: np.add.reduce(votes)}
-    for output in outputs:
-        answer |= output.of_search(found)
-    return answer
-
-
-def _finish(
-    target: Target, calibration: Sequence[Transform], outputs: Sequence[Output], *searches: Answer
-) -> Answer:
-    answers = np.add.reduce([search[_VOTES] for search in searches])
-    for step in calibration:
-        answers = step(answers)
-    result = target.columns(answers)
-    for output in outputs:
-        result |= output.finish(searches)
-    return result
+def _joined(*blocks: Rows) -> Rows:
+    return Rows.joined(blocks)

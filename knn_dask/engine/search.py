@@ -1,46 +1,206 @@
-"""The members that share one search, and fitting them."""
+"""What is asked of a search, what it returns, and the search of an index in this process."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Self, TypeAlias
 
-from knn_dask.engine.member import Member
-from knn_dask.engine.training_index import TrainingIndex
-from knn_dask.rules.base import Learned
+import numpy as np
+
+from knn_dask.common.arrays import Answer, Arrays, BoolArray, FloatArray, IntArray
+from knn_dask.neighbors.index import Index
+from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
+from knn_dask.neighbors.table import NeighborTable
+from knn_dask.parallel.shards import even_spans
+from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
+from knn_dask.rules.vote import Ks
+from knn_dask.tables.targets.base import Target
+
+#: A rule may hold a value for every neighbour and class. One table has about this many at most.
+MAX_TABLE_CELLS = 1 << 24
 
 
-@dataclass(frozen=True)
-class Search:
-    """Fitted members, what each has learned, and the index of the training rows that they kept."""
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A rule at some k, with its `weight` in an ensemble and, once fitted, what it `learned`.
 
-    index: TrainingIndex
-    members: Sequence[Member]
-    learned: Sequence[Learned]
+    The training index holds what it learned about each row, under names that start with `prefix`.
+    """
 
-    @classmethod
-    def fit(cls, index: TrainingIndex, members: Sequence[Member]) -> "Search":
-        """Several members must all keep every row."""
-        return cls.of(index, members, [member.rule.fit(index, member.k) for member in members])
-
-    @classmethod
-    def of(
-        cls, index: TrainingIndex, members: Sequence[Member], learned: Sequence[Learned]
-    ) -> "Search":
-        """From what each member has learned on the `index`."""
-        fitted = []
-        for number, (member, own) in enumerate(zip(members, learned, strict=True)):
-            fitted.append(replace(member, learned=own.arrays, prefix=member_prefix(number)))
-            for name, data in own.row_data.items():
-                index = index.with_row_data(member_prefix(number) + name, data)
-        if all(own.kept is None for own in learned):
-            return cls(index.forgetful(), fitted, learned)
-        (kept,) = (own.kept for own in learned)
-        assert kept is not None
-        return cls(index.where(kept), fitted, learned)
+    rule: Rule
+    k: int
+    weight: float = 1.0
+    learned: Arrays = field(default_factory=dict)
+    prefix: str = ""
 
     @property
     def depth(self) -> int:
-        return max(member.depth for member in self.members)
+        """How many of the nearest rows it reads."""
+        return self.rule.depth(self.k, self.learned)
 
 
-def member_prefix(number: int) -> str:
-    return f"{number}."
+class LeaveOut(Enum):
+    """Which rows are not the neighbours of a query that is itself a training row."""
+
+    NOTHING = auto()
+    ROW = auto()
+    #: The row and its duplicates, if those have been marked.
+    DUPLICATES = auto()
+
+
+@dataclass(frozen=True)
+class SearchRequest:
+    """Find the k nearest rows, with all that the `members` need to vote on them."""
+
+    k: int
+    members: Sequence[Member] = ()
+    leave_out: LeaveOut = LeaveOut.NOTHING
+    #: Identical rows share an entry of the table. Give this many of them one of their own.
+    n_separate_rows: int = 0
+
+    @property
+    def surveys(self) -> bool:
+        return any(member.rule.surveys for member in self.members)
+
+    @property
+    def reads_coordinates(self) -> bool:
+        return any(member.rule.reads_coordinates for member in self.members)
+
+    def n_coordinates(self, width: int) -> int:
+        """How many of a neighbour's coordinates the members read."""
+        counts = [member.rule.leading_coordinates for member in self.members]
+        return width if None in counts else max(filter(None, counts), default=0)
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """The neighbours of some embedded queries, and the members' weights and votes on them."""
+
+    table: NeighborTable
+    queries: Rows
+    target: Target
+    metric: Metric
+    members: Sequence[Member]
+    #: For each member, what `survey` gave. It is empty if no member needs one.
+    surveyed: Sequence[FloatArray] = ()
+
+    def weights(self) -> FloatArray:
+        """Each entry's weight in its query's answer, summed over the members."""
+        weights = np.zeros(len(self.table.distance))
+        for member in self.members:
+            visible, within = self._at_depth(member, member.k)
+            ballot = member.rule.ballot(visible, member.k)
+            weights[within] += member.weight * self.target.influence(
+                visible.table, ballot, member.k
+            )
+        return weights
+
+    def answers(self, member: Member, ks: Ks | None = None) -> FloatArray:
+        """The member's answers, (queries, ks, width): by default, at its own k."""
+        ks = [member.k] if ks is None else ks
+        if not member.rule.ballot_ignores_k and len(ks) > 1:
+            return np.hstack([self.answers(member, [k]) for k in ks])
+        visible, _ = self._at_depth(member, int(ks[-1]))
+        return self.target.combine(visible.table, member.rule.ballot(visible, int(ks[-1])), ks)
+
+    def neighborhood(self, member: Member) -> Neighborhood:
+        """The whole table, as the member's rule sees it."""
+        surveyed = self.surveyed[self.members.index(member)] if self.surveyed else np.empty((0, 0))
+        known = self.metric, self.target.n_classes, member.learned
+        return Neighborhood(self.table, self.queries, *known, surveyed, member.prefix)
+
+    def survey(self, index: Index) -> list[FloatArray]:
+        """For each member, what its rule computes from all the rows of one index."""
+        return [member.rule.survey(index, self.neighborhood(member)) for member in self.members]
+
+    def with_surveyed(self, surveyed: Sequence[FloatArray]) -> Self:
+        return replace(self, surveyed=surveyed)
+
+    def __getitem__(self, span: slice) -> Self:
+        """The result for some consecutive queries."""
+        entries = slice(self.table.offsets[span.start], self.table.offsets[span.stop])
+        return replace(
+            self,
+            table=self.table.queries(span.start, span.stop),
+            queries=self.queries[span],
+            surveyed=[values[entries] for values in self.surveyed],
+        )
+
+    def _at_depth(self, member: Member, k: int) -> tuple[Neighborhood, BoolArray | slice]:
+        """What a search for this member alone would have found, and which entries those are."""
+        whole = self.neighborhood(member)
+        if member.rule.ballot_ignores_k:
+            return whole, slice(None)
+        within = self.table.within(member.rule.depth(k, member.learned))
+        surveyed = whole.surveyed[within] if member.rule.surveys else whole.surveyed
+        return replace(whole, table=self.table.only(within), surveyed=surveyed), within
+
+
+#: Ties can make a table very large, so a block's result comes in batches of bounded size, each
+#: with the positions of its queries in the block.
+Batches: TypeAlias = Iterable[tuple[IntArray, SearchResult]]
+
+
+@dataclass(frozen=True)
+class LocalSearcher:
+    """Searches a whole index. On a cluster, every worker has a copy."""
+
+    index: Index
+    target: Target
+    request: SearchRequest
+
+    def search(self, queries: Rows) -> Batches:
+        """The neighbours of embedded queries."""
+        request = self.request
+        max_queries = max(MAX_TABLE_CELLS // (request.k * self.target.width), 1)
+        for span in even_spans(len(queries), max_queries):
+            block = queries[span]
+            for positions, table in search_index(self.index, request, block):
+                result = SearchResult(
+                    table, block[positions], self.target, self.index.metric, request.members
+                )
+                if request.surveys:
+                    result = result.with_surveyed(result.survey(self.index))
+                yield span.start + positions, result
+
+
+def search_index(
+    index: Index, request: SearchRequest, queries: Rows, bounds: FloatArray | None = None
+) -> Iterator[tuple[IntArray, NeighborTable]]:
+    """Tables of bounded size, each with the positions of its queries."""
+    by_unit = request.leave_out is LeaveOut.DUPLICATES and queries.unit is not None
+    own = queries.unit if by_unit else queries.number
+    leave_out = None if request.leave_out is LeaveOut.NOTHING else own
+    for positions, table in index.search(queries.values, request.k, leave_out, bounds, by_unit):
+        if request.reads_coordinates:
+            table = with_coordinates(table, index.coordinates)
+        if request.n_separate_rows:
+            table = index.itemised(table, request.n_separate_rows)
+        yield positions, table
+
+
+def with_coordinates(table: NeighborTable, coordinates: FloatArray) -> NeighborTable:
+    data = {**table.points.data, COORDINATES: coordinates}
+    return replace(table, points=replace(table.points, data=data))
+
+
+def map_batches(
+    function: Callable[[SearchResult], Answer], batches: Batches, summed: bool = False
+) -> Answer:
+    """The function's arrays for all the queries of a block: in their order, or `summed`."""
+    positions, answers = zip(*((own, function(result)) for own, result in batches), strict=True)
+    joined = join(answers, summed)
+    if summed:
+        return joined
+    order = np.concatenate(positions)
+    source = np.empty_like(order)
+    source[order] = np.arange(len(order))
+    return {name: array.take(source, axis=0) for name, array in joined.items()}
+
+
+def join(answers: Sequence[Answer], summed: bool = False) -> Answer:
+    """One answer from those of consecutive blocks."""
+    if summed:
+        return {name: np.sum([answer[name] for answer in answers], axis=0) for name in answers[0]}
+    return {name: np.concatenate([answer[name] for answer in answers]) for name in answers[0]}

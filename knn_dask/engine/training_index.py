@@ -1,18 +1,27 @@
-"""The training rows, scaled and indexed, whole or in shards."""
+"""The training rows, embedded and indexed, whole or in shards."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from knn_dask.common.arrays import Answer, BoolArray, FloatArray, IntArray
-from knn_dask.engine.content import Content, row_keys
+from knn_dask.engine.blocks import BlockRunner, Run, Searcher
 from knn_dask.engine.placement import Placement
-from knn_dask.engine.plans import Replicated, Sharded
-from knn_dask.engine.predictor import Predictor
-from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest, Setting, join
+from knn_dask.engine.row_hashes import RowHashes, row_keys
+from knn_dask.engine.search import (
+    LeaveOut,
+    LocalSearcher,
+    SearchRequest,
+    SearchResult,
+    join,
+    map_batches,
+)
+from knn_dask.engine.sharded_search import ShardedSearcher
+from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
@@ -20,68 +29,85 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.parallel.running import persist
 from knn_dask.parallel.shards import ShardedRows, Shards, has_room
-from knn_dask.parallel.tasks import task
+from knn_dask.parallel.tasks import task, value
 from knn_dask.rules.base import RowData
-from knn_dask.spaces.base import Beside, Space, apply_to_shards, images_in
+from knn_dask.spaces.space import Space, predict_baseline
 from knn_dask.tables.targets.base import Target
 
 _T = TypeVar("_T")
 
+#: An index takes about this many times the memory of its rows.
+INDEX_COPIES = 2
 #: Sharded queries up to this size are collected, so that few blocks serve all their shards.
-_COLLECTED_BYTES = 1 << 25
-_LEARNING = "Learning from neighbours"
+MAX_COLLECTED_BYTES = 1 << 25
+LEARNING_LABEL = "Learning from neighbours"
+
+
+def embed_in_each(
+    spaces: Sequence[Space], baseline: Sequence[Transform], shards: Shards[Rows]
+) -> list[Shards[Rows]]:
+    """The rows in each space. The baseline's answers are computed once for all of them."""
+    is_needed = any(space.uses_baseline for space in spaces)
+    baselines = shards.map(partial(predict_baseline, baseline)) if is_needed else None
+    return [space.embed_shards(shards, baselines) for space in spaces]
 
 
 @dataclass(frozen=True)
 class TrainingIndex:
-    """What queries are compared with. It is the `Training` that rules learn from.
+    """What queries are compared with. It is also the training set that rules learn from."""
 
-    Attributes:
-        rows: As encoded, before the space.
-        layout: Of a row in the space.
-        row_data: What rules have learned about each row.
-    """
-
+    #: As encoded, before they are embedded.
     rows: ShardedRows
     space: Space
+    #: The learned models, if the space uses their answers.
+    baseline: Sequence[Transform]
     target: Target
+    #: Of an embedded row.
     layout: Layout
     indexes: Shards[Index]
-    row_data: Mapping[str, Shards[FloatArray]]
-    #: The shards in the space, as recipes. A whole table is mapped again instead of being held.
-    _images: Shards[Rows] | None
+    #: What rules have learned about each row.
+    row_data: Mapping[str, Shards[FloatArray]] = field(default_factory=dict)
     placement: Placement | None = None
-    _remembered: dict[str, Any] = field(default_factory=dict)
+    #: The embedded shards, as calls. A whole table is embedded again instead of being held twice.
+    _lazy_embedding: Shards[Rows] | None = None
+    _cache: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def build(cls, rows: ShardedRows, given: Layout, space: Space, target: Target) -> Self:
-        """From encoded rows of the `given` layout."""
-        return cls.build_all(rows, given, [space], target)[0]
-
-    @classmethod
-    def build_all(
-        cls, rows: ShardedRows, given: Layout, spaces: Sequence[Space], target: Target
+    def build(
+        cls,
+        rows: ShardedRows,
+        layout: Layout,
+        spaces: Sequence[Space],
+        target: Target,
+        baseline: Sequence[Transform] = (),
     ) -> list[Self]:
-        """As `build`, for spaces that may begin with the same steps."""
-        layouts = [space.layout(given) for space in spaces]
-        images = images_in(spaces, rows.shards, apply_to_shards)
+        """An index in each space, for encoded rows of this layout."""
+        embedded = embed_in_each(spaces, baseline, rows.shards)
         return [
-            cls._of_images(rows, space, target, layout, image)
-            for space, layout, image in zip(spaces, layouts, images, strict=True)
+            cls._from_embedded(rows, space, baseline, target, space.layout(layout), shards)
+            for space, shards in zip(spaces, embedded, strict=True)
         ]
 
     @classmethod
-    def _of_images(
-        cls, rows: ShardedRows, space: Space, target: Target, layout: Layout, images: Shards[Rows]
+    def _from_embedded(
+        cls,
+        rows: ShardedRows,
+        space: Space,
+        baseline: Sequence[Transform],
+        target: Target,
+        layout: Layout,
+        embedded: Shards[Rows],
     ) -> Self:
-        indexes = images.map(target.as_voters).map(partial(Index, metric=space.metric))
-        return cls(rows, space, target, layout, indexes, {}, images if images.lazy else None)
+        indexes = embedded.map(target.as_voters).map(partial(Index, metric=space.metric))
+        baseline = baseline if space.uses_baseline else ()
+        lazy = embedded if embedded.lazy else None
+        return cls(rows, space, baseline, target, layout, indexes, _lazy_embedding=lazy)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_remembered": {}}
+        return vars(self) | {"_cache": {}}
 
     @property
     def metric(self) -> Metric:
@@ -95,64 +121,91 @@ class TrainingIndex:
     def sharded(self) -> bool:
         return self.rows.shards.lazy
 
-    def persisted(self, copies: int = 1) -> Self:
-        """With the shards' indexes held by the workers, if there is room for so many.
+    @property
+    def nbytes(self) -> int:
+        """The size of the embedded rows."""
+        return replace(self.rows, width=self.layout.width).nbytes
 
-        They are then laid out by place, where that pays.
+    def persisted(self, n_indexes: int = 1) -> Self:
+        """Have the workers hold the shards' indexes, if there is room for so many like this one.
+
+        They are then laid out by place, where that lets queries skip shards.
         """
-        size = 2 * copies * replace(self.rows, width=self.layout.width).nbytes
         if not self.sharded or self.placement:
             return self
+        size = INDEX_COPIES * n_indexes * self.nbytes
         if not has_room(size):
-            dear = any(isinstance(step, Beside) for step in self.space.steps)
-            return replace(self, indexes=self.indexes.spilled()) if dear else self
-        voters = self._scaled().map(self.target.as_voters)
-        placement = Placement.of(self.rows, self.space, voters, self.layout.width)
+            # Running the models on a shard again costs far more than reading it back from a disk.
+            return replace(self, indexes=self.indexes.spilled()) if self.baseline else self
+        voters = self._embedded().map(self.target.as_voters)
+        placement = Placement.fit(self.rows, self._embed, voters, self.layout.width, self.metric)
         if placement is None:
             return replace(self, indexes=self.indexes.persisted(size))
         for name, data in self.row_data.items():
             placement = placement.with_row_data(name, data)
         return replace(self, placement=placement)
 
-    def forgetful(self) -> Self:
-        """Without what `once` has remembered."""
-        return replace(self, _remembered={})
+    def without_cache(self) -> Self:
+        return replace(self, _cache={})
 
-    def plan(self, request: SearchRequest) -> Replicated | Sharded:
-        setting = Setting(self.target, self.metric)
-        if self.sharded:
-            shape = max(self.rows.sizes), self.layout.width or 1
-            indexes = self.placement.indexes if self.placement else self.indexes
-            return Sharded(self.space, indexes, setting, request, *shape, self.placement)
-        return Replicated(self.space, self.indexes.gather()[0], setting, request)
+    def searcher(self, request: SearchRequest) -> Searcher:
+        if not self.sharded:
+            return LocalSearcher(self.indexes.gather()[0], self.target, request)
+        return ShardedSearcher(
+            indexes=self.placement.indexes if self.placement else self.indexes,
+            target=self.target,
+            metric=self.metric,
+            request=request,
+            shard_shape=(max(self.rows.sizes), self.layout.width or 1),
+            placement=self.placement,
+        )
 
-    def ask(self, request: SearchRequest, queries: ShardedRows, label: str | None = None) -> Answer:
-        """The answer for encoded rows, in their order."""
-        if queries.shards.lazy and (not self.sharded or queries.nbytes <= _COLLECTED_BYTES):
+    def map_neighbors(
+        self,
+        function: Callable[[SearchResult], Answer],
+        queries: ShardedRows,
+        request: SearchRequest,
+        summed: bool = False,
+        label: str | None = None,
+    ) -> Answer:
+        """Apply a function to the neighbours of encoded queries, a batch at a time.
+
+        Its arrays have a row for each query, or are `summed` over the batches.
+        """
+        if queries.shards.lazy and (not self.sharded or queries.nbytes <= MAX_COLLECTED_BYTES):
             queries = ShardedRows.whole(queries.collected())
-        predictor = Predictor([self.plan(request)])
-        shards = queries.blocks(predictor.block_rows(len(queries), fixed=request.summed))
-        blocks = [block for shard in shards for block in shard]
-        return join(predictor.run(blocks, label), request.summed)
+        runner = self._runner(function, request, summed)
+        by_shard = queries.blocks(runner.block_rows(len(queries), fixed=summed))
+        return join(runner.run([block for blocks in by_shard for block in blocks], label), summed)
 
-    # The rest is `Training`, where it is described.
+    def _runner(
+        self, function: Callable[[SearchResult], Answer], request: SearchRequest, summed: bool
+    ) -> BlockRunner:
+        searcher = self.searcher(request)
+        reduce = partial(map_batches, function, summed=summed)
+        search = partial(_search_block, self.baseline, self.space, searcher, reduce)
+        return BlockRunner(search, [searcher])
+
+    # The methods below are those of the protocol in rules/base.py, which describes them.
 
     def each(self, function: Callable[[Rows], _T]) -> list[_T]:
-        return self._scaled().map(function).gather()
+        return self._embedded().map(function).gather()
 
     def per_row(self, function: Callable[[Rows], FloatArray]) -> Shards[FloatArray]:
-        return self._scaled().map(function)
+        return self._embedded().map(function)
 
     def from_neighbors(
         self, k: int, function: Callable[[NeighborTable, Rows], FloatArray]
     ) -> Shards[FloatArray]:
-        request = SearchRequest(k, partial(_lines_from, function), leave_out=LeaveOut.ROW)
+        request = SearchRequest(k, leave_out=LeaveOut.ROW)
+        per_query = partial(_values_per_query, function)
         if not self.sharded:
-            return Shards.whole(self.ask(request, self.rows, _LEARNING)["lines"])
-        predictor = Predictor([self.plan(request)])
+            answer = self.map_neighbors(per_query, self.rows, request, label=LEARNING_LABEL)
+            return Shards.whole(answer["values"])
+        runner = self._runner(per_query, request, summed=False)
         shards = [
-            persist(task(_joined_lines, *(persist(predictor.task(block)) for block in blocks)))
-            for blocks in self.rows.blocks(predictor.block_rows(len(self.rows)))
+            persist(task(_joined_values, *(persist(runner.task(block)) for block in blocks)))
+            for blocks in self.rows.blocks(runner.block_rows(len(self.rows)))
         ]
         return Shards(shards, lazy=True)
 
@@ -164,19 +217,23 @@ class TrainingIndex:
         among: BoolArray | None = None,
     ) -> list[_T]:
         searched = self if among is None else self.where(among)
-        queries = self.rows if asking is None else self.rows.where(asking)
-        answer = partial(_listed_result, function)
-        request = SearchRequest(k, answer, leave_out=LeaveOut.ROW, summed=True)
-        return list(searched.ask(request, queries, _LEARNING)["results"][0])
+        answer = searched.map_neighbors(
+            partial(_result_in_list, function),
+            self.rows if asking is None else self.rows.where(asking),
+            SearchRequest(k, leave_out=LeaveOut.ROW),
+            summed=True,
+            label=LEARNING_LABEL,
+        )
+        return list(answer["results"][0])
 
     def derived(
         self, data: RowData, function: Callable[[FloatArray], FloatArray]
     ) -> Shards[FloatArray]:
-        lines = self.rows.alongside(data).map(function)
-        if not lines.lazy:
-            return lines
-        # As recipes, they would keep `data` on the workers for as long as the model lives.
-        return Shards([persist(work) for work in lines.tasks()], lazy=True)
+        results = self.rows.alongside(data).map(function)
+        if not results.lazy:
+            return results
+        # As calls, they would keep `data` on the workers for as long as the model lives.
+        return Shards([persist(work) for work in results.tasks()], lazy=True)
 
     def collect(self, data: RowData) -> FloatArray:
         return data if isinstance(data, np.ndarray) else np.concatenate(data.gather())
@@ -189,63 +246,79 @@ class TrainingIndex:
         return replace(self, indexes=indexes, row_data=row_data, placement=placement)
 
     def where(self, chosen: BoolArray) -> Self:
-        images = self.rows.select(self._scaled(), chosen)
-        some = self._of_images(
-            self.rows.where(chosen), self.space, self.target, self.layout, images
+        embedded = self.rows.select(self._embedded(), chosen)
+        subset = self._from_embedded(
+            self.rows.where(chosen), self.space, self.baseline, self.target, self.layout, embedded
         )
         for name, data in self.row_data.items():
-            some = some.with_row_data(name, self.rows.select(data, chosen))
-        return some
+            subset = subset.with_row_data(name, self.rows.select(data, chosen))
+        return subset
 
     def sample(self, most: int) -> IntArray:
-        return self._content_order[:most]
+        return self._hash_order[:most]
 
     def take(self, positions: IntArray) -> Rows:
-        return replace(self.rows, shards=self._scaled()).take(positions)
+        return replace(self.rows, shards=self._embedded()).take(positions)
 
     def once(self, name: str, make: Callable[[], _T]) -> _T:
-        if name not in self._remembered:
-            self._remembered[name] = make()
-        return cast(_T, self._remembered[name])
+        if name not in self._cache:
+            self._cache[name] = make()
+        return cast(_T, self._cache[name])
 
     @cached_property
-    def _content_order(self) -> IntArray:
-        masses = np.concatenate(self.rows.shards.map(_mass).gather())
-        return np.argsort(row_keys(Content.of(self.rows).record, masses))
+    def _hash_order(self) -> IntArray:
+        weights = np.concatenate(self.rows.shards.map(attrgetter("mass")).gather())
+        return np.argsort(row_keys(RowHashes.from_rows(self.rows).record, weights))
 
-    def _scaled(self) -> Shards[Rows]:
-        return self._images or self.space.of_shards(self.rows.shards)
+    def _embed(self, shards: Shards[Rows]) -> Shards[Rows]:
+        return embed_in_each([self.space], self.baseline, shards)[0]
 
-
-def _mass(rows: Rows) -> FloatArray:
-    return rows.mass
-
-
-def _lines_from(function: Callable[[NeighborTable, Rows], FloatArray], found: Found) -> Answer:
-    return {"lines": function(_with_twins_alike(found.table, found.queries), found.queries)}
+    def _embedded(self) -> Shards[Rows]:
+        return self._lazy_embedding or self._embed(self.rows.shards)
 
 
-def _listed_result(function: Callable[[NeighborTable, Rows], object], found: Found) -> Answer:
-    """An array that holds one list, so that summing the blocks' answers joins their lists."""
+def _search_block(
+    baseline: Sequence[Transform],
+    space: Space,
+    searcher: Searcher,
+    reduce: Callable[..., Answer],
+    block: Any,
+    run: Run,
+) -> Any:
+    queries = run(value, block)
+    baselines = run(predict_baseline, baseline, queries) if baseline else None
+    return run(reduce, searcher.search(space.embed(queries, baselines)))
+
+
+def _values_per_query(
+    function: Callable[[NeighborTable, Rows], FloatArray], result: SearchResult
+) -> Answer:
+    return {"values": function(_with_mean_weights(result), result.queries)}
+
+
+def _joined_values(*answers: Answer) -> FloatArray:
+    return np.concatenate([answer["values"] for answer in answers])
+
+
+def _result_in_list(
+    function: Callable[[NeighborTable, Rows], object], result: SearchResult
+) -> Answer:
+    """An array that holds one list, so that summing the batches' answers joins their lists."""
     results = np.empty(1, object)
-    results[0] = [function(_with_twins_alike(found.table, found.queries), found.queries)]
+    results[0] = [function(_with_mean_weights(result), result.queries)]
     return {"results": results}
 
 
-def _with_twins_alike(table: NeighborTable, rows: Rows) -> NeighborTable:
-    """The table of some training rows, in which each one's twins have their mean weight.
+def _with_mean_weights(result: SearchResult) -> NeighborTable:
+    """Give the rows that equal a left-out training row, class included, the mean weight of all.
 
-    Twins are identical rows of one class. They share one line of row data, which must not depend
-    on which of them was left out.
+    Identical rows share their row data, which must not depend on which of them was left out.
     """
+    table, rows = result.table, result.queries
     if rows.weight is None or not rows.has_classes:
         return table
     query = table.query
-    twin = (table.distance == 0) & (table.label == rows.label[query])
-    total = rows.weight + np.bincount(query, table.mass * twin, len(rows))
-    mean = total / (1 + np.bincount(query, table.count * twin, len(rows)))
-    return replace(table, sums=np.where(twin, table.count * mean[query], table.mass)[None])
-
-
-def _joined_lines(*answers: Answer) -> FloatArray:
-    return np.concatenate([answer["lines"] for answer in answers])
+    is_equal = (table.distance == 0) & (table.label == rows.label[query])
+    total = rows.weight + np.bincount(query, table.mass * is_equal, len(rows))
+    mean = total / (1 + np.bincount(query, table.count * is_equal, len(rows)))
+    return replace(table, sums=np.where(is_equal, table.count * mean[query], table.mass)[None])

@@ -1,52 +1,83 @@
-"""What all the estimators share: being fitted, and being added to."""
+"""What all the estimators share. They check arguments, and leave the work to the layers below."""
 
+import pickle
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from dataclasses import asdict, fields, replace
+from functools import partial
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import column_or_1d
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from knn_dask.common.arrays import FloatArray
+from knn_dask.common.arrays import Answer, FloatArray
+from knn_dask.common.checks import require_count
 from knn_dask.common.errors import InputError
+from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.growth import Batch
 from knn_dask.engine.known_rows import RowComparison
-from knn_dask.engine.lookup import row_numbers
-from knn_dask.engine.model import Model
-from knn_dask.engine.row_facts import RowFacts
-from knn_dask.engine.row_ids import RowIds, id_column
-from knn_dask.estimators.answering import Answering
-from knn_dask.inspection.background import Background, Later
+from knn_dask.engine.model import Model, Origin
+from knn_dask.engine.outputs import Outputs
+from knn_dask.engine.predict import encode, make_runner, predict_rows
+from knn_dask.engine.row_metadata import RowIds, id_column
+from knn_dask.engine.statistics import Estimate
+from knn_dask.engine.update import UpdateBatch
 from knn_dask.inspection.class_weights import has_class_weights
-from knn_dask.inspection.updating import updated
-from knn_dask.parallel.collections import computed
-from knn_dask.parallel.row_order import require_same_order
-from knn_dask.persistence.saved import Origin
+from knn_dask.inspection.explanation import explanation_table
+from knn_dask.inspection.familiarity import Familiarity, with_neighborhoods
+from knn_dask.inspection.ranges import with_feature_statistics
+from knn_dask.inspection.shift import Shift, ShiftCheck
+from knn_dask.inspection.updates import refit_reasons, update_model
+from knn_dask.neighbors.rows import Rows
+from knn_dask.parallel.collections import computed, example_of, is_lazy, lazy_arrays
+from knn_dask.parallel.pickling import dumps_with_results
+from knn_dask.parallel.row_order import require_same_order, warn_if_shuffled
+from knn_dask.parallel.shards import has_room_here
+from knn_dask.parallel.tasks import Task, task
 from knn_dask.tables.frames import FrameReading
 from knn_dask.tables.identifiers import identifier_columns
 from knn_dask.tables.parsing.amounts import is_currency
 from knn_dask.tables.targets.gap_codes import gap_code_notes
 from knn_dask.tables.targets.numbers import Numbers
-from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.leakage import leakage_notes
 from knn_dask.validation.subjects import Candidate, names_subjects
 
+#: From encoded queries and the model's answer to them, an array with a row for each query.
+Postprocess: TypeAlias = Callable[[FloatArray, Answer], NDArray[Any]]
+
+PICKLED_SHARDS = "_sharded_state"
+
 
 class RefitWarning(UserWarning):
-    """A model has been added to so much, or so differently, that it should be fitted again."""
+    """`update` has added so much, or such different rows, that the model should be fitted again.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from knn_dask import KNNRegressor, RefitWarning
+    >>> model = KNNRegressor(1).fit([[0], [1]], [0.0, 1.0])
+    >>> with warnings.catch_warnings(action="ignore", category=RefitWarning):
+    ...     model.update([[2]], [2.0]).refit_due_[0]
+    'the table has grown by 50% since the fit'
+    """
 
 
-class Estimator(Answering, ABC):
+class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     """Learns from arrays and DataFrames, and from their Dask forms."""
 
-    task: ClassVar[str]
+    _task: ClassVar[str]
     #: Whether it also uses the features that are derived from dates and from messy categories.
-    all_features: ClassVar[bool] = False
+    _all_features: ClassVar[bool] = False
+
+    model_: Model
+    # Fitting puts off what only some methods need. These two are kept until that has been done.
+    _compute_estimate: Callable[[], Estimate | None] | None = None
+    _training_dataset: Dataset | None = None
 
     def fit(
         self,
@@ -58,151 +89,345 @@ class Estimator(Answering, ABC):
         time: Any = None,
         ids: Any = None,
     ) -> Self:
-        """Learn from X, of shape (rows, columns), and y. A Dask collection stays partitioned.
+        """Learn from a labelled table.
 
-        Args:
-            groups: Rows of one group, such as one patient's visits, never score each other.
-            sample_weight: Multiplies a row's vote and its part in learning and scoring, but not
-                the places that it takes among the k. A weight of 0 removes the row.
-            time: A time for each row. Rows are then scored from earlier ones only. By default
-                a date column is tried as the time; False makes every date an ordinary feature.
-            ids: What `explain` is to call each row.
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+            An array or a DataFrame. A Dask collection stays partitioned.
+        y : array-like of shape (n_rows,)
+        groups : array-like of shape (n_rows,), optional
+            Rows of one group, such as one patient's visits, never score each other.
+        sample_weight : array-like of shape (n_rows,), optional
+            Multiplies a row's vote and its part in learning and scoring, but not the number of
+            places that it takes among the k. A weight of 0 removes the row.
+        time : array-like of shape (n_rows,) or False, optional
+            Rows are then scored from earlier ones only. By default a date column is tried as the
+            time. False makes every date an ordinary feature.
+        ids : array-like of shape (n_rows,), optional
+            What `explain` is to call each row.
+
+        Returns
+        -------
+        self
         """
-        unit = self._target_unit(y)
+        earlier_origin = self.model_.origin if hasattr(self, "model_") else Origin()
+        origin = replace(earlier_origin, target_unit=self._target_unit(y), files=())
         require_same_order(X, y, groups, sample_weight, time, ids)
         y = _as_column(y)
-        dataset = Dataset.of(
+        dataset = Dataset.from_table(
             X,
             y,
-            task=self.task,
+            task=self._task,
             weights=sample_weight,
             groups=groups,
             time=time,
-            all_features=self.all_features,
+            all_features=self._all_features,
         )
-        row_ids = None
-        if ids is not None:
-            numbers = row_numbers(dataset.rows)
-            own_ids = id_column(ids, len(y)).iloc[numbers]
-            row_ids = RowIds.of(numbers, own_ids)
-            if names_subjects(dataset, Candidate.from_cells("ids", own_ids, is_identifier=True)):
-                warnings.warn(
-                    "The ids repeat, so the estimate is for subjects that are already known. "
-                    "For new subjects, give them as groups too.",
-                    stacklevel=2,
-                )
-        if not dataset.sharded and (names := identifier_columns(X)):
-            warnings.warn(
-                f"These columns look like identifiers, but are used as features: {listed(names)}. "
-                "Drop them from X; explanations can still show one that is given as ids.",
-                stacklevel=2,
-            )
-        notes = leakage_notes(dataset)
-        if not dataset.target.n_classes:
-            notes += gap_code_notes(pd.Series(dataset.labels, name=getattr(y, "name", "y")))
-        for note in notes:
+        ids = None if ids is None else id_column(ids, len(y)).iloc[dataset.numbers]
+        for note in _training_warnings(dataset, X, getattr(y, "name", "y"), ids):
             warnings.warn(note, stacklevel=2)
-        self.fit_dataset(dataset).know_rows(dataset.facts, row_ids)
-        self.origin_ = replace(getattr(self, "origin_", Origin()), target_unit=unit, files=())
+        fit_dataset(self, dataset)
+        row_ids = None if ids is None else RowIds.from_series(dataset.numbers, ids)
+        self.model_ = replace(self.model_, ids=row_ids, origin=origin)
         return self
 
     @abstractmethod
-    def fit_dataset(self, dataset: Dataset) -> Self:
-        """As `fit`, from rows that are already encoded."""
-
-    def adopt(
-        self,
-        model: Model,
-        estimate: Estimate | Callable[[], Estimate | None] | None = None,
-        importances: FloatArray | None = None,
-    ) -> Self:
-        """Become fitted, with a model that was learned or loaded.
-
-        An estimate that would cost a search of its own may be put off until it is wanted.
-        """
-        self.model_ = model
-        self._background = Background.of(model, Later(estimate), importances)
-        self.n_features_in_ = len(model.schema.columns)
-        if model.schema.named:
-            names = [column.name for column in model.schema.columns]
-            self.feature_names_in_ = np.array(names, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
-        if importances is not None:
-            self.feature_importances_ = importances
-        return self
-
-    def know_rows(self, facts: RowFacts, ids: RowIds | None) -> Self:
-        """After `fit_dataset`: what the model itself does not keep about its rows."""
-        known = self.background()
-        self._background = Background.of(known.model, known.estimate, known.importances, facts, ids)
-        return self
-
-    def resume(self, background: Background) -> Self:
-        """Become fitted, with a model about which more is already known."""
-        self.adopt(background.model, None, background.importances)
-        self._background = background
-        return self
+    def _fit(self, dataset: Dataset) -> Model:
+        """Learn from encoded rows."""
 
     def update(self, X: Any, y: Any, *, sample_weight: Any = None, ids: Any = None) -> Self:
         """Add labelled rows, which may bring new categories and classes, without relearning.
 
-        Spaces, members and calibration are kept. A row whose identifier and cells the model has
-        is skipped, with a warning. It also warns when `refit_due_` has gained a reason.
+        The distances, members and calibration are kept. A row whose identifier and cells the model
+        has is skipped, with a warning. A `RefitWarning` says when `refit_due_` gains a reason.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+        y, sample_weight, ids : array-like of shape (n_rows,)
+            As in `fit`.
+
+        Returns
+        -------
+        self
         """
-        old = self.background()
+        model = complete_model(self)
+        unit = _common_unit(model.origin.target_unit, self._target_unit(y))
         require_same_order(X, y, sample_weight, ids)
-        origin = getattr(self, "origin_", Origin())
-        unit = _common_unit(origin.target_unit, self._target_unit(y))
         y = _as_column(y)
-        batch = Batch.of(old.model, computed(X), y, sample_weight)
+        batch = UpdateBatch.from_table(model, computed(X), y, sample_weight)
         if ids is not None:
             ids = id_column(ids, len(y))
-            repeated = RowComparison.from_batch(old.model, old.ids, batch, ids).repeated_by_id()
+            repeated = RowComparison.from_batch(model, batch, ids).repeated_by_id()
             if repeated.any():
                 warnings.warn(repeated_ids_note(int(repeated.sum())), stacklevel=2)
             if repeated.all():
                 return self
             batch = batch.without(repeated)
         class_weight = getattr(self, "class_weight", None)
-        if class_weight is None and has_class_weights(old.model.target):  # by its scoring
+        if class_weight is None and has_class_weights(model.target):  # by its scoring
             class_weight = "balanced"
-        new = updated(old, batch, ids, class_weight)
-        self.origin_ = replace(origin, target_unit=unit)
-        self.model_ = new.model
-        self._background = new
-        if len(self.refit_due_) > len(old.refit_reasons()):
-            warnings.warn(
-                f"A refit is due: {'; '.join(self.refit_due_)}.", RefitWarning, stacklevel=2
-            )
+        updated = update_model(model, batch, ids, class_weight)
+        self.model_ = replace(updated, origin=replace(model.origin, target_unit=unit))
+        if len(self.refit_due_) > len(refit_reasons(model)):
+            message = f"A refit is due: {'; '.join(self.refit_due_)}."
+            warnings.warn(message, RefitWarning, stacklevel=2)
         return self
+
+    def predict(self, X: Any) -> Any:
+        """Predict the class or the number of each row.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            Here and in the other predicting methods, a Dask collection gives a lazy Dask array.
+        """
+        warn_if_shuffled(X)
+        return self._predict(X)
+
+    def explain(self, X: Any, n_rows: int = 5) -> pd.DataFrame:
+        """List the training rows that weighed most in each prediction.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_columns)
+        n_rows : int, default=5
+            The most rows for each query.
+
+        Returns
+        -------
+        DataFrame of up to n_queries * n_rows rows
+            The `query` and its `prediction`; the training `row`, its `id` if it has one, its
+            `label`, its `distance`, its `weight` in the vote, and the columns that it is most
+            `near_in`; then `query_<column>` beside `neighbor_<column>`, for all but free text.
+        """
+        require_count("n_rows", n_rows)
+        return explanation_table(self._described_model(), self._select(computed(X)), n_rows)
+
+    def unfamiliar(self, X: Any) -> Any:
+        """Flag the rows that are unlike the training rows.
+
+        Such a row lies further from them than 99% of the held-out rows did, or far outside their
+        range in a column that the model uses.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        bool ndarray of shape (n_queries,)
+        """
+        unfamiliar = Familiarity.from_model(complete_model(self)).unfamiliar
+        return self._postprocessed(X, Outputs(nearest_distance=True), unfamiliar, np.empty(0, bool))
+
+    def shifted_columns(self, X: Any) -> pd.DataFrame:
+        """List the columns that have shifted, collapsed or left their training range.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_columns)
+
+        Returns
+        -------
+        DataFrame
+            A row for each such column.
+        """
+        model = self._described_model()
+        check = ShiftCheck.from_model(model)
+        shifts = check.shifts(check.count(model.schema.encode(self._select(computed(X)))))
+        return pd.DataFrame(map(asdict, shifts), columns=[field.name for field in fields(Shift)])
+
+    def write_report(self, path: PathLike) -> None:
+        """Write one HTML page that shows how the model answered its held-out rows.
+
+        Parameters
+        ----------
+        path : str or path-like
+        """
+        from knn_dask.inspection.report.model_page import is_our_page, model_page
+        from knn_dask.storage.folders import write_file
+
+        estimate_of(self)
+        write_file(path, model_page(self.model_, self.model_.origin.target), is_ours=is_our_page)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns in `fit`."""
+        return len(self._fitted_model().schema.columns)
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The names of the columns in `fit`, if it was given any."""
+        schema = self._fitted_model().schema
+        if not schema.named:
+            raise AttributeError("The columns in fit had no names.")
+        return np.array([column.name for column in schema.columns], object)
+
+    @property
+    def scored_rows_(self) -> int:
+        """How many held-out rows the `expected_` scores come from."""
+        estimate = estimate_of(self)
+        return estimate.rows if estimate else 0
 
     @property
     def same_period_scores_(self) -> dict[str, float] | None:
         """If the `expected_` scores are for later rows, those for rows of the training period."""
-        estimate = self.estimate()
+        estimate = estimate_of(self)
         return dict(estimate.same_period.scores) if estimate and estimate.same_period else None
 
     @property
     def refit_due_(self) -> list[str]:
         """Why a model that has been updated should now be fitted again, if it should."""
-        return self.background().refit_reasons()
+        return refit_reasons(self._fitted_model())
+
+    def _fitted_model(self) -> Model:
+        check_is_fitted(self, "model_")
+        return self.model_
+
+    def _described_model(self) -> Model:
+        self.model_ = with_feature_statistics(self._fitted_model())
+        return self.model_
+
+    def _expected(self, measure: str) -> float:
+        estimate = estimate_of(self)
+        return estimate.scores.get(measure, np.nan) if estimate else np.nan
+
+    def _select(self, X: Any) -> Any:
+        """The model's columns of X, in their training order."""
+        return self._fitted_model().schema.select(X, type(self).__name__)
+
+    def _predict(self, X: Any) -> Any:
+        target = self._fitted_model().target
+        example = target.columns(np.empty((0, target.width)))["prediction"]
+        return self._answer(X, Outputs(), {"prediction": example})["prediction"]
+
+    def _answer(self, X: Any, outputs: Outputs, examples: Answer) -> dict[str, Any]:
+        """The model's answer. For a Dask X, lazy arrays of the types that the `examples` have."""
+        model = self._fitted_model()
+        if not is_lazy(X):
+            return predict_rows(model, encode(model.schema, self._select(X)), outputs)
+        self._select(example_of(X))
+        runner = make_runner(model, outputs)
+        return lazy_arrays(X, partial(runner.task, lazy=True), examples, runner.max_block_rows)
+
+    def _postprocessed(
+        self, X: Any, outputs: Outputs, postprocess: Postprocess, example: NDArray[Any]
+    ) -> Any:
+        """An array that is computed from the answer. For a Dask X, a lazy one like the example."""
+        model = self._fitted_model()
+        if not is_lazy(X):
+            queries = encode(model.schema, self._select(X))
+            return postprocess(queries.values, predict_rows(model, queries, outputs))
+        self._select(example_of(X))
+        warn_if_shuffled(X)
+        runner = make_runner(model, outputs)
+
+        def block_task(block: Task) -> Task:
+            queries = task(encode, model.schema, block)
+            return task(_postprocess_block, postprocess, queries, runner.task(queries, lazy=True))
+
+        return lazy_arrays(X, block_task, {"result": example}, runner.max_block_rows)["result"]
+
+    def _score(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+        """One of scikit-learn's metrics. Of a Dask X, only the predictions are collected."""
+        require_same_order(X, y, sample_weight)
+        predictions = computed(self._predict(X))
+        if not len(predictions):
+            raise InputError("X has no rows to score.")
+        return float(metric(computed(y), predictions, sample_weight=computed(sample_weight)))
 
     def _target_unit(self, y: Any) -> str | None:
         """The unit of a numeric target that `read_table` read with one."""
-        if self.task != Numbers.task or not isinstance(y, pd.Series | pd.DataFrame):
+        if self._task != Numbers.task or not isinstance(y, pd.Series | pd.DataFrame):
             return None
-        column = pd.DataFrame(y).columns[0]
-        return FrameReading.of(y).units.get(column)
+        return FrameReading.of(y).units.get(pd.DataFrame(y).columns[0])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Shards that a cluster holds are fetched, so that the pickle outlives the cluster."""
+        state: dict[str, Any] = super().__getstate__()
+        model = state.get("model_")
+        if model is None or not model.rows.shards.lazy:
+            return state
+        if not has_room_here(model.nbytes):
+            raise InputError(
+                f"This model is too large to pickle ({model.nbytes / 1e6:,.0f} MB); "
+                "use save_model, which writes it a shard at a time."
+            )
+        return {PICKLED_SHARDS: dumps_with_results(state)}
 
-def repeated_ids_note(rows: int) -> str:
-    return f"Skipped {counted(rows, 'row')} whose identifier and cells the model already has."
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if PICKLED_SHARDS in state:
+            state = pickle.loads(state[PICKLED_SHARDS])
+        super().__setstate__(state)
+
+
+# For the commands and studies. These are functions so that estimators show only their public API.
+
+
+def fit_dataset(estimator: Estimator, dataset: Dataset) -> None:
+    """As `Estimator.fit`, from rows that are already encoded."""
+    estimator.model_ = estimator._fit(dataset)
+    estimator._training_dataset = dataset
+
+
+def estimate_of(estimator: Estimator) -> Estimate | None:
+    """What to expect on new rows. None if the rows were too few to hold any out."""
+    model = estimator._fitted_model()
+    if (compute := estimator._compute_estimate) is not None:
+        estimator.model_ = replace(model, estimate=compute())
+        estimator._compute_estimate = None
+    return estimator.model_.estimate
+
+
+def complete_model(estimator: Estimator) -> Model:
+    """The estimator's model, with all that fitting put off."""
+    estimate_of(estimator)
+    if (dataset := estimator._training_dataset) is not None:
+        estimator.model_ = with_neighborhoods(estimator.model_, dataset)
+        estimator._training_dataset = None
+    return estimator._described_model()
+
+
+def repeated_ids_note(n_rows: int) -> str:
+    return f"Skipped {counted(n_rows, 'row')} whose identifier and cells the model already has."
+
+
+def _training_warnings(
+    dataset: Dataset, X: Any, target_name: Any, ids: pd.Series | None
+) -> list[str]:
+    """What the commands would leave out, or mention in a note."""
+    notes = []
+    if ids is not None and names_subjects(
+        dataset, Candidate.from_cells("ids", ids, is_identifier=True)
+    ):
+        notes.append(
+            "The ids repeat, so the estimate is for subjects that are already known. "
+            "For new subjects, give them as groups too."
+        )
+    if not dataset.sharded and (names := identifier_columns(X)):
+        notes.append(
+            f"These columns look like identifiers, but are used as features: {listed(names)}. "
+            "Drop them from X; explanations can still show one that is given as ids."
+        )
+    notes += leakage_notes(dataset)
+    if not dataset.target.n_classes:
+        notes += gap_code_notes(pd.Series(dataset.labels, name=target_name))
+    return notes
+
+
+def _postprocess_block(postprocess: Postprocess, queries: Rows, answer: Answer) -> Answer:
+    return {"result": postprocess(queries.values, answer)}
 
 
 def _common_unit(known: str | None, new: str | None) -> str | None:

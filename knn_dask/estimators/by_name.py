@@ -5,15 +5,15 @@ from typing import Any
 from knn_dask.common.errors import InputError
 from knn_dask.estimators.auto import AutoKNNClassifier, AutoKNNRegressor
 from knn_dask.estimators.base import Estimator
-from knn_dask.estimators.classifiers import (
+from knn_dask.estimators.rules import (
+    KRIGING,
     FuzzyKNNClassifier,
     GeometricFuzzyKNNClassifier,
     KNNClassifier,
+    KNNRegressor,
     NeutrosophicKNNClassifier,
+    RuleClassifier,
 )
-from knn_dask.estimators.regressor import KRIGING, KNNRegressor
-from knn_dask.estimators.rule_classifier import RuleClassifier
-from knn_dask.estimators.tasks import Classifier, Regressor
 from knn_dask.rules.base import Rule
 from knn_dask.rules.fuzzy.keller import Fuzzy
 from knn_dask.rules.geometric.rule import Geometric
@@ -21,6 +21,8 @@ from knn_dask.rules.kriging import Kriging
 from knn_dask.rules.neutrosophic.rule import Neutrosophic
 from knn_dask.rules.registry import RULES, listed_rules, make_rule, parameters
 from knn_dask.rules.weighted import Weighted
+from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets.numbers import Numbers
 
 AUTO = "auto"
 COMMON_SETTINGS = ("n_neighbors", "metric", "scale", "class_weight", "scoring")
@@ -32,8 +34,8 @@ _OWN_CLASS: dict[type[Rule], type[Estimator]] = {
     Neutrosophic: NeutrosophicKNNClassifier,
 }
 _AUTO: dict[str, type[Estimator]] = {
-    Classifier.task: AutoKNNClassifier,
-    Regressor.task: AutoKNNRegressor,
+    Classes.task: AutoKNNClassifier,
+    Numbers.task: AutoKNNRegressor,
 }
 _KINDS: list[type[Estimator]] = [
     *_AUTO.values(),
@@ -45,9 +47,9 @@ _KINDS: list[type[Estimator]] = [
 ESTIMATORS: dict[str, type[Estimator]] = {kind.__name__: kind for kind in _KINDS}
 
 
-def make_estimator(name: str, task: str = Classifier.task, /, **settings: Any) -> Estimator:
+def make_estimator(name: str, task: str = Classes.task, /, **settings: Any) -> Estimator:
     """An unfitted estimator for `auto` or a registered rule, with any of its parameters set."""
-    if task == Regressor.task and "class_weight" in settings:
+    if task == Numbers.task and "class_weight" in settings:
         raise InputError("Class weights need classes, but the target is a number to predict.")
     if name == AUTO:
         if unknown := sorted(settings.keys() - _AUTO[task]().get_params().keys()):
@@ -61,7 +63,7 @@ def make_estimator(name: str, task: str = Classifier.task, /, **settings: Any) -
     common = {key: settings.pop(key) for key in COMMON_SETTINGS if key in settings}
     rule = make_rule(name, **settings)
     rule.check(common.get("metric", "euclidean"), sharded=False)
-    if task == Regressor.task:
+    if task == Numbers.task:
         return _regressor(name, rule, common)
     if type(rule) not in _OWN_CLASS:
         return RuleClassifier(name, settings=settings or None, **common)

@@ -3,53 +3,80 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sklearn.base import is_classifier
+
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
-from knn_dask.estimators.base import Estimator
+from knn_dask.estimators.base import Estimator, complete_model
 from knn_dask.estimators.by_name import ESTIMATORS
 from knn_dask.persistence.reading import invalid_as_damage, read_saved
-from knn_dask.persistence.saved import FORMAT_VERSION, KIND, Origin, Saved
-from knn_dask.persistence.writing import write_saved
-from knn_dask.storage.folders import FolderReader, open_folder, publish
+from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel, write_saved
+from knn_dask.storage.folders import open_folder, publish
 from knn_dask.tables.targets.classes import require_classes
 
 
 def save_model(estimator: Estimator, path: PathLike) -> None:
-    """Write a fitted estimator to a folder or an fsspec URL, replacing an earlier model there."""
+    """Write a fitted estimator to a folder, replacing an earlier model there.
+
+    Parameters
+    ----------
+    estimator : one of knn-dask's estimators
+    path : str or path-like
+        A local path or an fsspec URL. The folder contains the training rows.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from knn_dask import KNNRegressor, load_model, save_model
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_model(KNNRegressor(1).fit([[0], [1]], [5.0, 7.0]), f"{folder}/model")
+    ...     load_model(f"{folder}/model").predict([[0.9]]).tolist()
+    [7.0]
+    """
     saved = as_saved(estimator)
     with publish(path, KIND, FORMAT_VERSION) as folder:
         write_saved(saved, folder)
 
 
-def load_model(path: PathLike) -> Estimator:
-    """The estimator that `save_model` or ``knn-dask fit`` wrote. Shards stay in the folder."""
-    return read_model(open_folder(path, KIND, FORMAT_VERSION))
-
-
-def as_saved(estimator: Estimator) -> Saved:
+def as_saved(estimator: Estimator) -> SavedModel:
     name = type(estimator).__name__
     if ESTIMATORS.get(name) is not type(estimator):
         raise InputError(f"Only knn-dask's own estimators can be saved, not {type(estimator)}.")
-    model = estimator.fitted_model()
+    model = complete_model(estimator)
     parameters: dict[str, Any] = estimator.get_params()
-    if isinstance(parameters.get("class_weight"), Mapping):  # JSON keys cannot keep a label's type
+    if isinstance(parameters.get("class_weight"), Mapping):  # JSON keys cannot keep a label's type.
         parameters["class_weight"] = require_classes(model.target).class_weight.tolist()
-    origin = getattr(estimator, "origin_", Origin())
-    return Saved(estimator.background(), name, parameters, origin)
+    return SavedModel(model, name, parameters)
 
 
-def read_model(folder: FolderReader) -> Estimator:
-    """The estimator in an opened model folder."""
+def load_model(path: PathLike) -> Estimator:
+    """Open a model folder that `save_model` or ``knn-dask fit`` wrote.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A local path or an fsspec URL. Shards stay in the folder, and are read when needed.
+
+    Returns
+    -------
+    estimator
+        Fitted, and of the class that was saved.
+
+    Examples
+    --------
+    >>> from knn_dask import load_model
+    >>> type(load_model("tests/stored/format-1/auto")).__name__
+    'AutoKNNClassifier'
+    """
+    folder = open_folder(path, KIND, FORMAT_VERSION)
     saved = read_saved(folder)
     parameters = dict(saved.parameters)
     with invalid_as_damage(folder):
         if isinstance(weights := parameters.get("class_weight"), list):
-            parameters["class_weight"] = dict(
-                zip(saved.background.model.classes.tolist(), weights, strict=True)
-            )
+            labels = saved.model.classes.tolist()
+            parameters["class_weight"] = dict(zip(labels, weights, strict=True))
         estimator = ESTIMATORS[saved.estimator](**parameters)
-        if estimator.task != saved.background.model.target.task:
+        if is_classifier(estimator) != bool(saved.model.target.n_classes):
             raise ValueError("the estimator does not fit the target")
-        estimator.resume(saved.background)
-    estimator.origin_ = saved.origin
+    estimator.model_ = saved.model
     return estimator

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knn_dask.common.wording import quoted
-from knn_dask.inspection.background import Background
+from knn_dask.engine.model import Model
 from knn_dask.tables.targets.base import Target
 from knn_dask.tables.targets.classes import Classes
 
@@ -12,18 +12,18 @@ def has_class_weights(target: Target) -> bool:
     return isinstance(target, Classes) and bool(np.ptp(target.class_weight) > 0)
 
 
-def class_weight_notes(background: Background) -> list[str]:
-    if not has_class_weights(background.model.target):
+def class_weight_notes(model: Model) -> list[str]:
+    if not has_class_weights(model.target):
         return []
     note = "Class weights have moved the probabilities away from the true rates"
-    estimate = background.estimate()
+    estimate = model.estimate
     if estimate is None or (held_out := estimate.held_out) is None:
         return [f"{note}."]
-    target = background.model.target
+    target = model.target
     rate = target.constant_answer(held_out.labels, held_out.weights)
     mean = np.average(held_out.answers, axis=0, weights=held_out.weights)
     most = int((mean - rate).argmax())
     return [
-        f"{note}: {quoted(background.model.classes[most])} gets {mean[most]:.1%} on average, and "
+        f"{note}: {quoted(model.classes[most])} gets {mean[most]:.1%} on average, and "
         f"is {rate[most]:.1%} of the rows. For true rates fit without them, and decide by cost."
     ]

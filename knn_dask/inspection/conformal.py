@@ -14,11 +14,11 @@ import numpy as np
 from knn_dask.common.arrays import Answer, BoolArray, FloatArray, IntArray
 from knn_dask.common.checks import require_number
 from knn_dask.common.wording import listed
-from knn_dask.engine.outputs.disagreement import DISAGREEMENT
-from knn_dask.engine.outputs.nearness import NEAREST
-from knn_dask.inspection.surroundings import Surroundings
+from knn_dask.engine.model import Model
+from knn_dask.engine.outputs import DISAGREEMENT, NEAREST_DISTANCE
+from knn_dask.engine.statistics import Estimate, HeldOut, Neighborhoods
+from knn_dask.inspection.familiarity import require_held_out, require_neighborhoods
 from knn_dask.tables.targets.base import Target
-from knn_dask.validation.estimate import Estimate, HeldOut
 
 #: Log odds that agree to so many decimals are told apart by the rows' remoteness.
 LOG_ODDS_DECIMALS = 2
@@ -47,43 +47,38 @@ def conformal_quantile(scores: FloatArray, misses: int) -> float:
     return float(np.sort(scores)[-misses]) if misses else np.inf
 
 
-def calibration_sets(
-    estimate: Estimate, surroundings: Surroundings
-) -> list[tuple[HeldOut, Surroundings]]:
+def calibration_sets(model: Model) -> tuple[Estimate, list[tuple[HeldOut, Neighborhoods]]]:
     """The held-out rows; then, if they differ, those for queries of the training period."""
-    assert estimate.held_out is not None
-    sets = [(estimate.held_out, surroundings)]
-    if estimate.same_period is not None and surroundings.same_period is not None:
-        sets += calibration_sets(estimate.same_period, surroundings.same_period)
-    return sets
+    require_neighborhoods(model, "Coverage")
+    estimate = require_held_out(model, "Coverage")
+    held_outs = [one.held_out for one in (estimate, estimate.same_period) if one and one.held_out]
+    return estimate, [(one, one.neighborhoods) for one in held_outs if one.neighborhoods]
 
 
 @dataclass(frozen=True)
 class Sets:
-    """A class is in a row's set if its score is within that class's limit.
+    """A class is in a row's set if its score is within that class's limit."""
 
-    Attributes:
-        surroundings: Of each calibration set.
-        limits: (calibration sets, classes).
-    """
-
-    surroundings: tuple[Surroundings, ...]
+    estimate: Estimate
+    #: Of each calibration set.
+    neighborhoods: tuple[Neighborhoods, ...]
+    #: (calibration sets, classes).
     limits: FloatArray
 
     @classmethod
-    def fit(cls, estimate: Estimate, surroundings: Surroundings, coverage: float) -> Self:
+    def fit(cls, model: Model, coverage: float) -> Self:
+        estimate, sets = calibration_sets(model)
         check_coverage(coverage)
-        sets = calibration_sets(estimate, surroundings)
-        limits = [_class_limits(held_out, around, coverage) for held_out, around in sets]
-        return cls(tuple(around for _, around in sets), np.array(limits))
+        limits = [_class_limits(*one, coverage) for one in sets]
+        return cls(estimate, tuple(neighborhoods for _, neighborhoods in sets), np.array(limits))
 
     def members(self, queries: FloatArray, answer: Answer) -> BoolArray:
-        """(rows, classes), from a model's answer with `Nearness`."""
-        in_period = self.surroundings[0].in_period(queries)
+        """(rows, classes), from an answer that has the queries' `nearest_distance`."""
+        in_period = self.estimate.in_period(queries)
         members = np.empty(answer["proba"].shape, bool)
-        for number, around in enumerate(self.surroundings):
+        for number, neighborhoods in enumerate(self.neighborhoods):
             own = in_period == number
-            remoteness = around.remoteness(queries[own], answer[NEAREST][own])
+            remoteness = neighborhoods.remoteness(queries[own], answer[NEAREST_DISTANCE][own])
             scores = _class_scores(answer["proba"][own], remoteness)
             members[own] = scores <= self.limits[number] + ROUNDING_ERROR
         return members
@@ -109,10 +104,12 @@ def _class_scores(proba: FloatArray, remoteness: FloatArray) -> FloatArray:
     return scores
 
 
-def _class_limits(held_out: HeldOut, surroundings: Surroundings, coverage: float) -> FloatArray:
+def _class_limits(held_out: HeldOut, neighborhoods: Neighborhoods, coverage: float) -> FloatArray:
     """Classes with too few rows for a limit of their own share one."""
-    labels = held_out.labels[surroundings.place]
-    scores = _class_scores(held_out.answers[surroundings.place], surroundings.held_out_remoteness)
+    labels = held_out.labels[neighborhoods.subset]
+    scores = _class_scores(
+        held_out.answers[neighborhoods.subset], neighborhoods.held_out_remoteness
+    )
     true_scores = scores[np.arange(len(labels)), labels]
     counts = np.bincount(labels, minlength=scores.shape[1])
     is_pooled = np.array([not allowed_misses(count, coverage) for count in counts])
@@ -138,11 +135,11 @@ class ResidualQuantiles:
     limits: FloatArray
 
     @classmethod
-    def fit(cls, held_out: HeldOut, surroundings: Surroundings, coverage: float) -> Self:
-        predictions = held_out.answers[surroundings.place, 0]
-        min_spread = MIN_SPREAD_SHARE * float(surroundings.disagreement.mean()) or 1.0
-        residuals = held_out.labels[surroundings.place] - predictions
-        scores = residuals / (surroundings.disagreement + min_spread)
+    def fit(cls, held_out: HeldOut, neighborhoods: Neighborhoods, coverage: float) -> Self:
+        predictions = held_out.answers[neighborhoods.subset, 0]
+        min_spread = MIN_SPREAD_SHARE * float(neighborhoods.disagreement.mean()) or 1.0
+        residuals = held_out.labels[neighborhoods.subset] - predictions
+        scores = residuals / (neighborhoods.disagreement + min_spread)
         edges = _group_edges(predictions, coverage)
         group = _group_of(predictions, edges)
         limits = [_two_sided_limits(scores[group == i], coverage) for i in range(len(edges) + 1)]
@@ -192,28 +189,26 @@ class Intervals:
         least, greatest: No bound passes these, which are 0 if no training label does.
     """
 
-    surroundings: Surroundings
+    estimate: Estimate
     quantiles: tuple[ResidualQuantiles, ...]
     least: float
     greatest: float
 
     @classmethod
-    def fit(
-        cls, estimate: Estimate, surroundings: Surroundings, coverage: float, labels: FloatArray
-    ) -> Self:
-        """`labels` are those of all the training rows."""
+    def fit(cls, model: Model, coverage: float) -> Self:
+        estimate, sets = calibration_sets(model)
         check_coverage(coverage)
-        sets = calibration_sets(estimate, surroundings)
+        labels = model.training_dataset().labels
         return cls(
-            surroundings,
+            estimate,
             quantiles=tuple(ResidualQuantiles.fit(*one, coverage) for one in sets),
             least=0.0 if labels.min() >= 0 else -np.inf,
             greatest=0.0 if labels.max() <= 0 else np.inf,
         )
 
     def bounds(self, queries: FloatArray, answer: Answer) -> FloatArray:
-        """(rows, 2), from a model's answer with `Disagreement`."""
-        in_period = self.surroundings.in_period(queries)
+        """(rows, 2), from an answer that has the queries' `disagreement`."""
+        in_period = self.estimate.in_period(queries)
         bounds = np.empty((len(queries), 2))
         for number, quantiles in enumerate(self.quantiles):
             own = in_period == number

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from knn_dask.inspection.background import Background
+from knn_dask.engine.model import Model
 from knn_dask.inspection.per_class import ClassScores, imbalanced_class, named_class_scores
 from knn_dask.inspection.policy import Policy
 from knn_dask.validation.measures import Scored, measures_of
 
 
 def expected_scores(
-    background: Background,
+    model: Model,
     policy: Policy | None = None,
     min_margin: float = 0,
     in_period_share: float = 0,
@@ -23,14 +23,14 @@ def expected_scores(
         min_margin: Held-out rows with a smaller margin are not scored, as abstentions are not.
         in_period_share: Of the queries, which chooses between the estimates of a dated table.
     """
-    estimate, target = background.estimate(), background.model.target
+    estimate, target = model.estimate, model.target
     if estimate is None:
         return {}
     estimate = estimate.for_queries(in_period_share)
     scores = dict(estimate.scores)
     if estimate.held_out is None or not target.n_classes:
         return scores
-    scored = decided = estimate.held_out.scored(target)
+    scored = decided = Scored.from_held_out(estimate.held_out, target)
     if policy is not None or min_margin:
         answered = target.columns(scored.answers)["margin"] >= min_margin
         if not answered.any():
@@ -44,16 +44,16 @@ def expected_scores(
             for name, measure in measures_of(target.task).items()
         }
     _, precision, recall = ClassScores.of(decided)
-    labels = background.model.classes.tolist()
+    labels = model.classes.tolist()
     for line in zip(labels, precision.tolist(), recall.tolist(), strict=True):
         scores |= named_class_scores(*line)
     return {name: score for name, score in scores.items() if np.isfinite(score)}
 
 
-def rare_label(background: Background) -> str | None:
+def rare_label(model: Model) -> str | None:
     """The name of a class that is so rare among the held-out rows that accuracy misleads."""
-    estimate, target = background.estimate(), background.model.target
+    estimate, target = model.estimate, model.target
     if estimate is None or estimate.held_out is None or not target.n_classes:
         return None
-    rare = imbalanced_class(estimate.held_out.scored(target))
-    return None if rare is None else str(background.model.classes[rare])
+    rare = imbalanced_class(Scored.from_held_out(estimate.held_out, target))
+    return None if rare is None else str(model.classes[rare])

@@ -1,19 +1,18 @@
 """Where each feature of the training rows lies."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
-from knn_dask.engine.content import Content, row_keys
-from knn_dask.engine.encoding import layout_of
+from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model
+from knn_dask.engine.row_hashes import RowHashes, row_keys
+from knn_dask.engine.statistics import N_QUANTILES, FeatureStatistics
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 
-LANDMARKS = 200
 _SAMPLED_ROWS, _SAMPLED_CELLS, _FEWEST_ROWS = 20_000, 4_000_000, 1000
 #: A column is used if it has this share of what an average column has of the distances.
 LEAST_IMPORTANCE = 0.05
@@ -28,51 +27,36 @@ _DOUBLINGS = 40
 _TIMES_UNDER = 10
 
 
-@dataclass(frozen=True)
-class Ranges:
-    """Each array has a line for each feature. A feature that is always missing has NaN.
+def with_feature_statistics(model: Model) -> Model:
+    """Describe the features of the model's rows, unless that has been done."""
+    if model.feature_statistics is not None:
+        return model
+    sample = _sample(model)
+    ranks = (2 * np.arange(N_QUANTILES) + 1) * len(sample) // (2 * N_QUANTILES)
+    extremes = extremes_of(model.rows)
+    importances = _feature_importances(model, varies=extremes[:, 1] > extremes[:, 0])
+    is_fenced = plain_numbers(model) & (importances > 0)
+    fences = np.tile([-np.inf, np.inf], (model.schema.width, 1))
+    fences[is_fenced] = _fences(sample[:, is_fenced], extremes[is_fenced])
+    statistics = FeatureStatistics(
+        n_sampled=len(sample),
+        quantiles=np.sort(sample.T, axis=1)[:, ranks],
+        extremes=extremes,
+        fences=fences,
+        importances=importances,
+        category_counts=count_categories(model),
+    )
+    return replace(model, feature_statistics=statistics)
 
-    Attributes:
-        sampled: How many rows the `landmarks` come from.
-        landmarks: Evenly spaced order statistics of those rows, gaps last.
-        extremes: The least and the greatest value of all the rows.
-        fences: A number beyond these is far outside what the model has seen. They are infinite
-            for a feature that is no plain number, or that the model does not use.
-        importances: The share that the feature's column has in the model's distances.
-        category_counts: The rows with each code of each nominal column, one column after another.
-    """
 
-    sampled: int
-    landmarks: FloatArray
-    extremes: FloatArray
-    fences: FloatArray
-    importances: FloatArray
-    category_counts: IntArray
-
-    @classmethod
-    def of(cls, model: Model, importances: FloatArray | None) -> Self:
-        """Without `importances`, all the columns that vary count alike."""
-        schema = model.schema
-        sample = _sample(model)
-        ordered = np.sort(sample.T, axis=1)
-        places = (2 * np.arange(LANDMARKS) + 1) * len(sample) // (2 * LANDMARKS)
-        extremes = extremes_of(model.rows)
-        varies = extremes[:, 1] > extremes[:, 0]
-        if importances is None or not importances.any():
-            importances = np.ones(len(schema.columns))
-        used = importances >= LEAST_IMPORTANCE * importances.mean()
-        columns = [feature.column for feature in schema.features]
-        shares = np.where(varies & used[columns], importances[columns] / importances.sum(), 0.0)
-        fenced = plain_numbers(model) & (shares > 0)
-        fences = np.tile([-np.inf, np.inf], (schema.width, 1))
-        fences[fenced] = _fences(sample[:, fenced], extremes[fenced])
-        return cls(
-            len(sample), ordered[:, places], extremes, fences, shares, count_categories(model)
-        )
-
-    def far_outside(self, values: FloatArray) -> BoolArray:
-        """Which encoded rows have a number beyond its fences."""
-        return _outside(values, self.fences)
+def _feature_importances(model: Model, varies: BoolArray) -> FloatArray:
+    """Each feature has its column's share. If none were learned, the columns count alike."""
+    importances = model.importances
+    if importances is None or not importances.any():
+        importances = np.ones(len(model.schema.columns))
+    is_used = importances >= LEAST_IMPORTANCE * importances.mean()
+    columns = [feature.column for feature in model.schema.features]
+    return np.where(varies & is_used[columns], importances[columns] / importances.sum(), 0.0)
 
 
 def plain_numbers(model: Model) -> BoolArray:
@@ -108,7 +92,7 @@ def _sample(model: Model) -> FloatArray:
     most = int(np.clip(_SAMPLED_CELLS // model.rows.width, _FEWEST_ROWS, _SAMPLED_ROWS))
     if model.n_rows <= most:
         return model.rows.collected().values
-    keys = row_keys(Content.of(model.rows).features)
+    keys = row_keys(RowHashes.from_rows(model.rows).features)
     return model.rows.take(np.argpartition(keys, most)[:most]).values
 
 
@@ -128,7 +112,7 @@ def _fences(sample: FloatArray, extremes: FloatArray) -> FloatArray:
     widest = widened(extremes)
     for doubling in range(_DOUBLINGS):
         fences = np.clip(widened(bulks, _MARGIN * 2**doubling), widest[:, :1], widest[:, 1:])
-        if _outside(sample, fences).mean() <= _MOST_OUTSIDE:
+        if is_outside(sample, fences).mean() <= _MOST_OUTSIDE:
             return fences
     return widest
 
@@ -146,7 +130,7 @@ def _bulk(column: FloatArray, extremes: FloatArray) -> FloatArray:
     return np.array([min(others[tail], median), max(others[-1 - tail], median)])
 
 
-def _outside(values: FloatArray, fences: FloatArray) -> BoolArray:
+def is_outside(values: FloatArray, fences: FloatArray) -> BoolArray:
     flags = np.zeros(len(values), bool)
     beyond = (values < fences[:, 0]) | (values > fences[:, 1])
     flags[np.flatnonzero(beyond) // max(values.shape[1], 1)] = True

@@ -9,7 +9,8 @@ from knn_dask.common.amounts import amount
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.wording import counted, quoted
 from knn_dask.engine.model import Model
-from knn_dask.inspection.ranges import LANDMARKS, Ranges, plain_numbers, widened
+from knn_dask.engine.statistics import N_QUANTILES
+from knn_dask.inspection.ranges import plain_numbers, widened
 from knn_dask.inspection.significance import FALSE_ALARM_RATE, hypergeometric_probability
 from knn_dask.tables.schema import FIRST_CATEGORY, MISSING, UNSEEN
 
@@ -94,20 +95,21 @@ class ShiftCheck:
     trained_rows: int
 
     @classmethod
-    def of(cls, model: Model, ranges: Ranges) -> Self:
+    def from_model(cls, model: Model) -> Self:
+        statistics = model.statistics
         """Of dates, text and lists only the gaps are watched."""
         schema = model.schema
         pairs = zip(schema.columns, schema.places, strict=True)
         features = np.array([places[-1 if column.coded else 0] for column, places in pairs])
         is_number = plain_numbers(model)[features]
-        landmarks = ranges.landmarks[features]
+        landmarks = statistics.quantiles[features]
         marks = np.full((len(features), _MARKS), np.inf)
         for j in np.flatnonzero(is_number):
             marks[j, :_DECILES] = _deciles(landmarks[j])
-        shares = _bins(landmarks, marks) / LANDMARKS
-        resolution = np.full(len(features), 1 / LANDMARKS)
+        shares = _bins(landmarks, marks) / N_QUANTILES
+        resolution = np.full(len(features), 1 / N_QUANTILES)
         nominal = np.flatnonzero([column.coded for column in schema.columns])
-        each_counts = np.split(ranges.category_counts, np.cumsum(schema.levels))[:-1]
+        each_counts = np.split(statistics.category_counts, np.cumsum(schema.levels))[:-1]
         for j, counts in zip(nominal, each_counts, strict=True):
             marks[j] = [*_SPECIAL_CODES, *_deciles(landmarks[j])]
             shares[j] = _category_shares(counts, marks[j])
@@ -118,8 +120,8 @@ class ShiftCheck:
             marks=marks,
             trained_shares=shares,
             resolution=resolution,
-            extremes=np.where(is_number[:, None], ranges.extremes[features], [-np.inf, np.inf]),
-            sampled=ranges.sampled,
+            extremes=np.where(is_number[:, None], statistics.extremes[features], [-np.inf, np.inf]),
+            sampled=statistics.n_sampled,
             trained_rows=model.n_rows,
         )
 

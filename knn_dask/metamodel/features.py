@@ -5,8 +5,7 @@ import numpy as np
 from knn_dask.common.arrays import Answer
 from knn_dask.common.errors import InputError
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.member import Member
-from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest
+from knn_dask.engine.search import LeaveOut, Member, SearchRequest, SearchResult
 from knn_dask.metamodel.complexity import complexities
 from knn_dask.metamodel.data import Description
 from knn_dask.metamodel.profile import PROFILE_NEIGHBORS, profile_features
@@ -31,10 +30,12 @@ def describe(dataset: Dataset) -> Description:
         raise InputError("Choosing k needs at least 2 rows, but there is 1 sample.")
     require_classes(dataset.target, "The meta-model")
     members = [Member(Weighted(), PROFILE_NEIGHBORS)]
-    request = SearchRequest(PROFILE_NEIGHBORS, _measure_rows, members, LeaveOut.COPIES)
-    positions = dataset.in_order(dataset.sample(QUERY_ROWS, among=distinct_rows(dataset)))
+    request = SearchRequest(PROFILE_NEIGHBORS, members, LeaveOut.DUPLICATES)
+    positions = dataset.in_hash_order(dataset.sample(QUERY_ROWS, among=distinct_rows(dataset)))
     queries = ShardedRows.whole(dataset.rows.take(positions))
-    found = dataset.indexed("minmax", "euclidean").ask(request, queries, "Profiling")
+    found = dataset.indexed("minmax", "euclidean").map_neighbors(
+        _measure_rows, queries, request, label="Profiling"
+    )
     counts = sorted(filter(None, dataset.class_counts.tolist()), reverse=True)
     features = profile_features(found["complexity"])
     features |= _table_features(dataset, counts) | _search_features(found)
@@ -42,7 +43,7 @@ def describe(dataset: Dataset) -> Description:
     return Description(counts, len(dataset.schema.columns), features, accuracy)
 
 
-def _measure_rows(found: Found) -> Answer:
+def _measure_rows(found: SearchResult) -> Answer:
     table, rows = found.table, found.queries
     votes = found.answers(found.members[0], _KS)
     errors = votes - found.target.ideal(rows.label)[:, None]

@@ -100,7 +100,7 @@ def _under(root: Location, path: str) -> Location:
 
 def _read(request: TableRequest) -> Dataset:
     table = read_labelled(request)
-    return _measurable(Dataset.of(table.X, table.y), f"The target {table.target!r}")
+    return _measurable(Dataset.from_table(table.X, table.y), f"The target {table.target!r}")
 
 
 def _measurable(dataset: Dataset, target: str) -> Dataset:
@@ -150,5 +150,5 @@ def _dataset(table: object) -> Dataset:
         case StoredTable():
             return table.read()
         case (X, y):
-            return _measurable(Dataset.of(X, y), "y")
+            return _measurable(Dataset.from_table(X, y), "y")
     raise InputError(f"A table is a path or a pair (X, y), not {type(table).__name__}.")

@@ -9,8 +9,7 @@ import pandas as pd
 from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.common.checks import require_count
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.member import Member
-from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest
+from knn_dask.engine.search import LeaveOut, Member, SearchRequest, SearchResult
 from knn_dask.metamodel.complexity import complexities
 from knn_dask.parallel.row_order import require_same_order
 from knn_dask.rules.weighted import Weighted
@@ -99,15 +98,15 @@ def profile(
     """The profile of all rows, from one leave-one-out search."""
     require_count("n_neighbors", n_neighbors)
     require_classes(dataset.target, "The complexity profile")
-    request = SearchRequest(
-        n_neighbors, _describe_rows, [Member(Weighted(), n_neighbors)], LeaveOut.ROW
+    request = SearchRequest(n_neighbors, [Member(Weighted(), n_neighbors)], LeaveOut.ROW)
+    found = dataset.indexed(scale, "euclidean").map_neighbors(
+        _describe_rows, dataset.rows, request, label="Profiling"
     )
-    found = dataset.indexed(scale, "euclidean").ask(request, dataset.rows, "Profiling")
     labels = {name: dataset.classes[found[name]] for name in ("label", "suggested")}
     return Profile(pd.DataFrame(found | labels))
 
 
-def _describe_rows(found: Found) -> Answer:
+def _describe_rows(found: SearchResult) -> Answer:
     table, rows = found.table, found.queries
     votes = found.answers(found.members[0])[:, 0]
     return {
@@ -127,6 +126,6 @@ def local_complexity(
     0 means that its `n_neighbors` nearest other rows all share its class, and 1 that none does.
     """
     require_same_order(X, y)
-    rows = profile(Dataset.of(X, y), n_neighbors, scale).rows
+    rows = profile(Dataset.from_table(X, y), n_neighbors, scale).rows
     values: FloatArray = rows["complexity"].to_numpy(copy=True)
     return values

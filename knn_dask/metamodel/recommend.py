@@ -13,7 +13,7 @@ from knn_dask.metamodel.data import Description
 from knn_dask.metamodel.features import QUERY_ROWS, describe
 from knn_dask.metamodel.model import METHODS, MetaModel, load_meta_model
 from knn_dask.parallel.row_order import require_same_order
-from knn_dask.validation.copies import with_copies_marked
+from knn_dask.validation.copies import mark_duplicates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -91,7 +91,7 @@ def recommend_k(
         raise InputError(f"Unknown method {method!r}: choose from {', '.join(METHODS)}.")
     require_same_order(X, y)
     model = load_meta_model(store)
-    dataset = with_copies_marked(X if isinstance(X, Dataset) else Dataset.of(X, y))
+    dataset = mark_duplicates(X if isinstance(X, Dataset) else Dataset.from_table(X, y))
     described = describe(dataset)
     (curve,) = model.regret_curves([described])
     return Recommendation(

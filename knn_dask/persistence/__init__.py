@@ -1,1 +1,1 @@
-"""Model folders."""
+"""Model folders: Parquet and JSON only. Nothing here imports scikit-learn, which loads slowly."""

@@ -1,69 +1,81 @@
-"""Reading a model folder, and refusing one that is damaged."""
+"""Reading a model folder. Kernels trust their input, so a damaged folder is refused here."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from knn_dask.common.arrays import FloatArray
 from knn_dask.common.checks import require_count
-from knn_dask.engine.encoding import layout_of
-from knn_dask.engine.member import Member
-from knn_dask.engine.model import Model
-from knn_dask.engine.search import Search
+from knn_dask.engine.dataset import layout_of
+from knn_dask.engine.model import Model, Origin, SourceFile, UpdateHistory
+from knn_dask.engine.row_metadata import RowIds
+from knn_dask.engine.search import Member
 from knn_dask.engine.training_index import TrainingIndex
-from knn_dask.learners.transform import layout_after
+from knn_dask.engine.view import View
+from knn_dask.learners.transform import Transform, layout_after
 from knn_dask.neighbors.layout import Layout
+from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import Shards
-from knn_dask.persistence import format_1, rows
-from knn_dask.persistence.arrays import ARRAYS, ArrayList, numbers
-from knn_dask.persistence.background import restore_background
-from knn_dask.persistence.estimates import restore_scores
-from knn_dask.persistence.saved import DESCRIPTION, Origin, Saved, SourceFile
-from knn_dask.persistence.spaces import StoredSteps, check_space
-from knn_dask.persistence.targets import restore_target
+from knn_dask.persistence import migrations
+from knn_dask.persistence.arrays import ArrayStore, finite_array
+from knn_dask.persistence.rows import StoredRows
+from knn_dask.persistence.statistics import (
+    optional_text,
+    restore_estimate,
+    restore_feature_statistics,
+    restore_scores,
+)
+from knn_dask.persistence.writing import (
+    ARRAYS_FILE,
+    CLASSES_FILE,
+    DESCRIPTION_FILE,
+    IDS_FILE,
+    SavedModel,
+)
 from knn_dask.rules.base import Learned
 from knn_dask.rules.registry import RULES
+from knn_dask.spaces.space import Space, predict_baseline
 from knn_dask.storage.folders import FolderReader
 from knn_dask.storage.marker import DamagedError, damaged
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.schema import Schema
+from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets.registry import TARGETS
 
 
-def read_saved(folder: FolderReader) -> Saved:
+def read_saved(folder: FolderReader) -> SavedModel:
     """The content of an opened folder of any format. Shards stay in the folder."""
-    stored = folder.read_json(DESCRIPTION)
+    stored = folder.read_json(DESCRIPTION_FILE)
     with invalid_as_damage(folder):
-        if folder.version == 1:
-            stored, arrays = format_1.upgraded(stored, folder)
+        if ARRAYS_FILE in folder.names():
+            arrays = ArrayStore.from_table(folder.read_table(ARRAYS_FILE))
         else:
-            arrays = ArrayList.of_table(folder.read_table(ARRAYS))
-        model = _restore_model(stored, arrays, folder)
-        return Saved(
-            restore_background(stored, arrays, folder, model),
-            str(stored["estimator"]),
-            dict(stored["parameters"]),
-            _restore_origin(stored["origin"]),
-        )
+            arrays = ArrayStore()
+        stored = migrations.upgrade_description(stored, arrays, folder)
+        model = _restore_predictive_part(stored, arrays, folder)
+        model = _restore_other_parts(model, stored, arrays, folder)
+        model = migrations.upgrade_model(model, folder.version)
+        return SavedModel(model, str(stored["estimator"]), dict(stored["parameters"]))
 
 
-class Claim(NamedTuple):
+class ExpectedScores(NamedTuple):
     """What a model predicts, and the scores that it was expected to have."""
 
     target: str | None
     scores: dict[str, float]
 
 
-def read_claim(folder: FolderReader) -> Claim:
+def read_expected_scores(folder: FolderReader) -> ExpectedScores:
     """From the description alone."""
-    stored = folder.read_json(DESCRIPTION)
+    stored = folder.read_json(DESCRIPTION_FILE)
     with invalid_as_damage(folder):
-        is_old = folder.version == 1
-        estimate = (
-            format_1.estimate_of_findings(stored["findings"]) if is_old else stored["estimate"]
-        )
+        estimate = migrations.stored_estimate(stored, folder.version)
         scores = {} if estimate is None else restore_scores(estimate["scores"])
-        return Claim(_name(stored["origin"]["target"]), scores)
+        return ExpectedScores(optional_text(stored["origin"]["target"]), scores)
 
 
 @contextmanager
@@ -73,81 +85,90 @@ def invalid_as_damage(folder: FolderReader) -> Iterator[None]:
     except DamagedError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise damaged(folder.root, f"{DESCRIPTION} is not valid: {error!r:.150}") from error
+        raise damaged(folder.root, f"{DESCRIPTION_FILE} is not valid: {error!r:.150}") from error
 
 
-def _restore_origin(stored: Any) -> Origin:
-    reading = ReadOptions(missing=stored["missing"], date_order=stored["date_order"])
-    target, ids, weights = (_name(stored[column]) for column in ("target", "id", "weights"))
-    unit = _name(stored.get("target_unit"))  # Formats 1 and 2 have neither this nor the files.
-    files = tuple(
-        SourceFile(str(file["digest"]), int(file["start"]), int(file["stop"]))
-        for file in stored.get("files", ())
-    )
-    return Origin(target, reading.missing, reading.date_order, ids, weights, unit, files)
-
-
-def _name(stored: Any) -> str | None:
-    return None if stored is None else str(stored)
-
-
-def _restore_model(stored: Any, arrays: ArrayList, folder: FolderReader) -> Model:
-    schema = Schema.restored(stored["schema"], arrays.named(stored["schema_arrays"]))
-    target = restore_target(stored["target"], folder)
-    sizes, widths = stored["shard_rows"], list(stored["row_data"])
-    for count in (*sizes, *widths, schema.width, len(stored["searches"])):
-        require_count("a size", count)
-    if len(sizes) != sum(name.startswith(rows.FOLDER) for name in folder.names()):
-        raise ValueError("the shards are not those of the folder")
+def _restore_predictive_part(stored: Any, arrays: ArrayStore, folder: FolderReader) -> Model:
+    schema = Schema.restored(stored["schema"], arrays.get_named(stored["schema_arrays"]))
+    target = _restore_target(stored["target"], folder)
     layout = layout_of(schema)
-    sharded = bool(stored["sharded"]) or len(sizes) > 1
-    training, row_data = rows.StoredRows(folder, sizes, layout, target.n_classes, widths).open(
-        sharded
-    )
-    learning = _StoredLearning(arrays, row_data, widths)
-    steps = StoredSteps(arrays)
-    spaces = [steps.space(search["space"]) for search in stored["searches"]]
-    for space in spaces:
-        check_space(space, layout)
-    attached = [space.attached(training) for space in spaces]
-    indexes = TrainingIndex.build_all(training, layout, attached, target)
-    searches = [
-        learning.search(search["members"], index)
-        for search, index in zip(stored["searches"], indexes, strict=True)
+    sizes, widths = stored["shard_rows"], list(stored["row_data"])
+    for count in (*sizes, *widths, schema.width, len(stored["views"]), stored["next_row"]):
+        require_count("a size", count)
+    stored_rows = StoredRows(folder, sizes, layout, target.n_classes, widths)
+    rows, row_data = stored_rows.open(sharded=bool(stored["sharded"]) or len(sizes) > 1)
+
+    baseline = arrays.get_transforms(list(stored["baseline"]))
+    spaces = [arrays.get_space(view["space"]) for view in stored["views"]]
+    _check_spaces(spaces, baseline, layout)
+    spaces = [space.attached(rows) for space in spaces]
+    indexes = TrainingIndex.build(rows, layout, spaces, target, baseline)
+    reader = _MemberReader(arrays, row_data, widths)
+    views = [
+        reader.view(view["members"], index)
+        for view, index in zip(stored["views"], indexes, strict=True)
     ]
-    calibration = tuple(map(steps.step, stored["calibration"]))
+    calibration = arrays.get_transforms(list(stored["calibration"]))
     if layout_after(calibration, Layout(target.width)) != Layout(target.width):
         raise ValueError("the calibration does not fit the target")
-    return Model(schema, target, training, searches, calibration)
+    return Model(schema, target, rows, stored["next_row"], views, baseline, calibration)
+
+
+def _restore_target(stored: Any, folder: FolderReader) -> Target:
+    kind = TARGETS[stored["task"]]
+    if kind is not Classes:
+        return kind(
+            **{name: finite_array(value).item() for name, value in stored["numbers"].items()}
+        )
+    labels = np.array(folder.read_table(CLASSES_FILE)["label"].to_numpy())
+    classes = labels.astype(str) if stored["text_classes"] else labels
+    return Classes(classes, abs(finite_array(stored["class_weight"], len(classes))))
+
+
+def _check_spaces(spaces: Sequence[Space], baseline: Sequence[Transform], layout: Layout) -> None:
+    """A ValueError unless the transforms fit each other and fill gaps, which no search survives."""
+    n_outputs = layout_after(baseline, layout).width if baseline else 0
+    values = np.zeros((1, layout.width))
+    values[:, : layout.numeric] = np.nan
+    gaps = Rows.unlabelled(values)
+    baselines = predict_baseline(baseline, gaps)
+    for space in spaces:
+        space.layout(layout)
+        if len(space.baseline_weights) not in (0, n_outputs):
+            raise ValueError("a space does not fit the baseline")
+        if np.isnan(space.without_ranks.embed(gaps, baselines).values).any():
+            raise ValueError("a space leaves gaps")
 
 
 @dataclass(frozen=True)
-class _StoredLearning:
-    arrays: ArrayList
+class _MemberReader:
+    arrays: ArrayStore
     row_data: Sequence[Shards[FloatArray]]
     widths: Sequence[int]
 
-    def search(self, stored: Any, index: TrainingIndex) -> Search:
+    def view(self, stored: Any, index: TrainingIndex) -> View:
         require_count("the number of members", len(stored))
         members = [_restore_member(member, index) for member in stored]
         learned = [self._learned(*pair, index) for pair in zip(stored, members, strict=True)]
-        return Search.of(index, members, learned)
+        return View.from_learned(index, members, learned)
 
     def _learned(self, stored: Any, member: Member, index: TrainingIndex) -> Learned:
-        if stored.get(format_1.UNSTORED):
+        if stored["arrays"] is None:  # see the migration from format 1
             return member.rule.fit(index, member.k)
-        arrays, places = self.arrays.named(stored["arrays"]), stored["row_data"]
+        arrays, positions = self.arrays.get_named(stored["arrays"]), stored["row_data"]
         shapes = member.rule.shapes(index.layout, index.n_classes)
         if any(arrays[name].shape != shape for name, shape in shapes.arrays.items()) or any(
-            self.widths[places[name]] != width for name, width in shapes.row_data.items()
+            self.widths[positions[name]] != width for name, width in shapes.row_data.items()
         ):
             raise ValueError("what a rule learned does not fit the model")
-        kept = None if stored["kept"] is None else self.arrays[stored["kept"]]
+        kept = None if stored["kept"] is None else self.arrays.get(stored["kept"])
         if kept is not None and not (
             kept.dtype == bool and kept.shape == (len(index),) and kept.any()
         ):
             raise ValueError("the kept rows do not fit the model")
-        return Learned(arrays, {name: self.row_data[place] for name, place in places.items()}, kept)
+        return Learned(
+            arrays, {name: self.row_data[position] for name, position in positions.items()}, kept
+        )
 
 
 def _restore_member(stored: Any, index: TrainingIndex) -> Member:
@@ -156,4 +177,52 @@ def _restore_member(stored: Any, index: TrainingIndex) -> Member:
     require_count("k", stored["k"])
     if stored["k"] > len(index) or (rule.needs_classes and not index.n_classes):
         raise ValueError("a member does not fit the rows")
-    return Member(rule, stored["k"], abs(numbers(stored["weight"]).item()))
+    return Member(rule, stored["k"], abs(finite_array(stored["weight"]).item()))
+
+
+def _restore_other_parts(
+    model: Model, stored: Any, arrays: ArrayStore, folder: FolderReader
+) -> Model:
+    importances, estimate = stored["importances"], stored["estimate"]
+    statistics = stored["feature_statistics"]
+    if importances is not None:
+        model = replace(model, importances=finite_array(importances, len(model.schema.columns)))
+    if estimate is not None:
+        model = replace(model, estimate=restore_estimate(estimate, arrays, model))
+    if statistics is not None:
+        model = replace(
+            model, feature_statistics=restore_feature_statistics(statistics, arrays, model)
+        )
+    return replace(
+        model,
+        ids=_restore_ids(folder) if IDS_FILE in folder.names() else None,
+        origin=_restore_origin(stored["origin"]),
+        updates=_restore_updates(stored["updates"], model.n_rows),
+    )
+
+
+def _restore_ids(folder: FolderReader) -> RowIds:
+    table = folder.read_table(IDS_FILE)
+    numbers = table["row"].to_numpy()
+    if not len(numbers) or numbers.dtype != np.int64 or (np.diff(numbers) <= 0).any():
+        raise ValueError("the identifiers are not in the order of the rows")
+    return RowIds(numbers, table["id"].combine_chunks())
+
+
+def _restore_origin(stored: Any) -> Origin:
+    checked = ReadOptions(missing=stored["missing"], date_order=stored["date_order"])
+    files = tuple(
+        SourceFile(str(file["digest"]), int(file["start"]), int(file["stop"]))
+        for file in stored["files"]
+    )
+    texts = {
+        name: optional_text(stored[name]) for name in ("target", "id", "weights", "target_unit")
+    }
+    return Origin(**texts, missing=checked.missing, date_order=checked.date_order, files=files)
+
+
+def _restore_updates(stored: Any, n_rows: int) -> UpdateHistory:
+    if not 0 <= stored["rows"] < n_rows:
+        raise ValueError("more rows were added than there are")
+    findings, digests = (tuple(map(str, stored[name])) for name in ("findings", "digests"))
+    return UpdateHistory(int(stored["rows"]), findings, digests)

@@ -54,6 +54,8 @@ class StoredRows:
 
     def open(self, sharded: bool) -> tuple[ShardedRows, list[Shards[FloatArray]]]:
         """The rows and their data. Shards are read when a task needs them."""
+        if len(self.sizes) != sum(name.startswith(FOLDER) for name in self.folder.names()):
+            raise ValueError("the shards are not those of the folder")
         shards: Shards[list[Any]]
         if sharded:
             shards = open_shards(self.folder, list(map(_file, range(len(self.sizes)))), self._read)

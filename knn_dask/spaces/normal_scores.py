@@ -29,7 +29,7 @@ class NormalScores(Transform):
     def learn(cls, numeric: int, filled: Rows) -> "NormalScores":
         from scipy.special import ndtr, ndtri
 
-        ranks = SortedColumns.of(numeric, filled)
+        ranks = SortedColumns.from_rows(numeric, filled)
         edge = ndtri(0.5 / len(filled))
         places = (ndtr(np.linspace(edge, -edge, KNOTS)) * len(filled)).astype(np.int64)
         values = np.ascontiguousarray(ranks.columns[:, places])

@@ -24,7 +24,7 @@ class SortedColumns:
     columns: FloatArray
 
     @classmethod
-    def of(cls, numeric: int, filled: Rows) -> "SortedColumns":
+    def from_rows(cls, numeric: int, filled: Rows) -> "SortedColumns":
         return cls(np.concatenate(list(sorted_columns(filled.values[:, :numeric]))))
 
     def __sizeof__(self) -> int:
@@ -76,19 +76,19 @@ class Ranks(Transform):
         return given
 
     def attached(self, shards: Shards[Rows], rows: ShardedRows) -> "Ranks":
-        in_order = shards.map(partial(SortedColumns.of, len(self.varies)))
+        in_order = shards.map(partial(SortedColumns.from_rows, len(self.varies)))
         return Ranks(self.varies, in_order.persisted(rows.nbytes), len(rows))
 
-    def lazily(self, rows: Any) -> Task:
+    def apply_lazily(self, rows: Any) -> Task:
         block = task(value, rows)
         counts = [task(_count, shard, block) for shard in self.shards.items]
         return task(_ranked, self.varies, self.n_rows, block, tree_reduce(_sum, counts))
 
-    def of_shards(self, shards: Shards[Rows]) -> Shards[Rows]:
+    def apply_to_shards(self, shards: Shards[Rows]) -> Shards[Rows]:
         """Ranking a shard reads all the others, so the workers keep the results."""
         if not shards.lazy:
             return shards.map(self.apply)
-        return Shards([persist(self.lazily(shard)) for shard in shards.items], lazy=True)
+        return Shards([persist(self.apply_lazily(shard)) for shard in shards.items], lazy=True)
 
 
 def _count(shard: SortedColumns, rows: Rows) -> FloatArray:

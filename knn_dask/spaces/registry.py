@@ -7,25 +7,23 @@ from knn_dask.learners.network.slots import Slots
 from knn_dask.learners.transform import Transform
 from knn_dask.learners.trees.bins import Bins
 from knn_dask.learners.trees.ensemble import Trees
-from knn_dask.spaces.base import Beside
 from knn_dask.spaces.calibration import Calibration
 from knn_dask.spaces.clamp import Clamp
-from knn_dask.spaces.growth import AmongClasses, LaterAsUnseen
 from knn_dask.spaces.linear import Projection, Stretch
 from knn_dask.spaces.mute import Mute
 from knn_dask.spaces.normal_scores import NormalScores
 from knn_dask.spaces.ranks import Ranks
 from knn_dask.spaces.scaling import Scaler
+from knn_dask.spaces.updates import CalibrateKnownClasses, MaskNewCategories
 
 STEPS: dict[str, type[Transform]] = {
-    "among-classes": AmongClasses,
-    "beside": Beside,
+    "among-classes": CalibrateKnownClasses,
     "bins": Bins,
     "calibration": Calibration,
     "category-numbers": CategoryNumbers,
     "clamp": Clamp,
     "committee": Committee,
-    "later-as-unseen": LaterAsUnseen,
+    "later-as-unseen": MaskNewCategories,
     "mute": Mute,
     "network": Network,
     "normal-scores": NormalScores,

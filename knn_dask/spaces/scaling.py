@@ -15,8 +15,8 @@ from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
-from knn_dask.spaces.base import Space
 from knn_dask.spaces.ranks import Ranks
+from knn_dask.spaces.space import Space
 from knn_dask.spaces.summary import (
     Summary,
     bracket_medians,

@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.engine.row_facts import RowFacts
+from knn_dask.engine.row_metadata import RowMetadata
 from knn_dask.estimators.auto import Automatic
 from knn_dask.estimators.base import Estimator
 from knn_dask.study.data import Side, SplitData
@@ -89,7 +89,7 @@ def _openmp() -> ThreadpoolController:
 
 def _alone(estimator: Any, train: Side, test: Side) -> _Predictions:
     start = perf_counter()
-    estimator.fit(train.X, train.y, **_fit_arguments(estimator, train.facts))
+    estimator.fit(train.X, train.y, **_fit_arguments(estimator, train.metadata))
     fitted = perf_counter()
     predicted = estimator.predict(test.X)
     times = _times(start, fitted, 1)
@@ -97,20 +97,20 @@ def _alone(estimator: Any, train: Side, test: Side) -> _Predictions:
     return _Predictions(estimator, predicted, proba, times)
 
 
-def _fit_arguments(estimator: Any, facts: RowFacts) -> dict[str, Any]:
-    """As many of the facts as the estimator takes."""
+def _fit_arguments(estimator: Any, metadata: RowMetadata) -> dict[str, Any]:
+    """As many of the metadata as the estimator takes."""
     if isinstance(estimator, Estimator):
         given = {
-            "sample_weight": facts.weights,
-            "groups": facts.groups,
-            "time": facts.time_argument,
+            "sample_weight": metadata.weights,
+            "groups": metadata.groups,
+            "time": metadata.time_argument,
         }
         return {name: fact for name, fact in given.items() if fact is not None}
     if isinstance(estimator, Pipeline):
         step, last = estimator.steps[-1]
-        return {f"{step}__{name}": fact for name, fact in _fit_arguments(last, facts).items()}
-    if facts.weights is not None and has_fit_parameter(estimator, "sample_weight"):
-        return {"sample_weight": facts.weights}
+        return {f"{step}__{name}": fact for name, fact in _fit_arguments(last, metadata).items()}
+    if metadata.weights is not None and has_fit_parameter(estimator, "sample_weight"):
+        return {"sample_weight": metadata.weights}
     return {}
 
 
@@ -138,7 +138,7 @@ def _times(start: float, fitted: float, sharers: int) -> dict[str, float]:
 def _outcome(data: SplitData, fold: FoldRows, made: _Predictions) -> Outcome:
     target, fitted = data.target, made.fitted
     truth, predicted = data.labels[fold.test], _as_labels(target, made.predicted)
-    weights = data.facts[fold.test].weights
+    weights = data.metadata[fold.test].weights
     weights = np.ones(len(truth)) if weights is None else weights
     decided = Scored(target, truth, target.ideal(predicted), weights)
     proba = None if made.proba is None else _for_all_classes(target, made)
@@ -161,7 +161,7 @@ def _outcome(data: SplitData, fold: FoldRows, made: _Predictions) -> Outcome:
 
 
 def _baseline(data: SplitData, fold: FoldRows, scored: Scored) -> dict[str, float]:
-    mean = data.target.constant_answer(data.labels[fold.train], data.facts[fold.train].weights)
+    mean = data.target.constant_answer(data.labels[fold.train], data.metadata[fold.train].weights)
     scores = replace(scored, answers=np.tile(mean, (len(fold.test), 1))).scores()
     return {f"baseline_{name}": score for name, score in scores.items()}
 

@@ -14,13 +14,13 @@ from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.row_facts import RowFacts
+from knn_dask.engine.row_metadata import RowMetadata
 from knn_dask.study.splits import FoldRows, Splitting
 from knn_dask.tables.schema import as_table
 from knn_dask.tables.targets.base import Target
 from knn_dask.tables.targets.classes import Classes
 from knn_dask.tables.targets.registry import target_kind
-from knn_dask.validation.copies import count_copies, with_copies_marked
+from knn_dask.validation.copies import count_copies, mark_duplicates
 
 
 class Side(NamedTuple):
@@ -28,7 +28,7 @@ class Side(NamedTuple):
 
     X: Any
     y: NDArray[Any]
-    facts: RowFacts
+    metadata: RowMetadata
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class SplitData:
     target: Target
     labels: NDArray[Any]
     folds: Sequence[FoldRows]
-    facts: RowFacts = field(default_factory=RowFacts)
+    metadata: RowMetadata = field(default_factory=RowMetadata)
     target_name: str | None = None
     notes: Sequence[str] = ()
     #: Whether cells keep some of their answers, for figures.
@@ -66,27 +66,31 @@ class SplitData:
                 f"The only class is {listed(target.decode(labels[:1]).tolist())}, so there is "
                 "nothing to compare; name another target."
             )
-        facts = RowFacts.of(len(labels), weights, groups, time)
-        used = np.arange(len(labels)) if facts.weights is None else np.flatnonzero(facts.weights)
+        metadata = RowMetadata.from_arguments(len(labels), weights, groups, time)
+        used = (
+            np.arange(len(labels)) if metadata.weights is None else np.flatnonzero(metadata.weights)
+        )
         rows = used[splitting.sample(target.strata(labels[used]))]
         notes = [f"A stratified sample of its {len(used):,} rows."] if len(rows) < len(used) else []
-        X, labels, facts = _take(X, rows), labels[rows], facts[rows]
-        dataset = _encoded(X, labels, target, facts)
-        if facts.groups is not None:
-            notes.append(f"Each of its {len(np.unique(facts.groups)):,} groups stays on one side.")
+        X, labels, metadata = _take(X, rows), labels[rows], metadata[rows]
+        dataset = _encoded(X, labels, target, metadata)
+        if metadata.groups is not None:
+            notes.append(
+                f"Each of its {len(np.unique(metadata.groups)):,} groups stays on one side."
+            )
         if dataset is not None and (copies := count_copies(dataset)):
             notes.append(f"Copies of other rows, {copies:,} in all, never score their originals.")
-        if dataset is not None and facts.time is not None:
+        if dataset is not None and metadata.time is not None:
             folds = splitting.split_forward(dataset)
         else:
-            units = None if dataset is None else dataset.units
-            folds = splitting.split(labels, facts.groups, units)
+            units = None if dataset is None else dataset.duplicate_groups
+            folds = splitting.split(labels, metadata.groups, units)
             notes += _rare_class_notes(splitting, target, labels)
-        return cls(X, target, labels, folds, facts, notes=notes)
+        return cls(X, target, labels, folds, metadata, notes=notes)
 
     def side(self, rows: IntArray) -> Side:
         """Some rows, with their labels in their own type."""
-        return Side(_take(self.X, rows), self.target.decode(self.labels[rows]), self.facts[rows])
+        return Side(_take(self.X, rows), self.target.decode(self.labels[rows]), self.metadata[rows])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -99,12 +103,12 @@ class SplitData:
         frame = pd.DataFrame(self.X)
         classes = self.target.classes.tolist() if isinstance(self.target, Classes) else []
         about = [*frame.dtypes.items(), frame.attrs, classes, self.keeps_answers]
-        about.append(self.facts.detect_time)
+        about.append(self.metadata.detect_time)
         digest = hashlib.sha256(repr(about).encode())
         sides = [side for fold in self.folds for side in fold]
-        given = self.facts.weights, self.facts.groups, self.facts.time
-        facts = [np.empty(0) if fact is None else fact for fact in given]
-        for array in (_row_hashes(frame), self.labels, *sides, *facts):
+        given = self.metadata.weights, self.metadata.groups, self.metadata.time
+        metadata = [np.empty(0) if fact is None else fact for fact in given]
+        for array in (_row_hashes(frame), self.labels, *sides, *metadata):
             digest.update(len(array).to_bytes(8) + array.tobytes())
         return digest.hexdigest()
 
@@ -119,16 +123,18 @@ def _hashable(cell: Any) -> Any:
     return np.asarray(cell).tobytes().hex() if isinstance(cell, list | np.ndarray) else cell
 
 
-def _encoded(X: Any, labels: NDArray[Any], target: Target, facts: RowFacts) -> Dataset | None:
+def _encoded(X: Any, labels: NDArray[Any], target: Target, metadata: RowMetadata) -> Dataset | None:
     """With its copies marked. None for a table that only a user's own estimator can read."""
     try:
         y = target.decode(labels)
-        dataset = Dataset.of(X, y, task=target.task, groups=facts.groups, time=facts.time)
+        dataset = Dataset.from_table(
+            X, y, task=target.task, groups=metadata.groups, time=metadata.time
+        )
     except (InputError, TypeError):
-        if facts.time is not None:
+        if metadata.time is not None:
             raise
         return None
-    return with_copies_marked(dataset)
+    return mark_duplicates(dataset)
 
 
 def _rare_class_notes(splitting: Splitting, target: Target, labels: NDArray[Any]) -> list[str]:

@@ -86,9 +86,9 @@ class InMemory:
     def __call__(self, task: str | None, needs_classes: str | None) -> SplitData:
         task = task or (Classes.task if needs_classes else evident_task(self.given[1]))
         data = SplitData.of(self.splitting, task, *self.given)
-        if self.detect_time or data.facts.time is not None:
+        if self.detect_time or data.metadata.time is not None:
             return data
-        return replace(data, facts=replace(data.facts, detect_time=False))
+        return replace(data, metadata=replace(data.metadata, detect_time=False))
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,11 @@ class FromFiles:
         X, about = split_row_columns(table.X, request)
         found = task_of_file(table.y, task, needs_classes, self.source.name)
         try:
-            if not found.settled and order_matters(Dataset.of(X, table.y)):
+            if not found.settled and order_matters(Dataset.from_table(X, table.y)):
                 found = Task.by_order()
             time = False if request.no_time else about.get("time")
-            facts = about.get("groups"), about.get("weights"), time
-            data = SplitData.of(self.splitting, found.name, X, table.y, *facts)
+            metadata = about.get("groups"), about.get("weights"), time
+            data = SplitData.of(self.splitting, found.name, X, table.y, *metadata)
         except InputError as error:
             raise InputError(f"{self.source.name}: {error}") from None
         notes = [*table.notes, *found.notes, *data.notes]

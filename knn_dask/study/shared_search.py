@@ -8,14 +8,18 @@ import numpy as np
 
 from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.search import Search
-from knn_dask.engine.search_request import Found, SearchRequest
-from knn_dask.estimators.single import SingleRule
+from knn_dask.engine.search import SearchRequest, SearchResult
+from knn_dask.engine.view import View
+from knn_dask.estimators.base import fit_dataset
+from knn_dask.estimators.single_rule import SingleRule, fit_tuned, rule_of, sweeper_of
 from knn_dask.estimators.tasks import Classifier
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.study.data import Side
-from knn_dask.validation.rule_estimate import guarded
+from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.validation.copies import mark_duplicates
+from knn_dask.validation.drift import check_drift
 
 
 def form_teams(estimators: Mapping[str, Any]) -> list[list[str]]:
@@ -42,10 +46,10 @@ def _needs(estimator: SingleRule) -> tuple[object, ...]:
     Rules that survey the training rows stay apart: that costs far more than the search, and
     would grow with the largest k of the team.
     """
-    rule = estimator.voting_rule()
+    rule = rule_of(estimator)
     choice = {"auto": f"in folds: {rule.learns_from_labels}", "meta": "meta"}
     return (
-        repr(replace(estimator.sweeper(), ks=[1])),
+        repr(replace(sweeper_of(estimator), ks=[1])),
         choice.get(str(estimator.n_neighbors)),
         rule.surveys,
         rule.ks_to_try if estimator.n_neighbors == "auto" else None,
@@ -54,38 +58,38 @@ def _needs(estimator: SingleRule) -> tuple[object, ...]:
 
 def fit_together(team: Sequence[SingleRule], train: Side) -> None:
     """Leave each member as its own ``fit`` would."""
-    facts = train.facts
-    dataset = Dataset.of(
+    metadata = train.metadata
+    dataset = Dataset.from_table(
         train.X,
         train.y,
-        task=team[0].task,
-        weights=facts.weights,
-        groups=facts.groups,
-        time=facts.time_argument,
+        task=Classes.task if isinstance(team[0], Classifier) else Numbers.task,
+        weights=metadata.weights,
+        groups=metadata.groups,
+        time=metadata.time_argument,
     )
     if team[0].n_neighbors != "auto":
         for estimator in team:
-            estimator.fit_dataset(dataset)
+            fit_dataset(estimator, dataset)
         return
-    outlook = guarded(dataset)
-    tunings = team[0].sweeper().tune(outlook.dataset, [one.voting_rule() for one in team])
+    drift = check_drift(mark_duplicates(dataset))
+    tunings = sweeper_of(team[0]).tune(drift.dataset, [rule_of(one) for one in team])
     for estimator, tuning in zip(team, tunings, strict=True):
-        estimator.fit_tuned(dataset, outlook, tuning)
+        fit_tuned(estimator, dataset, drift, tuning)
 
 
 def predict_together(team: Sequence[SingleRule], X: Any) -> list[FloatArray]:
     """Each fitted member's answers, from one search at the largest k."""
-    searches = [estimator.model_.searches[0] for estimator in team]
+    searches = [estimator.model_.views[0] for estimator in team]
     members = [search.members[0] for search in searches]
     learned = [search.learned[0] for search in searches]
     # Surveying neighbours that a member will not use costs more than a search of its own.
     wasteful = members[0].rule.surveys and len({member.k for member in members}) > 1
     if wasteful or any(own.kept is not None for own in learned):
         return [_answers(estimator, X) for estimator in team]
-    shared = Search.of(searches[0].index, members, learned)
-    request = SearchRequest(shared.depth, _answer_each, shared.members)
+    shared = View.from_learned(searches[0].index, members, learned)
+    request = SearchRequest(shared.depth, shared.members)
     queries = ShardedRows.whole(Rows.unlabelled(team[0].model_.schema.encode(X)))
-    return list(shared.index.ask(request, queries).values())
+    return list(shared.index.map_neighbors(_answer_each, queries, request).values())
 
 
 def _answers(estimator: SingleRule, X: Any) -> FloatArray:
@@ -94,5 +98,5 @@ def _answers(estimator: SingleRule, X: Any) -> FloatArray:
     return np.asarray(estimator.predict(X))[:, None]
 
 
-def _answer_each(found: Found) -> Answer:
+def _answer_each(found: SearchResult) -> Answer:
     return {member.prefix: found.answers(member)[:, 0] for member in found.members}

@@ -17,7 +17,7 @@ def disagreement(strata: IntArray) -> float:
 
 def chance_share(dataset: Dataset) -> float:
     """The share of rows that would repeat if each column were shuffled on its own."""
-    values = dataset.rows.take(dataset.in_order(dataset.sample(MAX_SAMPLE_ROWS))).values
+    values = dataset.rows.take(dataset.in_hash_order(dataset.sample(MAX_SAMPLE_ROWS))).values
     columns = [feature.column for feature in dataset.schema.features]
     firsts = np.unique(columns, return_index=True)[1]
     if len(firsts) == 1:  # shuffling one column says nothing

@@ -6,8 +6,8 @@ from math import factorial
 import numpy as np
 
 from knn_dask.common.arrays import BoolArray, HashArray, IntArray
-from knn_dask.engine.content import occurrence
 from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.row_hashes import occurrence
 from knn_dask.neighbors.duplicates import scrambled
 from knn_dask.validation.chance import chance_share as chance_share
 from knn_dask.validation.chance import disagreement
@@ -22,17 +22,19 @@ _PILES = range(2, 7)
 _NOTABLE_SHARE = 0.02
 
 
-def with_copies_marked(dataset: Dataset) -> Dataset:
+def mark_duplicates(dataset: Dataset) -> Dataset:
     """The data set with its `units`: one for each set of copies, and one for each other row."""
-    if dataset.units is not None:
+    if dataset.duplicate_groups is not None:
         return dataset
     units, incidental_columns = _find_copies(dataset)
-    return replace(dataset.with_units(units), incidental_columns=incidental_columns)
+    return replace(dataset.with_duplicate_groups(units), incidental_columns=incidental_columns)
 
 
 def count_copies(dataset: Dataset) -> int:
     """The rows beyond the first of each set of copies."""
-    units = _find_copies(dataset)[0] if dataset.units is None else dataset.units
+    units = (
+        _find_copies(dataset)[0] if dataset.duplicate_groups is None else dataset.duplicate_groups
+    )
     return int(np.count_nonzero(np.diff(np.sort(units)) == 0))
 
 
@@ -58,7 +60,7 @@ def _find_copies(dataset: Dataset) -> tuple[IntArray, tuple[str, ...]]:
 
 
 def _units(dataset: Dataset) -> HashArray:
-    features, records = dataset.content
+    features, records = dataset.hashes
     if not _repeat_share(features):
         return dataset.keys
     counts = np.unique(records, return_counts=True)[1]
@@ -83,8 +85,8 @@ def _beyond_chance(pairs: float, expected: float) -> bool:
 
 def _twins_agree(dataset: Dataset, among: BoolArray) -> bool:
     """Copies share their label. Repeats that differ nearly as often as any two rows are none."""
-    rows = dataset.in_order(among)
-    features = dataset.content.features[rows]
+    rows = dataset.in_hash_order(among)
+    features = dataset.hashes.features[rows]
     order = np.argsort(features, kind="stable")
     rows, features = rows[order], features[order]
     repeated = features[1:] == features[:-1]

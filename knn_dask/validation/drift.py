@@ -21,7 +21,7 @@ _MARGIN = 0.02
 _CLOCK_CORRELATION = 0.9
 
 
-class Outlook(NamedTuple):
+class DriftCheck(NamedTuple):
     """How a table should be treated, given what time does to it.
 
     Attributes:
@@ -44,32 +44,32 @@ class _Trial(NamedTuple):
     worsening: float = 0.0
 
 
-def look_ahead(dataset: Dataset, may_mute: bool) -> Outlook:
+def check_drift(dataset: Dataset, may_mute: bool = False) -> DriftCheck:
     """Try the given time, or else each date column."""
-    if dataset.facts.time is not None:
-        return _with_given_time(dataset, dataset.facts.time, may_mute)
-    dates = record_dates(dataset)[:_MOST_DATE_COLUMNS] if dataset.facts.detect_time else []
+    if dataset.metadata.time is not None:
+        return _with_given_time(dataset, dataset.metadata.time, may_mute)
+    dates = record_dates(dataset)[:_MOST_DATE_COLUMNS] if dataset.metadata.detect_time else []
     if not dates:
-        return Outlook(dataset)
+        return DriftCheck(dataset)
     probe = Probe.of(dataset)
     times = feature_values(dataset, dates).T
     trials = [_try(dataset, probe, time, may_mute) for time in times]
     worst = int(np.argmax([trial.worsening for trial in trials]))
     if not trials[worst].worsening:
         muted = [trial.muted for trial in trials if trial.muted is not None]
-        return Outlook(dataset, muted=np.logical_or.reduce(muted) if muted else None)
+        return DriftCheck(dataset, muted=np.logical_or.reduce(muted) if muted else None)
     timed = dataset.with_time(times[worst])
     column = dataset.schema.columns[dataset.schema.features[dates[worst]].column]
-    return Outlook(timed, column.name, trials[worst].muted, dates[worst])
+    return DriftCheck(timed, column.name, trials[worst].muted, dates[worst])
 
 
-def _with_given_time(dataset: Dataset, time: FloatArray, may_mute: bool) -> Outlook:
+def _with_given_time(dataset: Dataset, time: FloatArray, may_mute: bool) -> DriftCheck:
     probe = Probe.of(dataset)
     feature = _feature_in_order_of(time[probe.positions], probe)
     if feature is None and not may_mute:
-        return Outlook(dataset)
+        return DriftCheck(dataset)
     trial = _try(dataset, probe, time, may_mute)
-    return Outlook(dataset, muted=trial.muted, time_feature=feature if trial.worsening else None)
+    return DriftCheck(dataset, muted=trial.muted, time_feature=feature if trial.worsening else None)
 
 
 def _feature_in_order_of(time: FloatArray, probe: Probe) -> int | None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from knn_dask.common.amounts import amount
 from knn_dask.common.arrays import FloatArray
 from knn_dask.common.errors import InputError
+from knn_dask.engine.statistics import HeldOut
 from knn_dask.tables.targets.base import Target
 from knn_dask.tables.targets.classes import Classes, ClassTotals
 from knn_dask.tables.targets.numbers import Numbers, NumberTotals
@@ -27,6 +28,10 @@ class Scored:
     labels: NDArray[Any]
     answers: FloatArray
     weights: FloatArray
+
+    @classmethod
+    def from_held_out(cls, held_out: HeldOut, target: Target) -> "Scored":
+        return cls(target, held_out.labels, held_out.answers, held_out.weights)
 
     @cached_property
     def totals(self) -> Any:

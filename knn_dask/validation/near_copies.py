@@ -14,8 +14,8 @@ from itertools import combinations
 import numpy as np
 
 from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
-from knn_dask.engine.content import reproducible_features
 from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.row_hashes import reproducible_features
 from knn_dask.neighbors.duplicates import row_hashes, scrambled
 from knn_dask.neighbors.rows import Rows
 from knn_dask.validation.chance import chance_share, disagreement
@@ -93,7 +93,7 @@ def _rounded(cells: FloatArray, roundings: Mapping[int, Rounding]) -> FloatArray
 
 def find_tolerance(dataset: Dataset) -> Tolerance | None:
     """The differences under which many more rows are copies, if there are any."""
-    sample = _cells(dataset.rows.take(dataset.in_order(dataset.sample(SAMPLE_ROWS))))
+    sample = _cells(dataset.rows.take(dataset.in_hash_order(dataset.sample(SAMPLE_ROWS))))
     widths = _bin_widths(dataset, sample)
     pairs = _blocked_pairs(dataset, widths)
     if len(pairs) < MIN_COPIES:
@@ -147,8 +147,8 @@ def _blocked_pairs(dataset: Dataset, widths: FloatArray) -> IntArray:
     groups = np.where(reproducible_features(dataset.schema), columns % COLUMN_GROUPS, -1)
     hash_groups = partial(_group_hashes, np.append(groups, COLUMN_GROUPS), widths)
     *by_group, always = np.hstack(dataset.rows.shards.map(hash_groups).gather())
-    if dataset.facts.text_hashes is not None:
-        always += dataset.facts.text_hashes
+    if dataset.metadata.text_hashes is not None:
+        always += dataset.metadata.text_hashes
     blocks = (kept for size in range(1, COLUMN_GROUPS) for kept in combinations(by_group, size))
     pairs = [_equal_pairs(sum(kept, always), dataset.keys) for kept in blocks]
     return np.unique(np.concatenate(pairs), axis=0)
@@ -244,8 +244,8 @@ def _candidates(dataset: Dataset, differs: BoolArray, ordinary: Mapping[int, int
 def _count_new_copies(exact: Dataset, tolerance: Tolerance, ordinary: Mapping[int, int]) -> int:
     """How many distinct rows the tolerance merges into others; 0 if those are no copies."""
     tolerant = tolerance.applied_to(exact)
-    repeats = np.unique(tolerant.content.record, return_counts=True)[1]
-    merged = np.count_nonzero(np.diff(np.sort(exact.content.record))) + 1 - len(repeats)
+    repeats = np.unique(tolerant.hashes.record, return_counts=True)[1]
+    merged = np.count_nonzero(np.diff(np.sort(exact.hashes.record))) + 1 - len(repeats)
     n_values = [ordinary[column] for column in tolerance.ignored_columns if column in ordinary]
     is_plausible = len(n_values) <= 1 and sum(n_values) <= MAX_BATCHES
     if merged < max(MIN_COPIES, MIN_COPY_SHARE * len(exact)):
@@ -262,8 +262,8 @@ def _count_new_copies(exact: Dataset, tolerance: Tolerance, ordinary: Mapping[in
 def _labels_agree(exact: Dataset, tolerant: Dataset) -> bool:
     """Whether rows that only the tolerance makes equal nearly always have the same label."""
     by_key = np.argsort(exact.keys)
-    distinct = by_key[np.unique(exact.content.features[by_key], return_index=True)[1]]
-    features, records = tolerant.content
+    distinct = by_key[np.unique(exact.hashes.features[by_key], return_index=True)[1]]
+    features, records = tolerant.hashes
     pairs = distinct[_first_pairs(features[distinct], exact.keys[distinct])]
     conflicts = np.count_nonzero(records[pairs[:, 0]] != records[pairs[:, 1]])
     # One conflict is added, so that a few pairs of a very common class prove nothing.

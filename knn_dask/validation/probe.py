@@ -12,12 +12,12 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.rules.weighted import Weighted
-from knn_dask.spaces.base import Space
 from knn_dask.spaces.column_weights import MISMATCH, column_weights
 from knn_dask.spaces.linear import Stretch
 from knn_dask.spaces.mute import Mute
 from knn_dask.spaces.normal_scores import NormalScores
 from knn_dask.spaces.scaling import scaled_space
+from knn_dask.spaces.space import Space
 from knn_dask.tables.targets.base import Target
 from knn_dask.validation.scoring import RuleAtKs, Scorer
 from knn_dask.validation.splits import distinct_rows
@@ -43,7 +43,7 @@ class Probe:
     def of(cls, dataset: Dataset, most: int = _MOST_ROWS) -> "Probe":
         affordable = _MOST_CELLS // max(dataset.rows.width, dataset.target.width)
         sample = dataset.sample(min(most, max(affordable, 500)), among=distinct_rows(dataset))
-        positions = dataset.in_order(sample)
+        positions = dataset.in_hash_order(sample)
         taken = dataset.rows.take(positions)
         rows = Rows(taken.values, taken.label, np.arange(len(taken)))
         return cls(positions, rows, dataset.layout, dataset.target)
@@ -59,8 +59,8 @@ class Probe:
     def answers(self, train: BoolArray, test: BoolArray) -> FloatArray:
         """For the `test` rows, at several k: (rows, ks, width)."""
         known = self.rows[train]
-        index = TrainingIndex.build(
-            ShardedRows.whole(known), self.layout, self._space(known), self.target
+        (index,) = TrainingIndex.build(
+            ShardedRows.whole(known), self.layout, [self._space(known)], self.target
         )
         return Scorer(index, ShardedRows.whole(self.rows[test])).answers([_VOTES])[0]
 
@@ -73,7 +73,7 @@ class Probe:
     def _space(self, rows: Rows) -> Space:
         numeric, levels = self.layout
         filling = scaled_space(ShardedRows.whole(rows), levels, None, "manhattan")
-        filled = filling(rows)
+        filled = filling.embed(rows)
         scores = NormalScores.learn(numeric, filled)
         in_strata = replace(scores.apply(filled), label=self.target.strata(rows.label))
         weights = column_weights(in_strata, numeric)

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Answer, FloatArray, IntArray
-from knn_dask.engine.member import Member
-from knn_dask.engine.search import Search
-from knn_dask.engine.search_request import Found, LeaveOut, SearchRequest, join
+from knn_dask.engine.search import LeaveOut, Member, SearchRequest, SearchResult, join
 from knn_dask.engine.training_index import TrainingIndex
+from knn_dask.engine.view import View
 from knn_dask.parallel.shards import ShardedRows, even_spans
 from knn_dask.rules.base import Rule
 
@@ -52,46 +51,46 @@ class Scorer:
     def _ask(
         self,
         rules: Sequence[RuleAtKs],
-        reduce: Callable[[Found, FloatArray], FloatArray],
+        reduce: Callable[[SearchResult, FloatArray], FloatArray],
         summed: bool,
     ) -> list[FloatArray]:
-        leave_out = LeaveOut.COPIES if self.leave_out else LeaveOut.NOTHING
+        leave_out = LeaveOut.DUPLICATES if self.leave_out else LeaveOut.NOTHING
         results: list[list[FloatArray]] = [[] for _ in rules]
         for search, served in self._searches(rules):
             answer = partial(_answer, reduce, summed, [ks for _, ks in served])
-            request = SearchRequest(search.depth, answer, search.members, leave_out, summed=summed)
-            found = search.index.ask(request, self.queries, self.label)
+            request = SearchRequest(search.depth, search.members, leave_out)
+            found = search.index.map_neighbors(answer, self.queries, request, summed, self.label)
             for (place, _), result in zip(served, found.values(), strict=True):
                 results[place].append(result)
         return [np.concatenate(by_k, axis=1) for by_k in results]
 
     def _searches(
         self, rules: Sequence[RuleAtKs]
-    ) -> Iterator[tuple[Search, list[tuple[int, Sequence[int]]]]]:
+    ) -> Iterator[tuple[View, list[tuple[int, Sequence[int]]]]]:
         """Fitted searches, with the position of each member's rule and the ks that it serves."""
         members, learned, served = [], [], []
         for place, (rule, ks) in enumerate(rules):
             if rule.learns and not rule.fit_ignores_k:
                 for k in ks:
-                    yield Search.fit(self.index, [Member(rule, k)]), [(place, [k])]
+                    yield View.fit(self.index, [Member(rule, k)]), [(place, [k])]
                 continue
             own = rule.fit(self.index, ks[-1])
             member = Member(rule, max(ks, key=lambda k: rule.depth(k, own.arrays)))
             if own.kept is not None:
-                yield Search.of(self.index, [member], [own]), [(place, ks)]
+                yield View.from_learned(self.index, [member], [own]), [(place, ks)]
                 continue
             members.append(member)
             learned.append(own)
             served.append((place, ks))
         if members:
-            yield Search.of(self.index, members, learned), served
+            yield View.from_learned(self.index, members, learned), served
 
 
 def _answer(
-    reduce: Callable[[Found, FloatArray], FloatArray],
+    reduce: Callable[[SearchResult, FloatArray], FloatArray],
     summed: bool,
     ks: Sequence[Sequence[int]],
-    found: Found,
+    found: SearchResult,
 ) -> Answer:
     """A few queries at a time, so that their answers at every k stay in the cache."""
     queries = max(_CACHED_CELLS // (max(map(len, ks)) * found.target.width), 1)
@@ -104,11 +103,11 @@ def _answer(
     return join(blocks, summed)
 
 
-def _as_they_are(found: Found, answers: FloatArray) -> FloatArray:
+def _as_they_are(found: SearchResult, answers: FloatArray) -> FloatArray:
     return answers
 
 
-def _sum_losses(found: Found, answers: FloatArray) -> FloatArray:
+def _sum_losses(found: SearchResult, answers: FloatArray) -> FloatArray:
     rows = found.queries
     if rows.unit is None:
         return found.target.sum_losses(

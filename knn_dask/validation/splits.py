@@ -76,7 +76,7 @@ class Split:
 
     def weights(self, dataset: Dataset) -> FloatArray:
         """What each row counts for, if it is scored."""
-        return dataset.mass if self.stands_for is None else dataset.mass * self.stands_for
+        return dataset.weights if self.stands_for is None else dataset.weights * self.stands_for
 
     def queries(self, dataset: Dataset, fold: Fold) -> Dataset:
         """The fold's scored rows, with the weights that they are scored by."""
@@ -93,15 +93,15 @@ def leave_one_out(dataset: Dataset) -> Split:
 
 def given_split(dataset: Dataset, cv: Any) -> Split:
     """`cv` is a number of folds, a scikit-learn splitter, or pairs of row positions."""
-    groups = dataset.facts.groups
-    if isinstance(cv, Integral) and dataset.facts.time is not None:
+    groups = dataset.metadata.groups
+    if isinstance(cv, Integral) and dataset.metadata.time is not None:
         _check_folds(int(cv))
         return forward_split(dataset, int(cv), int(cv) / (int(cv) + 1))
     if isinstance(cv, Integral):
         return _of_numbers(dataset, fold_numbers(dataset.labels, int(cv), groups))
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise InputError(f'cv must be "loo", a number of folds or a splitter, not {cv!r}.')
-    if dataset.facts.time is not None:
+    if dataset.metadata.time is not None:
         raise InputError("Give either the rows' times or your own folds, not both.")
     blank = np.empty((len(dataset), 1), bool)
     folds = []
@@ -114,27 +114,29 @@ def given_split(dataset: Dataset, cv: Any) -> Split:
 
 def held_out_split(dataset: Dataset, folds: int = DEFAULT_FOLDS) -> Split:
     """Folds that keep groups and copies together, and look forward if the rows have times."""
-    if dataset.facts.time is not None and len(dataset) < _SMALL_TABLE:
+    if dataset.metadata.time is not None and len(dataset) < _SMALL_TABLE:
         return forward_split(dataset, _SMALL_STEPS, _SMALL_SHARE)
-    if dataset.facts.time is not None:
+    if dataset.metadata.time is not None:
         return forward_split(dataset, 1, LATEST_SHARE)
     return _of_numbers(dataset, _dealt_by_content(dataset, folds))
 
 
 def may_leave_out(dataset: Dataset) -> bool:
     """Whether every other row, copies aside, is a fair neighbour of a scored one."""
-    return dataset.facts.groups is None and dataset.facts.time is None
+    return dataset.metadata.groups is None and dataset.metadata.time is None
 
 
 def forward_split(dataset: Dataset, steps: int, share: float) -> Split:
     """The latest `share` of the rows in so many `steps`, each scored from all earlier rows."""
-    time = dataset.facts.time
+    time = dataset.metadata.time
     assert time is not None
     folds = [
         Fold(time < start, (time >= start) & (time < end))
         for start, end in time_steps(time, steps, share)
     ]
-    if dataset.facts.groups is not None:  # the latest rows of some groups, from the others' earlier
+    if (
+        dataset.metadata.groups is not None
+    ):  # the latest rows of some groups, from the others' earlier
         turn = _dealt_by_content(dataset, max(len(folds), 3))
         folds = [
             Fold(fold.train & (turn != i), fold.test & (turn == i))
@@ -158,13 +160,13 @@ def time_steps(time: FloatArray, steps: int, share: float) -> list[tuple[float, 
 
 def distinct_rows(dataset: Dataset) -> BoolArray:
     """One row of each set of copies: the others would only repeat what it says."""
-    if dataset.units is None:
+    if dataset.duplicate_groups is None:
         return np.ones(len(dataset), bool)
-    if np.array_equal(dataset.units, dataset.keys.view(np.int64)):
+    if np.array_equal(dataset.duplicate_groups, dataset.keys.view(np.int64)):
         return np.ones(len(dataset), bool)
     by_key = np.argsort(dataset.keys)
     flags = np.zeros(len(dataset), bool)
-    flags[by_key[np.unique(dataset.units[by_key], return_index=True)[1]]] = True
+    flags[by_key[np.unique(dataset.duplicate_groups[by_key], return_index=True)[1]]] = True
     return flags
 
 
@@ -196,11 +198,11 @@ def _check_folds(folds: int) -> None:
 
 def _dealt_by_content(dataset: Dataset, folds: int) -> IntArray:
     """Groups, or else sets of copies, are dealt in turn; the latter stratum by stratum."""
-    if dataset.facts.groups is not None:
+    if dataset.metadata.groups is not None:
         group, sizes = np.unique(dataset.group_keys, return_inverse=True, return_counts=True)[1:]
         turn: IntArray = np.argsort(np.argsort(-sizes, kind="stable"))[group]
         return turn % folds
-    units = dataset.keys if dataset.units is None else dataset.units
+    units = dataset.keys if dataset.duplicate_groups is None else dataset.duplicate_groups
     firsts = np.flatnonzero(distinct_rows(dataset))
     firsts = firsts[np.argsort(units[firsts])]
     turn = np.argsort(np.argsort(dataset.strata[firsts], kind="stable"))
@@ -210,22 +212,24 @@ def _dealt_by_content(dataset: Dataset, folds: int) -> IntArray:
 def _of_numbers(dataset: Dataset, fold: IntArray) -> Split:
     distinct = distinct_rows(dataset)
     folds = (Fold(fold != i, (fold == i) & distinct) for i in np.unique(fold))
-    if dataset.facts.groups is not None:  # copies may lie in several groups
+    if dataset.metadata.groups is not None:  # copies may lie in several groups
         folds = (_without_copies(dataset, Fold(fold != i, fold == i)) for i in np.unique(fold))
     return _named(dataset, _usable(folds))
 
 
 def _named(dataset: Dataset, folds: Sequence[Fold]) -> Split:
-    of_groups = " of groups" if dataset.facts.groups is not None else ""
+    of_groups = " of groups" if dataset.metadata.groups is not None else ""
     return Split(folds, counted(len(folds), "fold") + of_groups)
 
 
 def _without_copies(dataset: Dataset, fold: Fold) -> Fold:
     """Scoring each record once, and learning from no copy of a scored one."""
-    if dataset.units is None:
+    if dataset.duplicate_groups is None:
         return fold
     test = fold.test & distinct_rows(dataset)
-    return Fold(fold.train & ~np.isin(dataset.units, dataset.units[test]), test)
+    return Fold(
+        fold.train & ~np.isin(dataset.duplicate_groups, dataset.duplicate_groups[test]), test
+    )
 
 
 def _usable(folds: Iterable[Fold]) -> list[Fold]:

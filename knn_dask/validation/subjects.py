@@ -9,7 +9,7 @@ import pandas as pd
 
 from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.row_facts import group_codes
+from knn_dask.engine.row_metadata import group_codes
 from knn_dask.spaces.mute import Mute
 from knn_dask.tables.names import name_words
 from knn_dask.tables.schema import MISSING
@@ -59,7 +59,7 @@ def group_by_subject(dataset: Dataset, others: Sequence[Candidate]) -> tuple[str
 
     `others` are the table's columns that are not features.
     """
-    positions = dataset.in_order(dataset.sample(MAX_SAMPLE_ROWS))
+    positions = dataset.in_hash_order(dataset.sample(MAX_SAMPLE_ROWS))
     strata = dataset.strata[positions]
     sampled = [other._replace(values=other.values[positions]) for other in others]
     features = dict(_feature_candidates(dataset, positions))
@@ -74,7 +74,7 @@ def group_by_subject(dataset: Dataset, others: Sequence[Candidate]) -> tuple[str
 
 
 def names_subjects(dataset: Dataset, candidate: Candidate) -> bool:
-    return dataset.facts.groups is None and bool(_evidence(candidate, dataset.strata))
+    return dataset.metadata.groups is None and bool(_evidence(candidate, dataset.strata))
 
 
 def _feature_candidates(dataset: Dataset, positions: IntArray) -> Iterator[tuple[int, Candidate]]:
@@ -130,4 +130,4 @@ def _grouped_by_feature(dataset: Dataset, feature: int) -> Dataset:
 
 def _with_groups(dataset: Dataset, subjects: FloatArray) -> Dataset:
     groups = group_codes(subjects, len(subjects))
-    return replace(dataset, facts=replace(dataset.facts, groups=groups))
+    return replace(dataset, metadata=replace(dataset.metadata, groups=groups))

@@ -55,7 +55,7 @@ def sweep_k(
     require_same_order(X, y, sample_weight, groups, time)
     y = computed(y)
     task = task or evident_task(y)
-    dataset = Dataset.of(X, y, task=task, weights=sample_weight, groups=groups, time=time)
+    dataset = Dataset.from_table(X, y, task=task, weights=sample_weight, groups=groups, time=time)
     result = sweeper.report(dataset, rule, settings)
     for note in result.notes:
         warnings.warn(note, stacklevel=2)

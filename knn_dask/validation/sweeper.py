@@ -15,7 +15,7 @@ from knn_dask.common.checks import require_count
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.member import Member
+from knn_dask.engine.search import Member
 from knn_dask.rules.base import Rule
 from knn_dask.rules.registry import make_rule, name_of
 from knn_dask.validation import splits
@@ -74,7 +74,7 @@ class Sweeper:
     def report(self, dataset: Dataset, rule: str, settings: Mapping[str, Any]) -> Sweep:
         """A sweep for its own sake, which says if copies flatter it."""
         sweep = self.search(dataset, rule, settings).sweep
-        flattered = flattery_notes(dataset) if dataset.facts.groups is None else []
+        flattered = flattery_notes(dataset) if dataset.metadata.groups is None else []
         return replace(sweep, notes=[*sweep.notes, *flattered], baseline=_baseline(dataset))
 
     def tune(self, dataset: Dataset, rules: Sequence[Rule]) -> list[Tuning]:
@@ -102,7 +102,7 @@ class Sweeper:
             return splits.given_split(dataset, self.cv)
         if splits.may_leave_out(dataset) and not any(rule.learns_from_labels for rule in rules):
             return splits.leave_one_out(dataset)
-        if dataset.units is None:
+        if dataset.duplicate_groups is None:
             return splits.given_split(dataset, splits.DEFAULT_FOLDS)
         return splits.held_out_split(dataset)
 
@@ -125,7 +125,7 @@ class Sweeper:
         sendable = replace(self, cv=None)  # a splitter may not pickle
         trials = [RuleAtKs(rule, ks) for rule in rules]
         score = partial(sendable._score, trials, replace(split, folds=()))
-        scores, sums = zip(*dataset.spread(score, dataset, split.folds, _LABEL), strict=True)
+        scores, sums = zip(*dataset.map_tasks(score, dataset, split.folds, _LABEL), strict=True)
         scoring = self.scoring or dataset.target.scoring
         folds = int(self.cv) if isinstance(self.cv, Integral) else 2
         notes = rare_class_notes(dataset, folds)
@@ -174,10 +174,10 @@ def rare_class_notes(dataset: Dataset, least: int) -> list[str]:
 def _baseline(dataset: Dataset) -> dict[str, float]:
     """Rows with one label have one loss, so each label is scored once."""
     labels, place = np.unique(dataset.labels, return_inverse=True)
-    answer = dataset.target.constant_answer(dataset.labels, dataset.facts.weights)
+    answer = dataset.target.constant_answer(dataset.labels, dataset.metadata.weights)
     answers = np.tile(answer, (len(labels), 1))
     totals = Scored(
-        dataset.target, labels, answers, np.bincount(place, dataset.mass).astype(float)
+        dataset.target, labels, answers, np.bincount(place, dataset.weights).astype(float)
     ).totals
     return {name: float(score(totals)) for name, score in scorings(dataset.target.task).items()}
 

@@ -10,24 +10,24 @@ from sklearn.base import clone
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.lookup import row_numbers
-from knn_dask.engine.row_ids import RowIds
-from knn_dask.estimators.base import Estimator
+from knn_dask.engine.model import Origin
+from knn_dask.engine.row_metadata import RowIds
+from knn_dask.engine.statistics import Estimate
+from knn_dask.estimators.base import Estimator, complete_model, estimate_of, fit_dataset
 from knn_dask.estimators.by_name import AUTO, COMMON_SETTINGS, make_estimator, predicts_numbers
 from knn_dask.estimators.saving import as_saved
-from knn_dask.estimators.single import SingleRule
+from knn_dask.estimators.single_rule import SingleRule, fit_tuned, sweeper_of
 from knn_dask.inspection.expected import expected_scores
 from knn_dask.inspection.holding import Gate, HeldBackError, Requirement, failures
-from knn_dask.persistence.reading import read_claim
-from knn_dask.persistence.saved import FORMAT_VERSION, KIND, Origin
-from knn_dask.persistence.writing import write_saved
+from knn_dask.persistence.reading import read_expected_scores
+from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
 from knn_dask.storage.folders import open_folder, publish, publish_file
 from knn_dask.storage.locations import Location
 from knn_dask.tables.files.request import TableRequest
 from knn_dask.tables.targets.registry import target_kind
-from knn_dask.validation.estimate import Estimate
+from knn_dask.validation.copies import mark_duplicates
+from knn_dask.validation.drift import check_drift
 from knn_dask.validation.leakage import leakage_notes
-from knn_dask.validation.rule_estimate import guarded
 from knn_dask.validation.subjects import Candidate, group_by_subject
 from knn_dask.validation.task import class_needs
 from knn_dask.workflows.source_files import (
@@ -94,9 +94,10 @@ def fit(
         dataset = table.dataset
         scoring = _first_values(settings).get("scoring")
         requirements = (gate or Gate()).requirements(dataset.target, scoring)
-        ids = None if table.ids is None else RowIds.of(row_numbers(dataset.rows), table.ids)
-        estimator = _fit(dataset, rule, settings).know_rows(dataset.facts, ids)
-        estimator.origin_ = _origin(request, table, digests)
+        ids = None if table.ids is None else RowIds.from_series(dataset.numbers, table.ids)
+        estimator = _fit(dataset, rule, settings)
+        origin = _origin(request, table, digests)
+        estimator.model_ = replace(complete_model(estimator), ids=ids, origin=origin)
         by_subject = _by_subject(estimator, request, table)
         noted = replace(table, notes=[*table.notes, *leakage_notes(dataset)])
         fitted = Fitted(
@@ -108,13 +109,13 @@ def fit(
         if page is not None:
             from knn_dask.inspection.report.model_page import model_page
 
-            page.write(model_page(estimator.background(), table.target))
+            page.write(model_page(estimator.model_, table.target))
         return fitted
 
 
 def _origin(request: TableRequest, table: TrainingTable, digests: list[str]) -> Origin:
     files, dataset = request.open(), table.dataset
-    last_row = int(row_numbers(dataset.rows)[-1])
+    last_row = int(dataset.numbers[-1])
     return Origin(
         target=table.target,
         missing=table.options.missing,
@@ -142,17 +143,17 @@ def _page_file(
 
 def _replaced(model: PathLike, target: str) -> dict[str, float] | None:
     try:
-        claim = read_claim(open_folder(model, KIND, FORMAT_VERSION))
+        claim = read_expected_scores(open_folder(model, KIND, FORMAT_VERSION))
     except InputError:  # There is none, or it is damaged and the new one mends that.
         return None
     return claim.scores if claim.target in (target, None) else None
 
 
 def _hold_back_if_bad(fitted: Fitted, requirements: list[Requirement]) -> None:
-    background = fitted.estimator.background()
-    if background.estimate() is None:
+    model = fitted.estimator.model_
+    if model.estimate is None:
         reason = "the rows are too few to say how well it will do"
-    elif failed := failures(requirements, expected_scores(background)):
+    elif failed := failures(requirements, expected_scores(model)):
         reason = ", and ".join(f"its expected {failure}" for failure in failed)
     else:
         return
@@ -179,17 +180,19 @@ def _first_values(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _fit(dataset: Dataset, rule: str, settings: Mapping[str, Any]) -> Estimator:
     estimator = make_estimator(rule, dataset.target.task, **_first_values(settings))
     if not any(isinstance(values, list) for values in settings.values()):
-        return estimator.fit_dataset(dataset)
+        fit_dataset(estimator, dataset)
+        return estimator
     if not isinstance(estimator, SingleRule) or estimator.n_neighbors == "meta":
         raise InputError(
             "A list of values is searched by a sweep: not with --rule auto or -k meta."
         )
     own = {name: value for name, value in settings.items() if name not in COMMON_SETTINGS}
-    outlook = guarded(dataset)
-    tuning = estimator.sweeper().search(outlook.dataset, rule, own)
+    drift = check_drift(mark_duplicates(dataset))
+    tuning = sweeper_of(estimator).search(drift.dataset, rule, own)
     best = make_estimator(rule, dataset.target.task, **{**settings, **tuning.sweep.settings})
     assert isinstance(best, SingleRule)
-    return best.fit_tuned(dataset, outlook, tuning)
+    fit_tuned(best, dataset, drift, tuning)
+    return best
 
 
 def _by_subject(
@@ -198,12 +201,14 @@ def _by_subject(
     """Leaving a column of subjects out does not stop their rows from scoring each other."""
     if request.groups is not None:
         return None
-    dropped = dropped_columns(request, row_numbers(table.dataset.rows))
+    dropped = dropped_columns(request, table.dataset.numbers)
     others = [Candidate.from_cells(name, cells) for name, cells in dropped.items()]
     if table.ids is not None:
         others.append(Candidate.from_cells(str(table.ids.name), table.ids, is_identifier=True))
     if (found := group_by_subject(table.dataset, others)) is None:
         return None
     column, grouped = found
-    estimate = clone(estimator).fit_dataset(grouped).estimate()
+    for_new_subjects = clone(estimator)
+    fit_dataset(for_new_subjects, grouped)
+    estimate = estimate_of(for_new_subjects)
     return None if estimate is None else BySubject(column, estimate)

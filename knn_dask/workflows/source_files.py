@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.persistence.saved import SourceFile
+from knn_dask.engine.model import SourceFile
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.request import TableRequest
 from knn_dask.tables.files.sources import Source

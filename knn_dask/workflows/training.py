@@ -132,7 +132,7 @@ def _encoded(
 ) -> TrainingTable:
     task = task_of_file(read.y, request.task, needs_classes, request.name)
     about = read.row_columns
-    dataset = Dataset.of(
+    dataset = Dataset.from_table(
         read.X,
         read.y,
         read.numbers,

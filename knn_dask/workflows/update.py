@@ -1,6 +1,5 @@
 """Adding the labelled rows of files to a model folder, none of them twice."""
 
-import hashlib
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,13 +14,13 @@ from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import counted, listed, quoted
-from knn_dask.engine.growth import Batch
 from knn_dask.engine.known_rows import RowComparison
-from knn_dask.engine.model import Model
+from knn_dask.engine.model import Model, SourceFile
+from knn_dask.engine.update import UpdateBatch
 from knn_dask.estimators.base import Estimator, RefitWarning, repeated_ids_note
 from knn_dask.estimators.saving import as_saved, load_model
-from knn_dask.persistence.saved import FORMAT_VERSION, KIND, SourceFile
-from knn_dask.persistence.writing import write_saved
+from knn_dask.persistence.migrations import added_in_format_2
+from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
 from knn_dask.storage.folders import open_folder, publish
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.sources import Source
@@ -29,8 +28,6 @@ from knn_dask.tables.files.table import Table, named_blocks
 from knn_dask.tables.parsing.cells import ANY_UNIT
 from knn_dask.workflows.predict.input import PredictionInput
 from knn_dask.workflows.source_files import file_digest
-
-_READ_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -87,11 +84,11 @@ def update(
     # The model is loaded under the lock, or two runs at once would lose the rows of one.
     with suppress(_NothingNewError), publish(model, KIND, FORMAT_VERSION) as folder:
         estimator = load_model(model)
-        before = estimator.fitted_model()
+        before = estimator.model_
         source = _open(estimator, data, target, options or ReadOptions())
         files = _new_files(estimator, source.table, log)
         _add(estimator, _read(estimator, source, files, log), files, log)
-        estimator.origin_ = replace(estimator.origin_, target_unit=source.target_unit)
+        _change_origin(estimator, target_unit=source.target_unit)
         write_saved(as_saved(estimator), folder)
     log.notes[:0] = source.notes
     return _summary(before, estimator, log)
@@ -103,10 +100,10 @@ def _open(
     target: str | None,
     options: ReadOptions,
 ) -> PredictionInput:
-    origin = replace(estimator.origin_, target=target or estimator.origin_.target)
+    origin = replace(estimator.model_.origin, target=target or estimator.model_.origin.target)
     if origin.target is None:
         raise InputError("The model does not know the name of its target; give it with --target.")
-    source = PredictionInput(data, options, estimator.fitted_model(), origin, ())
+    source = PredictionInput(data, options, estimator.model_, origin, ())
     if source.target is None:
         raise InputError(
             f"{source.table.name} needs the labels in a column {quoted(origin.target)}; "
@@ -117,12 +114,12 @@ def _open(
 
 def _new_files(estimator: Estimator, table: Table, log: _Log) -> dict[str, Source]:
     """The files whose bytes the model has not learned from, by their digests."""
-    known = {file.digest for file in estimator.origin_.files}
-    added_in_format_2 = _added_in_format_2(table.sources, estimator.background().additions.digests)
+    known = {file.digest for file in estimator.model_.origin.files}
+    added_by_0_2 = added_in_format_2(table.sources, estimator.model_.updates.digests)
     files: dict[str, Source] = {}
     for source in table.sources:
         digest = file_digest(source, table.options)
-        if digest in known or digest in files or source.url in added_in_format_2:
+        if digest in known or digest in files or source.url in added_by_0_2:
             log.skipped_files.append(source.name)
         else:
             files[digest] = source
@@ -133,32 +130,10 @@ def _new_files(estimator: Estimator, table: Table, log: _Log) -> dict[str, Sourc
     return files
 
 
-def _added_in_format_2(sources: Sequence[Source], digests: Sequence[str]) -> set[str]:
-    """The URLs that match a digest of format 2, which covers all the paths and bytes of one run.
-
-    Such a run was given one of these files, or the first few of a folder that has since grown.
-    """
-    added: set[str] = set()
-    together = hashlib.sha256()
-    for position, source in enumerate(sources if digests else ()):
-        url = source.url.encode(errors="replace")
-        alone = hashlib.sha256(url)
-        together.update(url)
-        with source.open() as stream:
-            while data := stream.read(_READ_BYTES):
-                alone.update(data)
-                together.update(data)
-        if alone.hexdigest() in digests:
-            added.add(source.url)
-        if together.hexdigest() in digests:
-            added.update(earlier.url for earlier in sources[: position + 1])
-    return added
-
-
 def _read(
     estimator: Estimator, source: PredictionInput, files: dict[str, Source], log: _Log
 ) -> _NewRows:
-    table, reader, origin = source.table, source.reader, estimator.origin_
+    table, reader, origin = source.table, source.reader, estimator.model_.origin
     weights, ids = (_column(table, name) for name in (origin.weights, origin.id))
     names = list(dict.fromkeys([*reader.names, *filter(None, (weights, ids))]))
     positions = {file.url: position for position, file in enumerate(files.values())}
@@ -187,7 +162,7 @@ def _read(
     if not labelled.any() and log.skipped_files:
         raise _NothingNewError
     about = about[labelled]
-    y = _as_labels(about["y"], estimator.fitted_model())
+    y = _as_labels(about["y"], estimator.model_)
     return _NewRows(
         X[labelled], y, about.get("weights"), about.get("ids"), about["file"].to_numpy()
     )
@@ -195,10 +170,10 @@ def _read(
 
 def _add(estimator: Estimator, new: _NewRows, files: dict[str, Source], log: _Log) -> None:
     """Add the rows that the model lacks, and record the row numbers that each file was given."""
-    model, origin = estimator.fitted_model(), estimator.origin_
-    batch = Batch.of(model, new.X, new.y, new.weights)
+    model, origin = estimator.model_, estimator.model_.origin
+    batch = UpdateBatch.from_table(model, new.X, new.y, new.weights)
     file = new.file[batch.used]
-    comparison = RowComparison.from_batch(model, estimator.background().ids, batch, new.ids)
+    comparison = RowComparison.from_batch(model, batch, new.ids)
     same_id = comparison.repeated_by_id()
     same_file = ~same_id & comparison.repeated_from_files(
         [range(known.start, known.stop) for known in origin.files],
@@ -226,7 +201,12 @@ def _add(estimator: Estimator, new: _NewRows, files: dict[str, Source], log: _Lo
     first_rows = np.searchsorted(file[~skipped], np.arange(len(files) + 1))
     bounds = np.append(numbers, numbers[-1] + 1)[first_rows].tolist()
     added = map(SourceFile, files, bounds, bounds[1:])
-    estimator.origin_ = replace(origin, files=(*origin.files, *added))
+    _change_origin(estimator, files=(*origin.files, *added))
+
+
+def _change_origin(estimator: Estimator, **changes: Any) -> None:
+    model = estimator.model_
+    estimator.model_ = replace(model, origin=replace(model.origin, **changes))
 
 
 def _column(table: Table, name: str | None) -> str | None:
@@ -242,7 +222,7 @@ def _as_labels(cells: pd.Series, model: Model) -> pd.Series:
 
 
 def _summary(before: Model, estimator: Estimator, log: _Log) -> Updated:
-    after = estimator.fitted_model()
+    after = estimator.model_
     classes = []
     if after.target.n_classes:
         known = set(before.classes.tolist())

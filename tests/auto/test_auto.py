@@ -10,7 +10,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from knn_dask import AutoKNNClassifier, KNNClassifier
 from knn_dask.auto import choice, preparation
-from knn_dask.estimators.rule_classifier import RuleClassifier
+from knn_dask.estimators.rules import RuleClassifier
 from tests import made, naive
 
 

@@ -9,11 +9,11 @@ from sklearn.metrics import brier_score_loss, log_loss
 
 from knn_dask import AutoKNNClassifier, AutoKNNRegressor, load_model, save_model
 from knn_dask.common.errors import InputError
-from knn_dask.estimators.rule_classifier import RuleClassifier
+from knn_dask.engine.statistics import HeldOut
+from knn_dask.estimators.rules import RuleClassifier
 from knn_dask.rules.levelled import Levelled
 from knn_dask.spaces.calibration import Calibration
 from knn_dask.validation.calibration import calibrate
-from knn_dask.validation.estimate import HeldOut
 
 
 def thresholds(rows, seed=0):
@@ -105,7 +105,7 @@ def test_an_equal_row_counts_for_as_much_as_equal_rows_have_agreed():
 
     def trust(model):
         """Read from the rule, since its weight in the blend varies widely on noise."""
-        rules = [member.rule for search in model.model_.searches for member in search.members]
+        rules = [member.rule for search in model.model_.views for member in search.members]
         return max(rule.trust for rule in rules if isinstance(rule, Levelled))
 
     assert copied.expected_accuracy_ < 0.65

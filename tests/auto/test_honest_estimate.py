@@ -9,9 +9,9 @@ import pytest
 from knn_dask import AutoKNNRegressor, RefitWarning
 from knn_dask.auto import guide
 from knn_dask.auto.blend import Blend
+from knn_dask.engine.statistics import HeldOut
 from knn_dask.tables.targets.classes import Classes
 from knn_dask.validation.calibration import calibrate
-from knn_dask.validation.estimate import HeldOut
 from knn_dask.validation.scoring import PARTS
 
 N_ROWS = 500

@@ -237,7 +237,7 @@ def test_update_adds_a_file_once(cli, sharding):
 
 def test_a_model_of_format_1_is_watched_as_far_as_it_can_be(cli):
     shutil.copytree(ROOT / "tests" / "stored" / "format-1" / "auto", "old")
-    model = load_model("old").fitted_model()
+    model = load_model("old").model_
     model.schema.decode(model.rows.collected().values).to_csv("rows.csv", index=False)
     command = "predict", "old", "rows.csv", "--out", "out.csv"
     done = cli(*command, "--explain", 1, "--json").json

@@ -9,6 +9,7 @@ import pytest
 
 from knn_dask import load_model
 from knn_dask.cli.main import run
+from knn_dask.estimators.base import estimate_of
 from knn_dask.validation.measures import Scored
 from tests.inspection.tables import loans, prices
 
@@ -101,11 +102,11 @@ def test_a_class_may_be_named_like_an_operator(cli):
 def test_predict_gives_every_measure_beside_the_estimate(cli):
     model, new = load_model("loans"), pd.read_csv("new-loans.csv")
     labels = np.searchsorted(model.classes_, new["outcome"])
-    exact = Scored(model.fitted_model().target, labels, model.predict_proba(new), np.ones(600))
+    exact = Scored(model.model_.target, labels, model.predict_proba(new), np.ones(600))
     done = cli(*PREDICT, "--chunk-rows", 250, "--json").json
     for name, score in exact.scores().items():
         assert done["score"][name] == pytest.approx(score, abs=1e-3)
-        assert done["expected"][name] == model.estimate().scores[name]
+        assert done["expected"][name] == estimate_of(model).scores[name]
     assert done["expected"]["recall:default"] == model.class_scores()["recall"]["default"]
     assert f"fit expected {done['expected']['auc']:.3f}" in cli(*PREDICT).out
     with_cost = cli(*PREDICT, "--cost", "default=10", "--json").json["expected"]
@@ -132,4 +133,4 @@ def test_the_nightly_job_holds_back_shuffled_features(cli):
     shuffled = settled.sample(frac=1, random_state=0).assign(outcome=list(settled["outcome"]))
     shuffled.to_csv("data/loans/settled.csv", index=False)
     assert "AUC is" in cli("run", "jobs/nightly.toml", status=4).err
-    assert load_model("out/loans").fitted_model().n_rows == 2000
+    assert load_model("out/loans").model_.n_rows == 2000

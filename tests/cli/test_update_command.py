@@ -105,9 +105,9 @@ def test_python_skips_known_identifiers_only(shards):
     for ids in (range(290, 310), list(map(str, range(290, 310)))):
         with pytest.warns(UserWarning, match="Skipped [12]0 rows"):
             model.update(X[290:310], y[290:310], ids=ids)
-        assert model.fitted_model().n_rows == 310
-    assert model.update(X[:5], y[:5], ids=[None] * 5).fitted_model().n_rows == 315
-    assert model.update(X[:5], y[:5]).fitted_model().n_rows == 320
+        assert model.model_.n_rows == 310
+    assert model.update(X[:5], y[:5], ids=[None] * 5).model_.n_rows == 315
+    assert model.update(X[:5], y[:5]).model_.n_rows == 320
 
 
 def test_a_model_that_knows_no_files_recognises_their_rows(cli, added):
@@ -123,10 +123,9 @@ def test_the_digests_of_format_2_still_count(cli, added):
     write("inbox/2.csv", B[:2])
     content = b"".join(s.url.encode() + Path(s.path).read_bytes() for s in table_sources("inbox"))
     model = load_model("m")
-    additions = replace(
-        model.background().additions, digests=(hashlib.sha256(content).hexdigest(),)
-    )
-    save_model(model.resume(replace(model.background(), additions=additions)), "m")
+    additions = replace(model.model_.updates, digests=(hashlib.sha256(content).hexdigest(),))
+    model.model_ = replace(model.model_, updates=additions)
+    save_model(model, "m")
     write("inbox/3.csv", C)
     assert (added("inbox"), added("inbox")) == (20, 0)
 
@@ -134,10 +133,10 @@ def test_the_digests_of_format_2_still_count(cli, added):
 def test_the_rows_of_a_stored_model_are_not_added_again(added):
     shutil.copytree(Path(__file__).parents[1] / "stored/format-2/neutrosophic-updated", "m")
     estimator = load_model("m")
-    model = estimator.fitted_model()
+    model = estimator.model_
     rows = model.rows.collected()[-15:]
     table = model.schema.decode(rows.values).assign(label=model.target.decode(rows.label))
-    for column in filter(None, [estimator.origin_.weights]):
+    for column in filter(None, [model.origin.weights]):
         table[column] = 1
     assert added(write("again.csv", table), "--target", "label") == 0
 
@@ -178,7 +177,7 @@ def test_python_keeps_the_unit_that_read_table_found():
     with pytest.raises(InputError, match="'€'"):
         load_model("m").update(euros, euros["price"])
     refitted = load_model("m").fit(dollars, euros["price"])
-    assert refitted.update(euros, euros["price"]).fitted_model().n_rows == 120
+    assert refitted.update(euros, euros["price"]).model_.n_rows == 120
 
 
 @pytest.mark.parametrize("command", [("predict", "--out", "p.csv"), ("update",)])

@@ -20,7 +20,7 @@ def a_cell_a_shard(monkeypatch):
 
 
 def cells(model):
-    placed = model.model_.searches[0].index.placement
+    placed = model.model_.views[0].index.placement
     return len(placed.tree) if placed else 0
 
 

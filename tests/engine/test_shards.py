@@ -48,7 +48,7 @@ def test_shards_and_chunks_change_no_probability(rule, seed, shards, chunks, k, 
     X, y, queries = made.mixed(seed)
     whole = estimator(rule, n_neighbors=k, scale=scale).fit(X, y)
     split = estimator(rule, n_neighbors=k, scale=scale).fit(dd.from_pandas(X, shards), y)
-    assert split.model_.shards == shards
+    assert split.model_.n_shards == shards
     lazy = dd.from_pandas(queries, chunks)
     assert_close(split.predict_proba(lazy).compute(), whole.predict_proba(queries))
     np.testing.assert_array_equal(split.predict(queries), whole.predict(lazy).compute())

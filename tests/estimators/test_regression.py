@@ -95,7 +95,7 @@ def test_repeated_features_are_one_point_whatever_their_targets():
     rng = np.random.default_rng(0)
     X, y = rng.integers(0, 3, (20_000, 1)), rng.normal(size=20_000)
     model = KNNRegressor(5).fit(X, y)
-    assert len(model.model_.searches[0].index.indexes.items[0].count) == 3
+    assert len(model.model_.views[0].index.indexes.items[0].count) == 3
     assert model.predict([[1]])[0] == pytest.approx(y[X[:, 0] == 1].mean())
 
 

@@ -7,7 +7,9 @@ import pytest
 from sklearn import metrics
 
 from knn_dask import InputError, KNNClassifier, KNNRegressor, load_model, save_model
-from knn_dask.engine.outputs.disagreement import Disagreement
+from knn_dask.engine.outputs import Outputs
+from knn_dask.engine.predict import make_runner
+from knn_dask.estimators.base import estimate_of
 from tests.inspection.tables import loans, prices
 
 X, y = loans(0, 2000)
@@ -57,7 +59,7 @@ def test_a_mistaken_policy_is_refused(model, arguments, message):
 
 
 def test_class_scores_and_thresholds_are_those_of_the_held_out_rows(model):
-    held_out = model.estimate().held_out
+    held_out = estimate_of(model).held_out
     precision, recall, *_ = metrics.precision_recall_fscore_support(
         held_out.labels, held_out.answers.argmax(axis=1)
     )
@@ -92,8 +94,8 @@ def test_intervals_cover_and_widen_where_neighbours_disagree(regressor):
 
 def test_identical_rows_disagree_among_themselves():
     labels = np.tile([0.0, 5.0, 1.0, 5.0], 10)
-    model = KNNRegressor(1).fit(np.tile([[0], [1]], (20, 1)), labels).fitted_model()
-    (answer,) = model.predictor([Disagreement()]).run([np.array([[0], [1]])])
+    model = KNNRegressor(1).fit(np.tile([[0], [1]], (20, 1)), labels).model_
+    (answer,) = make_runner(model, Outputs(disagreement=True)).run([np.array([[0], [1]])])
     np.testing.assert_allclose(answer["disagreement"], [0.5, 0], atol=1e-7)
 
 

@@ -19,7 +19,7 @@ from knn_dask.estimators.base import RefitWarning
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.layout import Layout
-from knn_dask.spaces.growth import AmongClasses
+from knn_dask.spaces.updates import CalibrateKnownClasses
 from tests.inspection.tables import loans, prices
 
 X, y = loans(0, 400)
@@ -56,7 +56,7 @@ def test_many_rows_become_new_shards():
         dd.from_pandas(table[:200], npartitions=2), labels[:200]
     )
     model.update(table[200:], labels[200:])
-    assert model.fitted_model().shards == 4
+    assert model.model_.n_shards == 4
     queries = prices(1, 50)[0]
     expected = KNNRegressor(4, scale=None).fit(table, labels).predict(queries)
     np.testing.assert_allclose(model.predict(queries), expected)
@@ -88,7 +88,7 @@ def test_a_calibration_leaves_later_classes_alone():
         def layout(self, given):
             return Layout(2)
 
-    step = AmongClasses(np.array([0, 2]), (Swap(),))
+    step = CalibrateKnownClasses(np.array([0, 2]), (Swap(),))
     answers = step(np.array([[0.1, 0.5, 0.4], [0, 1, 0]]))
     np.testing.assert_allclose(answers, [[0.4, 0.5, 0.1], [0, 1, 0]])
 
@@ -127,4 +127,4 @@ def test_a_refused_update_changes_nothing(labels, message):
     model = KNNClassifier(3).fit(X, y)
     with pytest.raises(InputError, match=message):
         model.update(MORE[:2], labels)
-    assert model.fitted_model().n_rows == len(X)
+    assert model.model_.n_rows == len(X)

@@ -77,7 +77,7 @@ def test_the_predicted_k_is_scored_as_a_classifier_with_that_k():
 def test_the_neutrosophic_grid_is_scored_on_the_folds_given():
     X, y, _ = made.gaussian(0)
     folds = Splitting(2).split(y)
-    ours = neutrosophic.accuracies(Dataset.of(X, y), folds, "dudani", None)
+    ours = neutrosophic.accuracies(Dataset.from_table(X, y), folds, "dudani", None)
     model = KNNClassifier(neutrosophic.KS[-1], weights="dudani", scale=None)
     np.testing.assert_allclose(ours[:, -1], 100 * cross_val_score(model, X, y, cv=folds))
 

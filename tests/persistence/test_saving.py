@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knn_dask import InputError, KNNClassifier, load_model, save_model
+from knn_dask.estimators.base import estimate_of
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.rules.registry import RULES
 from tests import made
@@ -24,7 +25,7 @@ def test_round_trip(rule, tmp_path):
     model = make_estimator(rule).fit(X, y)
     save_model(model, tmp_path / "model")
     loaded = load_model(tmp_path / "model")
-    assert (repr(loaded), loaded.estimate().scores) == (repr(model), model.estimate().scores)
+    assert (repr(loaded), estimate_of(loaded).scores) == (repr(model), estimate_of(model).scores)
     np.testing.assert_array_equal(loaded.predict_proba(QUERIES), model.predict_proba(QUERIES))
     assert {path.suffix for path in tmp_path.rglob("*.*")} == {".json", ".parquet"}
 
@@ -118,7 +119,7 @@ def test_values_that_kernels_would_trust_are_checked(saved, name, value):
 def test_a_space_that_would_leave_gaps_is_refused(tmp_path):
     save_model(KNNClassifier(3).fit(X, y), tmp_path / "m")
     stored = json.loads((tmp_path / "m" / "model.json").read_text())
-    stored["searches"][0]["space"]["steps"] = []
+    stored["views"][0]["space"]["steps"] = []
     (tmp_path / "m" / "model.json").write_text(json.dumps(stored))
     with pytest.raises(InputError, match="leaves gaps"):
         load_model(without_digests(tmp_path / "m"))

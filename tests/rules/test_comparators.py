@@ -30,7 +30,7 @@ def assert_same(model, oracle, queries):
 
 
 def learned(model):
-    return model.model_.searches[0].learned[0]
+    return model.model_.views[0].learned[0]
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_an_explanation_accounts_for_the_whole_vote(rule):
 
 def test_sampled_pair_distances_are_near_the_true_ones(monkeypatch):
     X, y, _ = made.gaussian(0, rows=450)
-    index = Dataset.of(pd.DataFrame(X), y).indexed(None, "euclidean")
+    index = Dataset.from_table(pd.DataFrame(X), y).indexed(None, "euclidean")
     rule = make_rule("evidential", pair_distance="sum")
     exact = rule.fit(index, 5).arrays["reach"]
     monkeypatch.setattr(evidential, "PAIRED_ROWS", 100)

@@ -7,9 +7,9 @@ import pytest
 from knn_dask import KNNClassifier, sweep_k
 from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.neighbors.metric import Metric
-from knn_dask.spaces.base import Space
 from knn_dask.spaces.registry import STEPS
 from knn_dask.spaces.scaling import SCALES, scaled_space
+from knn_dask.spaces.space import Space
 from tests import contract
 
 
@@ -34,7 +34,9 @@ def largest(numeric, rows):
 
 def squashed(rows, levels, metric):
     filled = scaled_space(rows, levels, None, metric)
-    sizes = filled.of_shards(rows.shards).map(partial(largest, rows.width - len(levels))).gather()
+    sizes = (
+        filled.embed_shards(rows.shards).map(partial(largest, rows.width - len(levels))).gather()
+    )
     step = Squash(np.max(sizes, axis=0) + 1e-9)
     return Space("squash", (*filled.steps, step), Metric(metric, filled.metric.mismatch, levels))
 

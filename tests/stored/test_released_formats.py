@@ -37,8 +37,8 @@ def test_a_model_of_format_2_predicts_as_it_did(name):
     tolerance = 1e-4 if name.startswith("auto") else 1e-9
     np.testing.assert_allclose(found, expected("format-2", name), rtol=0, atol=tolerance)
     assert model.unfamiliar(queries).shape == (len(queries),)
-    fitted = model.fitted_model()
-    counts = model.background().ranges().category_counts
+    fitted = model.model_
+    counts = fitted.statistics.category_counts
     assert counts.sum() == fitted.n_rows * len(fitted.schema.levels)
 
 

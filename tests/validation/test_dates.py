@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from knn_dask import AutoKNNRegressor, KNNRegressor, RefitWarning, load_model, save_model
+from knn_dask.estimators.base import estimate_of
 
 
 def trend(name, first, days, rows=400, seed=0):
@@ -38,7 +39,7 @@ def level_of_the_week(rows, weeks, seed):
 )
 def test_a_time_of_day_or_a_date_that_describes_the_row_is_an_ordinary_feature(name, first, days):
     model = KNNRegressor().fit(*trend(name, first, days))
-    assert model.estimate().drifts_with is None
+    assert estimate_of(model).drifts_with is None
     assert model.expected_r2_ == pytest.approx(
         model.score(*trend(name, first, days, seed=1)), abs=0.05
     )
@@ -46,12 +47,12 @@ def test_a_time_of_day_or_a_date_that_describes_the_row_is_an_ordinary_feature(n
 
 @pytest.mark.parametrize(("name", "days"), [("closed", 700), ("date", 22_000), ("sold_on", 22_000)])
 def test_the_date_of_a_record_is_looked_forward_by(name, days):
-    assert KNNRegressor().fit(*trend(name, "1960-01-01", days)).estimate().drifts_with == name
+    assert estimate_of(KNNRegressor().fit(*trend(name, "1960-01-01", days))).drifts_with == name
 
 
 def test_time_false_settles_a_doubt():
     model = KNNRegressor().fit(*trend("closed", "2020-01-01", 700), time=False)
-    assert model.estimate().drifts_with is None
+    assert estimate_of(model).drifts_with is None
     assert model.expected_r2_ > 0.95
 
 
@@ -61,7 +62,7 @@ def test_each_kind_of_query_has_its_own_estimate_and_coverage(estimator, given):
     X, y = trend("date", "2020-01-01", 700, rows=600)
     model = estimator().fit(X, y, time=X["date"] if given else None)
     new, truth = trend("date", "2020-01-01", 700, rows=2000, seed=1)
-    same_period = model.estimate().same_period.scores["r2"]
+    same_period = estimate_of(model).same_period.scores["r2"]
     assert model.expected_r2_ < same_period - 0.3
     assert same_period == pytest.approx(model.score(new, truth), abs=0.02)
     lower, upper = model.predict_interval(new, 0.8).T
@@ -85,10 +86,10 @@ def test_both_estimates_and_both_calibrations_are_saved_and_updated(tmp_path):
     assert loaded.same_period_scores_ == model.same_period_scores_
     np.testing.assert_array_equal(loaded.predict_interval(new), model.predict_interval(new))
     week_45 = loaded.model_.schema.encode(level_of_the_week(5, [45], seed=3)[0])
-    assert not loaded.background().surroundings().in_period(week_45).any()
+    assert not estimate_of(loaded).in_period(week_45).any()
     with pytest.warns(RefitWarning):
         loaded.update(*level_of_the_week(500, range(40, 50), seed=4))
-    assert loaded.background().surroundings().in_period(week_45).all()
+    assert estimate_of(loaded).in_period(week_45).all()
 
 
 def test_the_commands_give_both_figures_and_take_no_time(cli, tmp_path):

@@ -7,9 +7,10 @@ import pytest
 
 from knn_dask import KNNClassifier, KNNRegressor, evaluate, recommend_k, sweep_k
 from knn_dask.engine.dataset import Dataset
+from knn_dask.estimators.base import estimate_of
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.validation.copies import count_copies
-from knn_dask.validation.drift import look_ahead
+from knn_dask.validation.drift import check_drift
 from knn_dask.validation.task import order_matters
 from tests import made
 
@@ -44,7 +45,7 @@ def fit_json(cli, tmp_path, frame, *options):
 @pytest.mark.parametrize("times", [2, [1, 1, 4, 2] * 50], ids=["twice", "unevenly"])
 def test_copies_never_score_each_other(rule, times):
     X, y = (np.repeat(part, times, axis=0) for part in coin_flips())
-    estimate = make_estimator(rule).fit(X, y).estimate()
+    estimate = estimate_of(make_estimator(rule).fit(X, y))
     assert estimate.scores["accuracy"] < 0.62
     assert (estimate.copies, estimate.rows) == (200, 200)
 
@@ -59,7 +60,7 @@ def test_copies_of_numbers_too():
 @pytest.mark.parametrize("times", [1, 2])
 def test_rows_that_repeat_by_chance_do_score_each_other(times):
     X, y = (np.repeat(part, times, axis=0) for part in repeats_by_chance())
-    estimate = KNNClassifier().fit(X, y).estimate()
+    estimate = estimate_of(KNNClassifier().fit(X, y))
     assert estimate.copies == 600 * (times - 1)
     assert estimate.scores["accuracy"] > 0.85
 
@@ -69,13 +70,13 @@ def test_some_copies_in_a_table_that_lists_every_combination():
     rows = np.concatenate(
         [np.arange(625), np.random.default_rng(0).choice(625, 300, replace=False)]
     )
-    assert count_copies(Dataset.of(X[rows], X[rows].sum(axis=1) % 2)) == 300
+    assert count_copies(Dataset.from_table(X[rows], X[rows].sum(axis=1) % 2)) == 300
 
 
 def test_one_column_has_copies_only_if_it_is_continuous():
     X, y = (np.repeat(part, [1, 2] * 100, axis=0) for part in coin_flips())
-    assert count_copies(Dataset.of(X[:, :1], y)) >= 100
-    assert count_copies(Dataset.of(X[:, :1].round(), y)) == 0
+    assert count_copies(Dataset.from_table(X[:, :1], y)) >= 100
+    assert count_copies(Dataset.from_table(X[:, :1].round(), y)) == 0
 
 
 def test_the_sweep_keeps_its_definition_and_says_so():
@@ -101,14 +102,14 @@ def test_fit_mentions_copies(cli, tmp_path):
 @pytest.mark.parametrize("rule", ["auto", "knn"])
 def test_labels_that_hold_for_a_day_are_scored_on_later_rows(rule):
     X, y = labels_of_the_day()
-    estimate = make_estimator(rule).fit(X, y).estimate()
+    estimate = estimate_of(make_estimator(rule).fit(X, y))
     assert estimate.drifts_with == "when"
     assert estimate.scores["accuracy"] < 0.78  # rows of a known day score over 0.9
 
 
 def test_a_date_that_changes_nothing_changes_nothing():
     X, _ = labels_of_the_day()
-    estimate = KNNClassifier().fit(X, X["x"] > 0).estimate()
+    estimate = estimate_of(KNNClassifier().fit(X, X["x"] > 0))
     assert (estimate.drifts_with, estimate.method) == (None, "leave-one-out")
 
 
@@ -168,7 +169,10 @@ def test_shuffling_and_sharding_change_nothing(rule, grouped):
 def test_a_sample_follows_content_and_keeps_rare_classes():
     X, y, _ = made.gaussian(0, rows=6000)
     y[:3], order = 3, np.random.default_rng(0).permutation(6000)
-    sample, shuffled = Dataset.of(X, y).sample(100), Dataset.of(X[order], y[order]).sample(100)
+    sample, shuffled = (
+        Dataset.from_table(X, y).sample(100),
+        Dataset.from_table(X[order], y[order]).sample(100),
+    )
     assert (sample[order] == shuffled).all()
     assert np.bincount(y[sample]).tolist() == [33, 33, 33, 1]
     assert recommend_k(X, y).features == recommend_k(X[order], y[order]).features
@@ -212,7 +216,7 @@ def test_a_target_with_nothing_to_learn_is_refused(cli, tmp_path, y):
 def test_a_date_that_is_held_as_a_number_is_looked_forward_by(as_number):
     X, y = labels_of_the_day()
     X["date"] = X.pop("when").dt.strftime(as_number).astype(int)
-    estimate = KNNClassifier().fit(X, y).estimate()
+    estimate = estimate_of(KNNClassifier().fit(X, y))
     assert estimate.drifts_with == "date"
     assert estimate.scores["accuracy"] < 0.68
 
@@ -220,7 +224,7 @@ def test_a_date_that_is_held_as_a_number_is_looked_forward_by(as_number):
 def test_a_day_of_the_month_is_no_date():
     X, y = labels_of_the_day(days=28)
     X["day"] = X.pop("when").dt.day
-    assert KNNClassifier().fit(X, y).estimate().drifts_with is None
+    assert estimate_of(KNNClassifier().fit(X, y)).drifts_with is None
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -228,9 +232,9 @@ def test_a_weakly_predictable_measurement_is_ordered_but_its_codes_are_not(seed)
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(1500, 4))
     age = np.clip(40 + 3 * X[:, 0] + 6 * rng.normal(size=1500), 20, 60).astype(int)
-    assert order_matters(Dataset.of(X, age))
-    assert not order_matters(Dataset.of(X, rng.permutation(100)[age]))
-    assert not order_matters(Dataset.of(X, rng.permutation(age)))
+    assert order_matters(Dataset.from_table(X, age))
+    assert not order_matters(Dataset.from_table(X, rng.permutation(100)[age]))
+    assert not order_matters(Dataset.from_table(X, rng.permutation(age)))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -239,8 +243,8 @@ def test_labels_that_hold_for_only_three_rows_are_found_to_drift(seed):
     day = np.repeat(np.arange(200), 3)
     X = pd.DataFrame(rng.normal(size=(600, 2)), columns=["a", "b"])
     X["when"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, unit="D")
-    dataset = Dataset.of(X, rng.integers(0, 2, 200)[day], all_features=True)
-    assert look_ahead(dataset, may_mute=True).drifts_with == "when"
+    dataset = Dataset.from_table(X, rng.integers(0, 2, 200)[day], all_features=True)
+    assert check_drift(dataset, may_mute=True).drifts_with == "when"
 
 
 def test_weights_that_leave_one_class_are_refused(cli, tmp_path):

@@ -37,15 +37,15 @@ DEFAULTED = OUTCOME == "default"
 )
 def test_only_the_disguised_target_is_named(X, y, leak):
     task = "regression" if y.dtype == float else "classification"
-    assert leaking_columns(Dataset.of(X.assign(leak=leak), y, task=task)) == ["leak"]
+    assert leaking_columns(Dataset.from_table(X.assign(leak=leak), y, task=task)) == ["leak"]
 
 
 def test_honest_columns_are_not_named(samples):
     odd = LOANS.assign(constant=1, unique=[f"n{row}" for row in range(1500)], rare=LOANS.index < 2)
-    assert leaking_columns(Dataset.of(odd, OUTCOME)) == []
+    assert leaking_columns(Dataset.from_table(odd, OUTCOME)) == []
     for path in samples.glob("*.csv"):
         table = read_table(path)
-        assert leaking_columns(Dataset.of(table.iloc[:, :-1], table.iloc[:, -1])) == []
+        assert leaking_columns(Dataset.from_table(table.iloc[:, :-1], table.iloc[:, -1])) == []
 
 
 def test_python_warns_also_on_shards():

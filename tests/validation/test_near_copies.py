@@ -7,6 +7,7 @@ import pytest
 
 from knn_dask import AutoKNNClassifier, KNNClassifier, KNNRegressor, load_model, save_model
 from knn_dask.engine.dataset import Dataset
+from knn_dask.estimators.base import estimate_of
 from knn_dask.validation.copies import count_copies
 
 JANUARY, FEBRUARY = pd.Timestamp("2024-01-01"), pd.Timestamp("2024-02-01")
@@ -49,7 +50,7 @@ def exported_twice(kind, rows=400, again=400):
 @pytest.mark.parametrize("again", [400, 80])
 @pytest.mark.parametrize("kind", EXPORTS)
 def test_copies_are_found_however_the_exports_differ(kind, again):
-    dataset = Dataset.of(*exported_twice(kind, again=again), all_features=True)
+    dataset = Dataset.from_table(*exported_twice(kind, again=again), all_features=True)
     assert count_copies(dataset) == again
 
 
@@ -67,7 +68,7 @@ def test_a_target_may_be_rounded_too():
     table = records(300).assign(y=np.random.default_rng(1).normal(size=300))
     both = pd.concat([table, table.round(3)], ignore_index=True)
     model = KNNRegressor().fit(both.drop(columns="y"), both["y"])
-    assert model.estimate().copies == 300
+    assert estimate_of(model).copies == 300
     assert model.expected_r2_ < 0.1
 
 
@@ -76,31 +77,39 @@ def test_order_shards_and_saving_change_nothing(tmp_path):
     order = np.random.default_rng(0).permutation(len(X))
     shuffled = dd.from_pandas(X.iloc[order].reset_index(drop=True), npartitions=3)
     save_model(KNNClassifier().fit(shuffled, y.iloc[order]), tmp_path / "model")
-    loaded, whole = load_model(tmp_path / "model").estimate(), KNNClassifier().fit(X, y).estimate()
+    loaded, whole = (
+        estimate_of(load_model(tmp_path / "model")),
+        estimate_of(KNNClassifier().fit(X, y)),
+    )
     assert (loaded.copies, loaded.incidental_columns) == (150, ("loaded",))
     assert loaded.scores == pytest.approx(whole.scores)
 
 
 def test_a_table_that_lists_combinations_has_no_copies():
     X = np.stack(np.meshgrid(*[np.arange(4)] * 5), -1).reshape(-1, 5)
-    assert count_copies(Dataset.of(X, X[:, :4].sum(axis=1) % 2)) == 0
+    assert count_copies(Dataset.from_table(X, X[:, :4].sum(axis=1) % 2)) == 0
 
 
 def test_repeated_measurements_with_their_own_labels_are_no_copies():
     X, _ = exported_twice("date")
-    assert count_copies(Dataset.of(X, np.random.default_rng(1).integers(0, 2, len(X)))) == 0
+    assert count_copies(Dataset.from_table(X, np.random.default_rng(1).integers(0, 2, len(X)))) == 0
 
 
 def test_folds_follow_texts_and_not_the_last_bits_of_their_topics():
     random = np.random.default_rng(0)
     words = random.choice(["late", "fast", "cold", "warm", "good", "poor", "tiny"], (200, 6))
     X = pd.DataFrame({"review": [" ".join(some) for some in words]})
-    dataset = Dataset.of(X, random.integers(0, 2, 200), all_features=True)
+    dataset = Dataset.from_table(X, random.integers(0, 2, 200), all_features=True)
     rows = dataset.rows.collected()
     is_topic = np.arange(dataset.rows.width) > 0
     moved = rows.with_values(rows.values * (1 + 1e-7 * is_topic))
     elsewhere = Dataset(
-        dataset.schema, dataset.target, dataset.labels, dataset.rows.whole(moved), dataset.facts
+        dataset.schema,
+        dataset.target,
+        dataset.labels,
+        dataset.numbers,
+        dataset.rows.whole(moved),
+        dataset.metadata,
     )
     np.testing.assert_array_equal(elsewhere.keys, dataset.keys)
-    assert len(np.unique(dataset.content.features)) == X["review"].nunique()
+    assert len(np.unique(dataset.hashes.features)) == X["review"].nunique()

@@ -120,5 +120,5 @@ def test_a_flipped_label_is_the_first_suspect():
     X = np.concatenate([np.linspace(0, 1, 30), np.linspace(5, 6, 30)])[:, None]
     y = np.repeat(["low", "high"], 30)
     y[7] = "high"
-    suspects = profile(Dataset.of(X, y)).suspects()
+    suspects = profile(Dataset.from_table(X, y)).suspects()
     assert suspects[["row", "label", "suggested"]].to_numpy().tolist() == [[7, "high", "low"]]

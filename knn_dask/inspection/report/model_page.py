@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from knn_dask.common.amounts import percent
 from knn_dask.common.wording import counted, listed, quoted
-from knn_dask.inspection.background import Background
+from knn_dask.engine.model import Model
+from knn_dask.engine.statistics import Estimate
 from knn_dask.inspection.class_weights import class_weight_notes
 from knn_dask.inspection.expected import rare_label
 from knn_dask.inspection.per_class import CUTOFF_TITLES, ClassScores, cutoffs, rare_class
@@ -12,7 +13,6 @@ from knn_dask.inspection.report import answers
 from knn_dask.inspection.report.canvas import svg_bytes
 from knn_dask.inspection.report.confusion import confusion_counts, confusion_matrix
 from knn_dask.inspection.report.frame import embedded, render
-from knn_dask.validation.estimate import Estimate
 from knn_dask.validation.measures import MEASURES, Scored
 
 if TYPE_CHECKING:
@@ -37,15 +37,15 @@ class Listing(NamedTuple):
     texts: int = 1
 
 
-def model_page(background: Background, target: str | None) -> bytes:
-    model, estimate = background.model, background.estimate()
+def model_page(model: Model, target: str | None) -> bytes:
+    estimate = model.estimate
     tables: dict[str, Listing] = {}
     figures: dict[str, Figure] = {}
-    cautions = class_weight_notes(background)
+    cautions = class_weight_notes(model)
     rare = None
     if estimate is not None and estimate.held_out is not None:
-        scored = estimate.held_out.scored(model.target)
-        tables["scores"] = _scores(estimate, rare_label(background))
+        scored = Scored.from_held_out(estimate.held_out, model.target)
+        tables["scores"] = _scores(estimate, rare_label(model))
         if model.target.n_classes:
             tables |= _class_tables(scored, model.classes.tolist())
             figures |= _class_figures(scored)
@@ -54,12 +54,12 @@ def model_page(background: Background, target: str | None) -> bytes:
             rare = rare_class(scored)
         else:
             figures["predicted"] = answers.predicted_against_actual(scored)
-    if background.importances is not None:
+    if model.importances is not None:
         names = [column.name for column in model.schema.columns]
-        figures["importances"] = answers.importance_bars(names, background.importances)
+        figures["importances"] = answers.importance_bars(names, model.importances)
     if estimate is not None and estimate.same_period is not None:
         cautions.append(_same_period_caution(estimate.same_period))
-    if added := background.additions.rows:
+    if added := model.updates.rows:
         cautions.append(f"These figures are from before {counted(added, 'row')} were added.")
     return render(
         "model.html",

@@ -9,8 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Answer
-from knn_dask.engine.lookup import dataset_of
-from knn_dask.inspection.background import Background
+from knn_dask.engine.model import Model
 from knn_dask.inspection.conformal import Intervals, Sets
 from knn_dask.inspection.expected import expected_scores
 from knn_dask.inspection.policy import Policy
@@ -33,16 +32,18 @@ class ClassAnswers:
     conformal: Sets | None
 
     @classmethod
-    def of(cls, background: Background, extras: Extras) -> Self:
-        policy = Policy.of(background.model.target, extras.cost, extras.threshold)
-        sets = None if extras.coverage is None else background.sets(extras.coverage)
-        return cls(background.model.classes, extras, policy, sets)
+    def of(cls, model: Model, extras: Extras) -> Self:
+        policy = Policy.of(model.target, extras.cost, extras.threshold)
+        sets = None if extras.coverage is None else Sets.fit(model, extras.coverage)
+        return cls(model.classes, extras, policy, sets)
 
     def __call__(self, queries: Queries, answer: Answer) -> tuple[Columns, ChunkCounts]:
         proba, extras = answer["proba"], self.extras
         chosen = self.policy.choose(proba)
         answered = answer["margin"] >= (extras.abstain_below or 0)
-        columns: Columns = {"prediction": self.labels(pa.array(chosen, mask=~answered))}
+        columns: Columns = {
+            "prediction": pa.array(self.classes).take(pa.array(chosen, mask=~answered))
+        }
         columns |= self._per_class("proba", proba)
         if extras.margin or extras.abstain_below is not None:
             columns["margin"] = answer["margin"]
@@ -64,9 +65,6 @@ class ClassAnswers:
             )
         return columns, counts
 
-    def labels(self, positions: pa.Array) -> pa.Array:
-        return pa.array(self.classes).take(positions)
-
     def predictions(self, counts: ChunkCounts) -> list[tuple[Any, int]]:
         return [(label, counts.predicted[j]) for j, label in enumerate(self.classes.tolist())]
 
@@ -76,10 +74,10 @@ class ClassAnswers:
         costs = self.policy.costs if self.extras.cost else None
         return counts.class_sums.score(self.classes.tolist(), costs, self.conformal is not None)
 
-    def expected(self, background: Background, in_period_share: float) -> dict[str, float]:
+    def expected(self, model: Model, in_period_share: float) -> dict[str, float]:
         """The scores of the held-out rows, when they are decided as these rows were."""
         policy = self.policy if self.extras.cost or self.extras.threshold else None
-        return expected_scores(background, policy, self.extras.abstain_below or 0, in_period_share)
+        return expected_scores(model, policy, self.extras.abstain_below or 0, in_period_share)
 
     def _per_class(self, prefix: str, values: NDArray[Any]) -> Columns:
         return {f"{prefix}_{label}": values[:, j] for j, label in enumerate(self.classes.tolist())}
@@ -94,12 +92,12 @@ class NumberAnswers:
     conformal: Intervals | None
 
     @classmethod
-    def of(cls, background: Background, extras: Extras, labelled: bool) -> Self:
-        target, mean = background.model.target, np.nan
+    def of(cls, model: Model, extras: Extras, labelled: bool) -> Self:
+        target, mean = model.target, np.nan
         if labelled:
-            training = dataset_of(background.model)
-            mean = target.constant_answer(training.labels, training.facts.weights).item()
-        intervals = None if extras.coverage is None else background.intervals(extras.coverage)
+            training = model.training_dataset()
+            mean = target.constant_answer(training.labels, training.metadata.weights).item()
+        intervals = None if extras.coverage is None else Intervals.fit(model, extras.coverage)
         return cls(target, mean, intervals)
 
     def __call__(self, queries: Queries, answer: Answer) -> tuple[Columns, ChunkCounts]:
@@ -117,9 +115,6 @@ class NumberAnswers:
         )
         return columns, ChunkCounts(number_sums=sums)
 
-    def labels(self, values: pa.Array) -> pa.Array:
-        return values
-
     def predictions(self, counts: ChunkCounts) -> list[tuple[Any, int]]:
         return []
 
@@ -127,5 +122,5 @@ class NumberAnswers:
         sums = counts.number_sums
         return None if sums is None else sums.score(self.conformal is not None)
 
-    def expected(self, background: Background, in_period_share: float) -> dict[str, float]:
-        return expected_scores(background, in_period_share=in_period_share)
+    def expected(self, model: Model, in_period_share: float) -> dict[str, float]:
+        return expected_scores(model, in_period_share=in_period_share)

@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import listed
-from knn_dask.engine.model import Model
-from knn_dask.persistence.saved import Origin
+from knn_dask.engine.model import Model, Origin
 from knn_dask.tables.columns.base import Column
 from knn_dask.tables.columns.nominal import NominalColumn
 from knn_dask.tables.columns.number import NumberColumn

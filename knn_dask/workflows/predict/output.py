@@ -3,23 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from knn_dask.common.arrays import Answer, FloatArray
-from knn_dask.engine.lookup import values_of
-from knn_dask.engine.outputs.base import Output
-from knn_dask.engine.outputs.disagreement import Disagreement
-from knn_dask.engine.outputs.explanation import Explanation
-from knn_dask.engine.outputs.nearness import Nearness
-from knn_dask.engine.outputs.triples import Triples
-from knn_dask.engine.row_ids import RowIds
-from knn_dask.inspection.background import Background
+from knn_dask.common.arrays import Answer, BoolArray
+from knn_dask.engine.model import Model
+from knn_dask.engine.outputs import Outputs
+from knn_dask.engine.statistics import Estimate
 from knn_dask.inspection.conformal import Intervals
+from knn_dask.inspection.explanation import Explainer
 from knn_dask.inspection.familiarity import Familiarity
-from knn_dask.inspection.likeness import Likeness
 from knn_dask.inspection.shift import ShiftCheck
 from knn_dask.neighbors.rows import Rows
 from knn_dask.workflows.predict.answers import ClassAnswers, Columns, NumberAnswers
@@ -36,7 +31,8 @@ class PartMaker:
     Attributes:
         id_types: Of the input's columns that are copied.
         familiarity: None for a model that has no held-out answers.
-        row_ids: Of the training rows, if they are to be shown.
+        explainer: If the training rows behind the answers are to be shown.
+        estimate: If it differs for rows of the training period.
     """
 
     extras: Extras
@@ -44,39 +40,36 @@ class PartMaker:
     answers: ClassAnswers | NumberAnswers
     shift_check: ShiftCheck
     familiarity: Familiarity | None
-    likeness: Likeness
-    row_ids: RowIds | None
+    explainer: Explainer | None
+    estimate: Estimate | None
 
     @classmethod
-    def of(cls, background: Background, extras: Extras, source: PredictionInput) -> Self:
-        model = background.model
+    def of(cls, model: Model, extras: Extras, source: PredictionInput) -> Self:
         extras.check(model.target)
         answers: ClassAnswers | NumberAnswers
         if model.target.n_classes:
-            answers = ClassAnswers.of(background, extras)
+            answers = ClassAnswers.of(model, extras)
         else:
-            answers = NumberAnswers.of(background, extras, source.target is not None)
-        watched = extras.unfamiliar or background.surroundings() is not None
+            answers = NumberAnswers.of(model, extras, source.target is not None)
+        watched = extras.unfamiliar or model.neighborhoods is not None
         return cls(
             extras,
             source.id_types,
             answers,
-            ShiftCheck.of(model, background.ranges()),
-            background.familiarity() if watched else None,
-            Likeness.of(model, background.ranges()),
-            background.ids if extras.explain else None,
+            shift_check=ShiftCheck.from_model(model),
+            familiarity=Familiarity.from_model(model) if watched else None,
+            explainer=Explainer.from_model(model) if extras.explain else None,
+            estimate=model.estimate if model.estimate and model.estimate.same_period else None,
         )
 
-    def outputs(self) -> list[Output]:
+    def outputs(self) -> Outputs:
         """What it needs of the model."""
-        outputs: list[Output] = [Nearness()]
-        if isinstance(self.answers.conformal, Intervals):
-            outputs.append(Disagreement())
-        if self.extras.explain:
-            outputs.append(Explanation(self.extras.explain))
-        if self.extras.triples:
-            outputs.append(Triples())
-        return outputs
+        return Outputs(
+            nearest_distance=True,
+            disagreement=isinstance(self.answers.conformal, Intervals),
+            n_heaviest=self.extras.explain,
+            neutrosophic=self.extras.triples,
+        )
 
     def make(
         self, chunk: ReadChunk, answer: Answer, neighbors: Rows | None
@@ -94,37 +87,27 @@ class PartMaker:
         if self.familiarity is not None:
             unfamiliar = self.familiarity.unfamiliar(queries.values, answer)
             counts.unfamiliar = int(np.count_nonzero(unfamiliar))
-            counts.in_period = int(self.familiarity.surroundings.in_period(queries.values).sum())
             if self.extras.unfamiliar:
                 results["unfamiliar"] = unfamiliar
-        if neighbors is not None:
-            for place in range(self.extras.explain):
-                results |= self._neighbor_columns(queries.values, answer, place, neighbors)
+        if self.estimate is not None:
+            counts.in_period = int(self.estimate.in_period(queries.values).sum())
+        if self.explainer is not None and neighbors is not None:
+            described = self.explainer.describe(queries.values, answer, neighbors)
+            results |= _neighbor_columns(described, answer["neighbor_row"] >= 0)
         columns: Columns = {"row": chunk.positions}
         for (name, dtype), cells in zip(self.id_types.items(), queries.ids, strict=True):
             columns[unused_name(name, [*columns, *results])] = cells.cast(dtype)
         return pa.table(columns | results), counts
 
-    def _neighbor_columns(
-        self, queries: FloatArray, answer: Answer, place: int, neighbors: Rows
-    ) -> Columns:
-        numbers = answer["neighbor_row"][:, place]
-        absent = numbers < 0
-        row, label, distance, weight = (
-            pa.array(answer[f"neighbor_{field}"][:, place], mask=absent)
-            for field in ("row", "label", "distance", "weight")
+
+def _neighbor_columns(described: Mapping[str, Any], is_listed: BoolArray) -> Columns:
+    """A column for each rank and field. A query with fewer rows has nulls at the last ranks."""
+    arrays = {field: pa.array(cells) for field, cells in described.items()}
+    positions = np.cumsum(is_listed).reshape(is_listed.shape) - 1
+    return {
+        f"neighbor_{rank + 1}_{field}": cells.take(
+            pa.array(positions[:, rank], mask=~is_listed[:, rank])
         )
-        near_in = np.full(len(numbers), None)
-        near_in[~absent] = self.likeness.near_in(
-            queries[~absent], values_of(neighbors, numbers[~absent])
-        )
-        columns = {"row": row}
-        if self.row_ids is not None:
-            columns["id"] = self.row_ids.named(numbers)
-        columns |= {
-            "label": self.answers.labels(label),
-            "distance": distance,
-            "weight": weight,
-            "near_in": pa.array(near_in, pa.string()),
-        }
-        return {f"neighbor_{place + 1}_{field}": cells for field, cells in columns.items()}
+        for rank in range(is_listed.shape[1])
+        for field, cells in arrays.items()
+    }

@@ -8,9 +8,11 @@ from knn_dask import __version__
 from knn_dask.common.errors import InputError
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import quoted
+from knn_dask.inspection.familiarity import require_neighborhoods
 from knn_dask.inspection.holding import Requirement
+from knn_dask.inspection.ranges import with_feature_statistics
 from knn_dask.persistence.reading import read_saved
-from knn_dask.persistence.saved import FORMAT_VERSION, KIND, Saved
+from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel
 from knn_dask.storage.folders import open_folder
 from knn_dask.storage.locations import Location
 from knn_dask.tables.files.options import ReadOptions
@@ -58,13 +60,13 @@ def predict(
         _refuse_nested("--bad-rows", bad_rows, model, data, out)
     model_folder = open_folder(model, KIND, FORMAT_VERSION)
     saved = read_saved(model_folder)
-    fitted = saved.background.model
+    fitted = with_feature_statistics(saved.model)
     if extras.explain > fitted.n_rows:
         raise InputError(f"--explain takes at most the model's {fitted.n_rows:,} training rows.")
     options = replace(options or ReadOptions(), keep_ragged=bad_rows is not None)
-    source = PredictionInput(data, options, fitted, saved.origin, ids)
+    source = PredictionInput(data, options, fitted, saved.model.origin, ids)
     requirements = _check_limits(limits, saved, source)
-    maker = PartMaker.of(saved.background, extras, source)
+    maker = PartMaker.of(fitted, extras, source)
     tasks = ChunkTasks(source, fitted, maker, chunk_rows)
     stamps = source.stamps()
     settings = source.options, source.ids, extras, tasks.rows
@@ -85,7 +87,7 @@ def predict(
         if total.set_aside and not total.rows:
             raise InputError(f"No row of {data} can be read. {counts.bad_rows[-1].reason}")
         resumed_rows = sum(earlier.rows for earlier in finished.values())
-        done = Predicted.of(total, resumed_rows, saved.background, source, maker)
+        done = Predicted.of(total, resumed_rows, fitted, source, maker)
         hold_back_if_bad(done, limits.max_unfamiliar, requirements)
     return done
 
@@ -99,14 +101,18 @@ def _refuse_nested(option: str, path: PathLike, *others: PathLike) -> None:
             )
 
 
-def _check_limits(limits: Limits, saved: Saved, source: PredictionInput) -> list[Requirement]:
+def _check_limits(limits: Limits, saved: SavedModel, source: PredictionInput) -> list[Requirement]:
     """Refuse limits that cannot be checked, and give those on scores."""
     if limits.max_unfamiliar is not None:
-        saved.background.familiarity()  # refuses a model that cannot tell
-    target = saved.background.model.target
+        require_neighborhoods(saved.model, "Finding unfamiliar rows")
+    target = saved.model.target
     requirements = limits.gate.requirements(target, saved.parameters.get("scoring"))
     if requirements and source.target is None:
         option = "--require" if limits.gate.required else "--min-score"
-        column = quoted(saved.origin.target) if saved.origin.target else "known to be the target"
+        column = (
+            quoted(saved.model.origin.target)
+            if saved.model.origin.target
+            else "known to be the target"
+        )
         raise InputError(f"{option} needs labels, but the input has no column {column}.")
     return requirements

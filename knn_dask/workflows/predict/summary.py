@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from knn_dask.common.errors import InputError
-from knn_dask.inspection.background import Background
+from knn_dask.engine.model import Model
 from knn_dask.inspection.class_weights import class_weight_notes
 from knn_dask.inspection.expected import rare_label
 from knn_dask.inspection.holding import HeldBackError, Requirement, failures
 from knn_dask.inspection.shift import Shift
+from knn_dask.inspection.updates import refit_reasons
 from knn_dask.workflows.predict.class_scores import ClassScore
 from knn_dask.workflows.predict.counts import ChunkCounts
 from knn_dask.workflows.predict.input import PredictionInput
@@ -55,18 +56,18 @@ class Predicted:
         cls,
         counts: ChunkCounts,
         resumed_rows: int,
-        background: Background,
+        model: Model,
         source: PredictionInput,
         maker: PartMaker,
     ) -> Self:
         def in_order(by_column: dict[str, Any]) -> dict[str, Any]:
             return {name: by_column[name] for name in source.features if name in by_column}
 
-        notes = [*source.notes, *class_weight_notes(background)]
+        notes = [*source.notes, *class_weight_notes(model)]
         conformal = maker.answers.conformal
         if conformal is not None:
-            notes += conformal.notes(background.model.target)
-        if reasons := background.refit_reasons():
+            notes += conformal.notes(model.target)
+        if reasons := refit_reasons(model):
             notes.append(f"A refit is due: {'; '.join(reasons)}.")
         score = maker.answers.score(counts)
         in_period_share = counts.in_period / max(counts.rows, 1)
@@ -83,8 +84,8 @@ class Predicted:
             unfamiliar=counts.unfamiliar / max(counts.rows, 1) if maker.familiarity else None,
             target=source.target,
             score=score,
-            expected=None if score is None else maker.answers.expected(background, in_period_share),
-            rare_class=None if score is None else rare_label(background),
+            expected=None if score is None else maker.answers.expected(model, in_period_share),
+            rare_class=None if score is None else rare_label(model),
             notes=notes,
         )
 

@@ -5,9 +5,9 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from operator import getitem, itemgetter
 
-from knn_dask.engine.lookup import RowFinder
-from knn_dask.engine.model import Model
-from knn_dask.engine.predictor import Predictor
+from knn_dask.engine.blocks import BlockRunner
+from knn_dask.engine.model import Model, RowFinder
+from knn_dask.engine.predict import make_runner
 from knn_dask.parallel.disks import finish_saving, workers_can_see
 from knn_dask.parallel.running import broadcast, stream
 from knn_dask.parallel.tasks import Call, Task, task
@@ -40,9 +40,9 @@ class ChunkTasks:
         self._maker = maker
         self._source = source
         self._model = model
-        self._predictor = model.persisted().predictor(maker.outputs())
+        self._runner = make_runner(model.persisted(), maker.outputs())
         self.rows = _chunk_rows(
-            chunk_rows, self._predictor, model, maker.extras, source.estimated_rows
+            chunk_rows, self._runner, model, maker.extras, source.estimated_rows
         )
 
     def run(
@@ -53,7 +53,7 @@ class ChunkTasks:
         n_chunks = count_chunks(self._source.group_rows, self.rows)
         total = n_chunks - len(finished) if n_chunks else None
         tasks = self._tasks(folder, finished, planned)
-        window = self._predictor.window
+        window = self._runner.window
         # In order, so that of several faulty rows the first is always the one that is reported.
         with closing(
             stream(tasks, "Predicting", total=total, window=window, in_order=True)
@@ -82,7 +82,7 @@ class ChunkTasks:
                 continue
             planned.append(chunk._replace(block=None))
             read = task(read_chunk, reader, chunk.start, chunk.block, source.options.keep_ragged)
-            answer = self._predictor.task(Call(ReadChunk.as_rows, read))
+            answer = self._runner.task(Call(ReadChunk.as_rows, read))
             neighbors = finder.task(task(getitem, answer, "neighbor_row")) if finder else None
             part = Call(PartMaker.make, maker, read, answer, neighbors)
             yield task(write_part, shared, chunk.start, part)
@@ -94,9 +94,9 @@ def _expect(folder: FolderWriter, chunk: Chunk, counts: ChunkCounts) -> None:
 
 
 def _chunk_rows(
-    given: int | None, predictor: Predictor, model: Model, extras: Extras, queries: int
+    given: int | None, runner: BlockRunner, model: Model, extras: Extras, queries: int
 ) -> int:
     if given is not None:
-        return min(given, predictor.most_rows or given)
+        return min(given, runner.max_block_rows or given)
     width = model.schema.width + model.target.width + _NEIGHBOR_COLUMNS * extras.explain
-    return min(predictor.block_rows(max(queries, _LEAST_ESTIMATE)), max(_CHUNK_CELLS // width, 64))
+    return min(runner.block_rows(max(queries, _LEAST_ESTIMATE)), max(_CHUNK_CELLS // width, 64))

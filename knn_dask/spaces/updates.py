@@ -8,12 +8,12 @@ import numpy as np
 from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.learners.transform import Transform, apply_in_turn, layout_after, require_shape
 from knn_dask.neighbors.layout import Layout
-from knn_dask.spaces.base import Space
+from knn_dask.spaces.space import Space
 from knn_dask.tables.schema import UNSEEN
 
 
 @dataclass(frozen=True)
-class LaterAsUnseen(Transform):
+class MaskNewCategories(Transform):
     """Gives the code of an unseen category to every code from its column's `levels` on."""
 
     levels: IntArray
@@ -31,22 +31,32 @@ class LaterAsUnseen(Transform):
         return Layout(given.numeric, tuple(map(int, self.levels)))
 
 
-def with_more_levels(spaces: Sequence[Space], before: Layout, after: Layout) -> list[Space]:
-    """A space that compares codes tells new categories apart. To any other they are unseen."""
-    mask = LaterAsUnseen(np.array(before.levels))  # one, so that the steps after it stay shared
-
-    def widened(space: Space) -> Space:
-        try:
+def with_new_categories(
+    baseline: Sequence[Transform], spaces: Sequence[Space], before: Layout, after: Layout
+) -> tuple[Sequence[Transform], list[Space]]:
+    """A space that compares codes tells new categories apart. To all others they are unseen."""
+    mask = MaskNewCategories(np.array(before.levels))
+    masks_baseline = not _accepts(baseline, after)
+    adapted = []
+    for space in spaces:
+        if (masks_baseline and space.uses_baseline) or not _accepts(space.steps, after):
+            adapted.append(replace(space, steps=(mask, *space.steps)))
+        else:
             levels = layout_after(space.steps, after).levels
-        except ValueError:
-            return replace(space, steps=(mask, *space.steps))
-        return replace(space, metric=replace(space.metric, levels=levels))
+            adapted.append(replace(space, metric=replace(space.metric, levels=levels)))
+    return (mask, *baseline) if masks_baseline else baseline, adapted
 
-    return list(map(widened, spaces))
+
+def _accepts(steps: Sequence[Transform], layout: Layout) -> bool:
+    try:
+        layout_after(steps, layout)
+    except ValueError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)
-class AmongClasses(Transform):
+class CalibrateKnownClasses(Transform):
     """Lets `steps` share out what the classes at `places` have together.
 
     So that nothing is certain, they and each other class first get what the steps would give to

@@ -1,20 +1,31 @@
-"""When a model that has only been added to should be fitted again."""
+"""Adding rows to a model, and judging when it should be fitted again instead."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from knn_dask.common.amounts import amount
 from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.common.wording import counted, listed
-from knn_dask.engine.encoding import layout_of
-from knn_dask.engine.growth import Batch
+from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model
+from knn_dask.engine.outputs import Outputs
+from knn_dask.engine.predict import predict_rows
+from knn_dask.engine.row_metadata import RowIds
+from knn_dask.engine.statistics import HeldOut
+from knn_dask.engine.update import UpdateBatch, add_rows
+from knn_dask.inspection.familiarity import Familiarity
 from knn_dask.inspection.significance import FALSE_ALARM_RATE, hypergeometric_probability
-from knn_dask.spaces.growth import LaterAsUnseen
-from knn_dask.validation.estimate import HeldOut
+from knn_dask.neighbors.rows import Rows
+from knn_dask.spaces.updates import MaskNewCategories
 from knn_dask.validation.measures import MEASURES, Scored
 
+#: So many of the new rows are predicted before they are added.
+MAX_CHECKED_ROWS = 2000
 #: Spaces and k were chosen for the first rows; they are out of date after this much growth.
 _MOST_GROWTH = 0.25
 _MOST_UNFAMILIAR = 0.1
@@ -30,40 +41,81 @@ _LARGE_ERROR_SHARE = 0.05
 _MAX_LARGE_ERRORS = 0.25
 
 
-@dataclass(frozen=True)
-class Additions:
-    """What has been added to a model since it was fitted.
+def update_model(
+    model: Model, batch: UpdateBatch, ids: pd.Series | None, class_weight: Any
+) -> Model:
+    """Add the rows, after seeing whether they call for a refit. `ids` has one for each row given.
 
-    Attributes:
-        findings: Reasons for a refit that those rows gave.
-        digests: Of the paths and bytes that each `update` of knn-dask 0.2 added.
+    The held-out answers stay those of the fit.
     """
+    grown = add_rows(model, batch, class_weight)
+    findings = [
+        *model.updates.findings,
+        *new_classes(model, batch),
+        *ignored_categories(grown, batch),
+        *_check_predictions(model, batch),
+    ]
+    updates = replace(
+        model.updates,
+        rows=model.updates.rows + len(batch.rows),
+        findings=tuple(dict.fromkeys(findings)),
+    )
+    row_ids = model.ids
+    if ids is not None:
+        new_ids = RowIds.from_series(batch.rows.number, ids[batch.used])
+        row_ids = new_ids if model.ids is None else model.ids.followed_by(new_ids)
+    estimate = model.estimate and model.estimate.map_held_out(partial(_extended, batch))
+    return replace(grown, estimate=estimate, ids=row_ids, updates=updates)
 
-    rows: int = 0
-    findings: tuple[str, ...] = ()
-    digests: tuple[str, ...] = ()
 
-    def plus(self, rows: int, findings: list[str]) -> "Additions":
-        together = tuple(dict.fromkeys([*self.findings, *findings]))
-        return replace(self, rows=self.rows + rows, findings=together)
-
-    def refit_reasons(self, all_rows: int) -> list[str]:
-        growth = self.rows / (all_rows - self.rows)
-        grown = [f"the table has grown by {growth:.0%} since the fit"]
-        return [*(grown if growth > _MOST_GROWTH else []), *self.findings]
+def refit_reasons(model: Model) -> list[str]:
+    growth = model.updates.rows / (model.n_rows - model.updates.rows)
+    grown = [f"the table has grown by {growth:.0%} since the fit"]
+    return [*(grown if growth > _MOST_GROWTH else []), *model.updates.findings]
 
 
-def new_classes(model: Model, batch: Batch) -> list[str]:
+def _extended(batch: UpdateBatch, held_out: HeldOut) -> HeldOut:
+    """Make room for the batch's new classes, and extend the period to its dates."""
+    neighborhoods = held_out.neighborhoods
+    if neighborhoods is not None:
+        period = neighborhoods.period.including(batch.rows.values)
+        neighborhoods = replace(neighborhoods, period=period)
+    return replace(
+        held_out,
+        labels=batch.relabelled(held_out.labels),
+        answers=batch.widened(held_out.answers),
+        neighborhoods=neighborhoods,
+    )
+
+
+def _check_predictions(model: Model, batch: UpdateBatch) -> list[str]:
+    """Reasons for a refit, from how the model answers the rows that it has not seen yet."""
+    if model.estimate is None or model.neighborhoods is None:
+        return []
+    in_period_share = model.estimate.in_period(batch.rows.values).mean()
+    held_out = model.estimate.for_queries(in_period_share).held_out
+    assert held_out is not None
+    stride = math.ceil(len(batch.rows) / MAX_CHECKED_ROWS)
+    rows = batch.rows[::stride]
+    values = MaskNewCategories(np.array(model.schema.levels))(rows.values)
+    answer = predict_rows(model, Rows.unlabelled(values), Outputs(nearest_distance=True))
+    answers = answer["proba"] if batch.target.n_classes else answer["prediction"][:, None]
+    scored = Scored(batch.target, rows.label.copy(), batch.widened(answers), rows.mass.copy())
+    unfamiliar = Familiarity.from_model(model).unfamiliar(values, answer)
+    return [*answered_worse(scored, _extended(batch, held_out)), *many_unfamiliar(unfamiliar)]
+
+
+def new_classes(model: Model, batch: UpdateBatch) -> list[str]:
     if batch.target.width == model.target.width:
         return []
     labels = batch.target.decode(np.delete(np.arange(batch.target.width), batch.places))
     return [f"the estimate and the coverage know nothing of {listed(labels.tolist())}"]
 
 
-def ignored_categories(grown: Model, batch: Batch) -> list[str]:
+def ignored_categories(grown: Model, batch: UpdateBatch) -> list[str]:
     """A learned space cannot tell apart the categories that came after it."""
-    steps = (step for search in grown.searches for step in search.index.space.steps)
-    masks = [step for step in steps if isinstance(step, LaterAsUnseen)]
+    steps = (step for view in grown.views for step in view.index.space.steps)
+    masks = [step for step in steps if isinstance(step, MaskNewCategories)]
     if not masks:
         return []
     numeric = layout_of(grown.schema).numeric
@@ -85,7 +137,7 @@ def many_unfamiliar(unfamiliar: BoolArray) -> list[str]:
 
 def answered_worse(new: Scored, held_out: HeldOut) -> list[str]:
     """`new` has the model's answers from before it was given those rows."""
-    old = held_out.scored(new.target)
+    old = Scored.from_held_out(held_out, new.target)
     if not (_has_higher_mean_loss(new, old) or _has_many_large_errors(new, old)):
         return []
     measure = MEASURES["brier" if new.target.n_classes else "rmse"]

@@ -11,17 +11,16 @@ from numpy.typing import NDArray
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
-from knn_dask.engine.encoding import layout_of
-from knn_dask.engine.lookup import dataset_of, row_numbers
-from knn_dask.engine.member import Member
+from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model
-from knn_dask.engine.row_facts import RowFacts
-from knn_dask.engine.search import Search
+from knn_dask.engine.row_metadata import RowMetadata
+from knn_dask.engine.search import Member
 from knn_dask.engine.training_index import TrainingIndex
+from knn_dask.engine.view import View
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, Shards, even_spans
 from knn_dask.parallel.tasks import Call
-from knn_dask.spaces.growth import AmongClasses, with_more_levels
+from knn_dask.spaces.updates import CalibrateKnownClasses, with_new_categories
 from knn_dask.tables.limits import MAX_CLASSES
 from knn_dask.tables.schema import Schema, category_text
 from knn_dask.tables.targets.base import Target
@@ -32,7 +31,7 @@ _SMALL_SHARD = 1000
 
 
 @dataclass(frozen=True)
-class Batch:
+class UpdateBatch:
     """Rows for a model, encoded by its `schema` and `target` as these rows extend them.
 
     Attributes:
@@ -48,22 +47,22 @@ class Batch:
     places: IntArray
 
     @classmethod
-    def of(cls, model: Model, X: Any, y: Any, weights: Any = None) -> "Batch":
+    def from_table(cls, model: Model, X: Any, y: Any, weights: Any = None) -> "UpdateBatch":
         table = model.schema.select(X)
         if len(table) != len(y):
             raise InputError(f"X has {len(table):,} rows but y has {len(y):,} labels.")
         if not len(table):
             raise InputError("There is no labelled row to add.")
-        mass = RowFacts.of(len(y), weights).weights
+        mass = RowMetadata.from_arguments(len(y), weights).weights
         used = np.ones(len(y), bool) if mass is None else mass > 0
         table = table[used]
         schema = model.schema.extended(table)
         target, labels, places = _extended(model.target, np.asarray(y)[used])
-        numbers = row_numbers(model.rows)[-1] + 1 + np.flatnonzero(used)
+        numbers = model.next_row + np.flatnonzero(used)
         rows = Rows(schema.encode(table), labels, numbers, None if mass is None else mass[used])
         return cls(schema, target, rows, used, places)
 
-    def without(self, skipped: BoolArray) -> "Batch":
+    def without(self, skipped: BoolArray) -> "UpdateBatch":
         """Leave out rows that repeat others, and so bring no category or class of their own."""
         numbers = self.rows.number - np.cumsum(skipped)
         used = self.used.copy()
@@ -80,25 +79,34 @@ class Batch:
         return self.places[labels] if self.target.n_classes else labels
 
 
-def grown(model: Model, batch: Batch, class_weight: Any = None) -> Model:
+def add_rows(model: Model, batch: UpdateBatch, class_weight: Any = None) -> Model:
     """The model on all the rows. What its rules know of each row is learned again."""
-    rows = _appended(model.rows, batch)
     calibration = model.calibration
     if calibration and batch.target.width > model.target.width:
-        calibration = (AmongClasses(batch.places, tuple(calibration)),)
-    bare = Model(batch.schema, batch.target, rows, [], calibration)
+        calibration = (CalibrateKnownClasses(batch.places, tuple(calibration)),)
+    grown = replace(
+        model,
+        schema=batch.schema,
+        target=batch.target,
+        rows=_appended(model.rows, batch),
+        next_row=int(batch.rows.number[-1]) + 1,
+        calibration=calibration,
+        feature_statistics=None,
+    )
     target = batch.target
     if class_weight is not None:
-        target = dataset_of(bare).with_class_weight(class_weight).target
-    layout = layout_of(batch.schema)
-    spaces = [search.index.space for search in model.searches]
-    spaces = with_more_levels(spaces, layout_of(model.schema), layout)
-    indexes = TrainingIndex.build_all(rows, layout, [one.attached(rows) for one in spaces], target)
-    searches = []
-    for search, index in zip(model.searches, indexes, strict=True):
-        members = [Member(member.rule, member.k, member.weight) for member in search.members]
-        searches.append(Search.fit(index.persisted(len(model.searches)), members))
-    return replace(bare, target=target, searches=searches)
+        target = grown.training_dataset().with_class_weight(class_weight).target
+    before, after = layout_of(model.schema), layout_of(batch.schema)
+    baseline, spaces = with_new_categories(
+        model.baseline, [view.index.space for view in model.views], before, after
+    )
+    spaces = [space.attached(grown.rows) for space in spaces]
+    indexes = TrainingIndex.build(grown.rows, after, spaces, target, baseline)
+    views = []
+    for view, index in zip(model.views, indexes, strict=True):
+        members = [Member(member.rule, member.k, member.weight) for member in view.members]
+        views.append(View.fit(index.persisted(len(indexes)), members))
+    return replace(grown, target=target, views=views, baseline=baseline)
 
 
 def _extended(target: Target, y: NDArray[Any]) -> tuple[Target, NDArray[Any], IntArray]:
@@ -132,7 +140,7 @@ def _with_classes(classes: NDArray[Any], new: list[Any]) -> NDArray[Any]:
     return np.unique(np.concatenate([classes, more]))
 
 
-def _appended(rows: ShardedRows, batch: Batch) -> ShardedRows:
+def _appended(rows: ShardedRows, batch: UpdateBatch) -> ShardedRows:
     shards = rows.shards
     if batch.target.n_classes > len(batch.places):
         shards = shards.map(partial(_relabelled, batch.places))

@@ -1,10 +1,12 @@
 """What a user may say about each row besides its features and its label."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.common.errors import InputError
@@ -16,7 +18,7 @@ _LARGEST_WEIGHT = 1e100
 
 
 @dataclass(frozen=True)
-class RowFacts:
+class RowMetadata:
     """Each array is None, or has an element a row.
 
     Attributes:
@@ -34,7 +36,9 @@ class RowFacts:
     detect_time: bool = True
 
     @classmethod
-    def of(cls, rows: int, weights: Any = None, groups: Any = None, time: Any = None) -> Self:
+    def from_arguments(
+        cls, rows: int, weights: Any = None, groups: Any = None, time: Any = None
+    ) -> Self:
         """From what a user gave for so many rows. A `time` of False means that they have none."""
         has_time = time is not None and time is not False
         return cls(
@@ -114,3 +118,46 @@ def _parsed_times(cells: pd.Series) -> pd.Series:
             "such as 2024-01-31."
         )
     return times
+
+
+@dataclass(frozen=True)
+class RowIds:
+    """An identifier, or a null, for each of some ascending row `numbers`."""
+
+    numbers: IntArray
+    values: pa.Array
+
+    @classmethod
+    def from_series(cls, numbers: IntArray, ids: pd.Series) -> Self:
+        if isinstance(ids.dtype, pd.CategoricalDtype):
+            ids = ids.astype(object)
+        try:
+            values = pa.array(ids, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # of mixed types, or ones that Parquet lacks
+            values = pa.array(ids.astype("string"))
+        return cls(
+            numbers, values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+        )
+
+    def named(self, numbers: IntArray) -> pa.Array:
+        """The identifiers of these rows. A row that has none gets a null."""
+        places = np.minimum(np.searchsorted(self.numbers, numbers), len(self.numbers) - 1)
+        unknown = self.numbers[places] != numbers
+        return self.values.take(pa.array(places, mask=unknown))
+
+    def followed_by(self, later: "RowIds") -> "RowIds":
+        """Later identifiers take the type of these if that changes none; else all become text."""
+        text = later.values.cast(pa.large_string())
+        values = [self.values.cast(pa.large_string()), text]
+        with suppress(pa.ArrowException):
+            if (typed := later.values.cast(self.values.type)).cast(text.type).equals(text):
+                values = [self.values, typed]
+        return RowIds(np.concatenate([self.numbers, later.numbers]), pa.concat_arrays(values))
+
+
+def id_column(ids: Any, rows: int) -> pd.Series:
+    """What a user gave as the identifiers of so many rows."""
+    ids = computed(ids)
+    if np.ndim(ids) != 1 or len(ids) != rows:
+        raise InputError(f"ids needs one value for each of the {rows:,} rows.")
+    return pd.Series(ids).reset_index(drop=True)

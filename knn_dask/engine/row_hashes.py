@@ -16,7 +16,7 @@ from knn_dask.tables.parsing.series import factorized
 from knn_dask.tables.schema import Schema
 
 
-class Content(NamedTuple):
+class RowHashes(NamedTuple):
     """Hashes with an element a row."""
 
     features: HashArray
@@ -24,12 +24,12 @@ class Content(NamedTuple):
     record: HashArray
 
     @classmethod
-    def of(
+    def from_rows(
         cls,
         rows: ShardedRows,
         hashed: BoolArray | None = None,
         text_hashes: HashArray | None = None,
-    ) -> "Content":
+    ) -> "RowHashes":
         """From the `hashed` features, by default all, and the hashes of any free text."""
         features, labels = np.hstack(rows.shards.map(partial(_hashes, hashed)).gather())
         if text_hashes is not None:

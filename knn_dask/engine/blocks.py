@@ -1,0 +1,87 @@
+"""Running a function of one block of queries on many blocks, here or as Dask tasks."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from operator import call
+from typing import Any, TypeAlias
+
+from knn_dask.common.arrays import Answer
+from knn_dask.engine.search import LocalSearcher
+from knn_dask.engine.sharded_search import ShardedSearcher
+from knn_dask.parallel.running import broadcast, gather
+from knn_dask.parallel.scheduler import in_task, thread_count
+from knn_dask.parallel.tasks import Task, task, value
+
+Searcher: TypeAlias = LocalSearcher | ShardedSearcher
+#: ``run(function, *arguments)`` takes one step: `operator.call` at once, or `task` lazily.
+Run: TypeAlias = Callable[..., Any]
+
+MAX_BLOCK_ROWS = 1 << 15
+#: Queries are divided into blocks of about this many rows, but into no more than `MAX_BLOCKS`.
+MIN_BLOCK_ROWS = 480
+MAX_BLOCKS = 16
+#: Under this many (query, row, column) triples, tasks would cost more than they save.
+MIN_PARALLEL_WORK = 1e8
+
+
+class BlockRunner:
+    """Wraps ``function(block, run)``, which takes each of its steps through `run`.
+
+    With whole indexes a block is one task, in which the steps are plain calls. With shards each
+    step is a task of its own, since the search must visit other workers.
+    """
+
+    def __init__(self, function: Callable[[Any, Run], Any], searchers: Sequence[Searcher]) -> None:
+        self._function = function
+        self._local = [one for one in searchers if isinstance(one, LocalSearcher)]
+        self._sharded = [one for one in searchers if isinstance(one, ShardedSearcher)]
+
+    @property
+    def window(self) -> int | None:
+        """For `stream`: a sharded block is a whole graph, so two at once keep the workers busy."""
+        return 2 if self._sharded else None
+
+    @property
+    def max_block_rows(self) -> int | None:
+        """The largest block that keeps a task's memory bounded, if there is such a limit."""
+        return min((searcher.max_queries for searcher in self._sharded), default=None)
+
+    def block_rows(self, n_queries: int, fixed: bool = True) -> int:
+        """A block size for this many queries.
+
+        A `fixed` size ignores the scheduler, so that sums over blocks are the same to the last
+        bit on all of them, and a job can resume on another.
+        """
+        if self.max_block_rows:
+            return self.max_block_rows
+        work = n_queries * sum(searcher.index.coordinates.size for searcher in self._local)
+        n_blocks = 1
+        if work >= MIN_PARALLEL_WORK and (fixed or thread_count() > 1):
+            n_pairs = max(n_queries // (2 * MIN_BLOCK_ROWS), 1)  # Two threads finish together.
+            n_blocks = min(2 * n_pairs, MAX_BLOCKS)
+        return min(max(math.ceil(n_queries / n_blocks), 1), MAX_BLOCK_ROWS)
+
+    def run(self, blocks: Sequence[Any], label: str | None = None) -> list[Answer]:
+        """The answer to each block."""
+        if not self._sharded and (len(blocks) == 1 or in_task()):
+            return [self._function(block, call) for block in blocks]
+        return gather([self.task(block) for block in blocks], label, self.window)
+
+    def task(self, block: Any, lazy: bool = False) -> Task:
+        """The answer to a block that is given as a value, a call or a task.
+
+        If `lazy`, nothing is sent to a cluster until the task is computed.
+        """
+        if self._sharded:
+            answer: Task = self._function(block, task)
+            return answer
+        return task(call, self._function_task if lazy else self._broadcast_function, block, call)
+
+    @cached_property
+    def _broadcast_function(self) -> Any:
+        return broadcast(self._function)
+
+    @cached_property
+    def _function_task(self) -> Task:
+        return task(value, self._function)

@@ -1,1 +1,0 @@
-"""What a model can say about a query: one file an output."""

@@ -1,0 +1,219 @@
+"""All that exists only to open the model folders of earlier releases.
+
+Format 1 is that of knn-dask 0.1, and format 2 that of 0.2. A folder is left as it is.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from knn_dask.engine.dataset import layout_of
+from knn_dask.engine.model import Model
+from knn_dask.inspection.ranges import count_categories
+from knn_dask.learners.transform import Transform
+from knn_dask.neighbors.layout import Layout
+from knn_dask.neighbors.metric import Metric
+from knn_dask.persistence.arrays import ArrayStore, finite_array
+from knn_dask.rules.fuzzy.keller import MEMBERSHIPS
+from knn_dask.spaces.linear import Projection, Stretch
+from knn_dask.spaces.normal_scores import KNOTS, NormalScores
+from knn_dask.spaces.ranks import Ranks
+from knn_dask.spaces.scaling import Scaler, check_scale
+from knn_dask.spaces.space import Space
+from knn_dask.storage.folders import FolderReader
+from knn_dask.tables.files.sources import Source
+from knn_dask.tables.schema import Schema
+from knn_dask.tables.targets.classes import Classes
+
+READ_BYTES = 1 << 20
+
+
+def upgrade_description(stored: Any, arrays: ArrayStore, folder: FolderReader) -> Any:
+    """Restate a description in the current format. New arrays are added to the store."""
+    if folder.version == 1:
+        stored = _format_1_to_2(stored, arrays, folder)
+    return _format_2_to_3(stored, arrays) if folder.version <= 2 else stored
+
+
+def upgrade_model(model: Model, version: int) -> Model:
+    """Fill in what only the rows can give, for which `upgrade_description` left placeholders."""
+    if version > 2:
+        return model
+    numbers = model.training_dataset().numbers
+    estimate = model.estimate and model.estimate.map_held_out(
+        lambda held_out: replace(held_out, row_numbers=numbers[held_out.row_numbers])
+    )
+    statistics = model.feature_statistics
+    if statistics is not None:
+        statistics = replace(statistics, category_counts=count_categories(model))
+    next_row = int(numbers[-1]) + 1
+    return replace(model, next_row=next_row, estimate=estimate, feature_statistics=statistics)
+
+
+def stored_estimate(stored: Any, version: int) -> Any:
+    """The description of the estimate, of which the `scores` are alike in all formats."""
+    return _estimate_of_findings(stored["findings"]) if version == 1 else stored["estimate"]
+
+
+# From format 2 to format 3
+
+
+def _format_2_to_3(stored: Any, arrays: ArrayStore) -> dict[str, Any]:
+    schema = Schema.restored(stored["schema"], arrays.get_named(stored["schema_arrays"]))
+    statistics = stored["ranges"]
+    if statistics is not None:
+        statistics = _renamed(statistics, sampled="n_sampled", landmarks="quantiles")
+        statistics["category_counts"] = arrays.add(np.zeros(sum(schema.levels), np.int64))
+    baselines, views = zip(
+        *(_split_baseline(one, arrays) for one in stored["searches"]), strict=True
+    )
+    return dict(stored) | {
+        "origin": stored["origin"] | {"target_unit": None, "files": []},
+        "next_row": 1,
+        "baseline": max(baselines, key=len),
+        "views": views,
+        "estimate": stored["estimate"] and _estimate(stored["estimate"], stored["surroundings"]),
+        "feature_statistics": statistics,
+        "updates": stored["additions"],
+    }
+
+
+def _renamed(stored: Any, **new_names: str) -> dict[str, Any]:
+    return {new_names.get(name, name): value for name, value in stored.items()}
+
+
+def _split_baseline(search: Any, arrays: ArrayStore) -> tuple[list[Any], dict[str, Any]]:
+    """Format 2 held the models in each space, as a step `beside` followed by a `stretch`."""
+    space, members = search["space"], search["members"]
+    if [step["step"] for step in space["steps"][-2:]] != ["beside", "stretch"]:
+        return [], {"space": space | {"baseline_weights": []}, "members": members}
+    *shared, beside, stretch = space["steps"]
+    n_outputs = members[0]["settings"]["coordinates"]
+    of_baseline, of_columns = np.split(arrays.get(stretch["parts"]["weights"]), [n_outputs])
+    stretch = stretch | {"parts": {"weights": arrays.add(of_columns)}}
+    steps = [*shared, *beside["parts"]["second"], stretch]
+    space = space | {"steps": steps, "baseline_weights": of_baseline}
+    return [*shared, *beside["parts"]["first"]], {"space": space, "members": members}
+
+
+def _estimate(stored: Any, surroundings: Any) -> dict[str, Any]:
+    neighborhoods = None
+    if surroundings is not None:
+        neighborhoods = _renamed(
+            surroundings, place="subset", nearest="nearest_distance", later="later_distance"
+        )
+        period = {name: neighborhoods.pop(name) for name in ("features", "ends", "lengths")}
+        neighborhoods["period"] = period
+    held_out = stored["held_out"]
+    if held_out is not None:
+        held_out = _renamed(held_out, position="row_numbers") | {"neighborhoods": neighborhoods}
+    absent = {"incidental_columns": (), "same_period": None, "time_feature": None}
+    return dict(stored) | absent | {"held_out": held_out}
+
+
+def added_in_format_2(sources: Sequence[Source], digests: Sequence[str]) -> set[str]:
+    """The URLs that match a digest of format 2, which covers all the paths and bytes of one run.
+
+    Such a run was given one of these files, or the first few of a folder that has since grown.
+    """
+    added: set[str] = set()
+    together = hashlib.sha256()
+    for position, source in enumerate(sources if digests else ()):
+        url = source.url.encode(errors="replace")
+        alone = hashlib.sha256(url)
+        together.update(url)
+        with source.open() as stream:
+            while data := stream.read(READ_BYTES):
+                alone.update(data)
+                together.update(data)
+        if alone.hexdigest() in digests:
+            added.add(source.url)
+        if together.hexdigest() in digests:
+            added.update(earlier.url for earlier in sources[: position + 1])
+    return added
+
+
+# From format 1 to format 2
+
+
+def _format_1_to_2(stored: Any, arrays: ArrayStore, folder: FolderReader) -> dict[str, Any]:
+    schema = {"columns": stored["columns"], "named": stored["named"]}
+    layout = layout_of(Schema.restored(schema, {}))
+    searches = [
+        {
+            "space": arrays.add_space(_space(panel["space"], folder, number, layout)),
+            "members": [_member(voter, list(stored["notes"])) for voter in panel["voters"]],
+        }
+        for number, panel in enumerate(stored["panels"])
+    ]
+    target = {name: stored[name] for name in ("text_classes", "class_weight")}
+    return dict(stored) | {
+        "schema": schema,
+        "schema_arrays": {},
+        "target": target | {"task": Classes.task},
+        "searches": searches,
+        "row_data": list(stored["notes"].values()),
+        "calibration": [],
+        "estimate": _estimate_of_findings(stored["findings"]),
+        "origin": stored["origin"] | {"id": None, "weights": None},
+        "importances": stored["findings"].get("feature_importances"),
+        "ranges": None,
+        "surroundings": None,
+        "additions": {"rows": 0, "findings": [], "digests": []},
+    }
+
+
+def _space(stored: Any, folder: FolderReader, number: int, layout: Layout) -> Space:
+    check_scale(stored["scale"])
+    table = folder.read_table(f"spaces/{number}.parquet")
+    flat = {name: table[name][0].values.to_numpy() for name in table.column_names}
+    scaler = Scaler(
+        *(finite_array(flat[name], layout.numeric) for name in ("median", "shift", "spread"))
+    )
+    steps: list[Transform] = [scaler]
+    if stored["scale"] == "rank":
+        steps.append(Ranks(scaler.spread))
+    if "knot_values" in flat:
+        knots = (flat[name] for name in ("knot_values", "knot_scores"))
+        steps.append(NormalScores(*(finite_array(one, layout.numeric, KNOTS) for one in knots)))
+    name = stored.get("view", str(stored["scale"]).lower())
+    if len(stored.get("shape", ())) == 2:
+        axes = finite_array(flat["axes"], -1).astype(np.int64)
+        steps.append(
+            Projection(finite_array(flat["linear"], *stored["shape"]), layout.first_axes, axes)
+        )
+        return Space(name, steps, Metric(stored["metric"]))
+    if "view" in stored:
+        steps.append(Stretch(finite_array(flat["linear"], layout.numeric)))
+    return Space(name, steps, Metric(stored["metric"], tuple(flat["mismatch"]), layout.levels))
+
+
+def _member(voter: Any, notes: list[str]) -> dict[str, Any]:
+    settings = dict(voter["settings"])
+    member = voter | {"settings": settings, "arrays": {}, "row_data": {}, "kept": None}
+    if voter["rule"] == "kriging":
+        del settings["k"]  # the member's own k, cut to the rows, is as good
+    if settings.get("init") == "keller":
+        member["row_data"] = {MEMBERSHIPS: notes.index(f"keller-{settings['k_init']}")}
+    if voter["rule"].startswith("neutrosophic"):
+        member["arrays"] = None  # The class centres were not stored, so they are computed again.
+    return dict(member)
+
+
+def _estimate_of_findings(findings: Any) -> dict[str, Any] | None:
+    if not findings:
+        return None
+    return {
+        "scores": {
+            name: findings[f"expected_{name}"] for name in ("accuracy", "balanced_accuracy")
+        },
+        "baseline": {},
+        "rows": findings["scored_rows"],
+        "method": "held-out rows",
+        "copies": 0,
+        "drifts_with": None,
+        "held_out": None,
+    }
