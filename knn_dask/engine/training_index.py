@@ -160,7 +160,7 @@ class TrainingIndex:
             placement=self.placement,
         )
 
-    def map_neighbors(
+    def map_results(
         self,
         function: Callable[[SearchResult], Answer],
         queries: ShardedRows,
@@ -200,7 +200,7 @@ class TrainingIndex:
         request = SearchRequest(k, leave_out=LeaveOut.ROW)
         per_query = partial(_values_per_query, function)
         if not self.sharded:
-            answer = self.map_neighbors(per_query, self.rows, request, label=LEARNING_LABEL)
+            answer = self.map_results(per_query, self.rows, request, label=LEARNING_LABEL)
             return Shards.whole(answer["values"])
         runner = self._runner(per_query, request, summed=False)
         shards = [
@@ -217,7 +217,7 @@ class TrainingIndex:
         among: BoolArray | None = None,
     ) -> list[_T]:
         searched = self if among is None else self.where(among)
-        answer = searched.map_neighbors(
+        answer = searched.map_results(
             partial(_result_in_list, function),
             self.rows if asking is None else self.rows.where(asking),
             SearchRequest(k, leave_out=LeaveOut.ROW),

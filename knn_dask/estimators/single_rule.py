@@ -72,7 +72,7 @@ class SingleRule(Estimator):
         k = _checked_k(k, len(index) - 1 if X is None else len(index))
         if X is None:
             request = Outputs(prediction=False, n_nearest=k + 1).request(())
-            found = index.map_neighbors(partial(_nearest_other_rows, k), model.rows, request)
+            found = index.map_results(partial(_nearest_other_rows, k), model.rows, request)
         else:
             warn_if_shuffled(X)
             examples = {"distance": np.empty((0, k)), "row": np.empty((0, k), np.int64)}

@@ -190,4 +190,4 @@ def _measure_view(
 
 
 def _search(index: TrainingIndex, queries: ShardedRows, outputs: Outputs) -> Answer:
-    return index.map_neighbors(outputs.from_view, queries, outputs.request(()))
+    return index.map_results(outputs.from_view, queries, outputs.request(()))

@@ -33,7 +33,7 @@ def describe(dataset: Dataset) -> Description:
     request = SearchRequest(PROFILE_NEIGHBORS, members, LeaveOut.DUPLICATES)
     positions = dataset.in_hash_order(dataset.sample(QUERY_ROWS, among=distinct_rows(dataset)))
     queries = ShardedRows.whole(dataset.rows.take(positions))
-    found = dataset.indexed("minmax", "euclidean").map_neighbors(
+    found = dataset.indexed("minmax", "euclidean").map_results(
         _measure_rows, queries, request, label="Profiling"
     )
     counts = sorted(filter(None, dataset.class_counts.tolist()), reverse=True)

@@ -99,7 +99,7 @@ def profile(
     require_count("n_neighbors", n_neighbors)
     require_classes(dataset.target, "The complexity profile")
     request = SearchRequest(n_neighbors, [Member(Weighted(), n_neighbors)], LeaveOut.ROW)
-    found = dataset.indexed(scale, "euclidean").map_neighbors(
+    found = dataset.indexed(scale, "euclidean").map_results(
         _describe_rows, dataset.rows, request, label="Profiling"
     )
     labels = {name: dataset.classes[found[name]] for name in ("label", "suggested")}

@@ -89,7 +89,7 @@ def predict_together(team: Sequence[SingleRule], X: Any) -> list[FloatArray]:
     shared = View.from_learned(searches[0].index, members, learned)
     request = SearchRequest(shared.depth, shared.members)
     queries = ShardedRows.whole(Rows.unlabelled(team[0].model_.schema.encode(X)))
-    return list(shared.index.map_neighbors(_answer_each, queries, request).values())
+    return list(shared.index.map_results(_answer_each, queries, request).values())
 
 
 def _answers(estimator: SingleRule, X: Any) -> FloatArray:

@@ -59,7 +59,7 @@ class Scorer:
         for search, served in self._searches(rules):
             answer = partial(_answer, reduce, summed, [ks for _, ks in served])
             request = SearchRequest(search.depth, search.members, leave_out)
-            found = search.index.map_neighbors(answer, self.queries, request, summed, self.label)
+            found = search.index.map_results(answer, self.queries, request, summed, self.label)
             for (place, _), result in zip(served, found.values(), strict=True):
                 results[place].append(result)
         return [np.concatenate(by_k, axis=1) for by_k in results]
