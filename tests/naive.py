@@ -101,8 +101,8 @@ def triple(X, y, x, delta, m=2):
 def neutrosophic(X, y, query, k, label_weight, delta, m=2, q=2):
     d, crisp = distances(X, query), np.eye(y.max() + 1)[y]
     truth = np.array([triple(X, y, x, delta, m)[:-2] for x in X])
-    grades = label_weight * crisp + (1 - label_weight) * truth
-    return normalised((shares(d, k) * inverse(d, 2 / (q - 1))) @ grades)
+    memberships = label_weight * crisp + (1 - label_weight) * truth
+    return normalised((shares(d, k) * inverse(d, 2 / (q - 1))) @ memberships)
 
 
 def complexity(X, y, row, k):

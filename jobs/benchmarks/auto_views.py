@@ -52,7 +52,7 @@ def largest_of_each_family(data):
 def blend_brier(tried, names, target):
     views = [(tried[name].held_out, tried[name].family) for name in names]
     blend = Blend.of(views, target, toll=0.0, single=False)
-    errors = blend.cross_validated() - target.ideal(blend.held_out.labels)
+    errors = blend.cross_validated() - target.true_answers(blend.held_out.labels)
     return float(np.average((errors**2).sum(axis=1), weights=blend.held_out.weights))
 
 

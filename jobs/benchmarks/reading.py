@@ -70,7 +70,7 @@ def compare(make, path, megabytes, repeats):
     row_bytes = len(make(1000).to_csv(index=False)) / 1000
     if not path.exists():
         make(int(megabytes * 1e6 / row_bytes)).to_csv(path, index=False)
-    schema = Schema.learn([Schema.survey(read_labelled(TableRequest(path)).X)])
+    schema = Schema.fit([Schema.survey(read_labelled(TableRequest(path)).X)])
     readers = {
         "pyarrow.csv to pandas": lambda: pyarrow.csv.read_csv(path).to_pandas(),
         "read_table": lambda: read_table(path),

@@ -17,7 +17,7 @@ from knn_dask.study.statistics import compare_pairs
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.request import TableRequest
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation.measures import MEASURES, Scored
 from knn_dask.validation.scoring import RuleAtKs, Scorer
 from knn_dask.workflows.evaluate import evaluate
@@ -69,7 +69,10 @@ def _fold_scores(sides: Sides, trials: Mapping[str, RuleAtKs], scale: str | None
     answers = Scorer(training.indexed(scale, "euclidean"), queries).answers(list(trials.values()))
     # Classes that only the test rows have come last, with no probability.
     classes = pd.Index(training.classes).union(pd.Index(test_y).unique(), sort=False)
-    target, truth = Classes(classes.to_numpy(), np.ones(len(classes))), classes.get_indexer(test_y)
+    target, truth = (
+        ClassificationTarget(classes.to_numpy(), np.ones(len(classes))),
+        classes.get_indexer(test_y),
+    )
     rows = []
     for (rule, trial), proba in zip(trials.items(), answers, strict=True):
         padded = np.pad(proba, [(0, 0), (0, 0), (0, len(classes) - proba.shape[2])])

@@ -62,11 +62,13 @@ class Basis:
     def _categories(self) -> IntArray:
         """Each nominal cell's place in a one-hot code of all the nominal columns."""
         codes = self.rows.values[:, self.numeric :].astype(np.int64)
-        return codes + self.space.metric.first_axes[:-1]
+        return codes + self.space.metric.one_hot_offsets[:-1]
 
     @cached_property
     def axes(self) -> IntArray:
-        counts = np.bincount(self._categories.ravel(), minlength=self.space.metric.first_axes[-1])
+        counts = np.bincount(
+            self._categories.ravel(), minlength=self.space.metric.one_hot_offsets[-1]
+        )
         common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
         used = np.sort(common[(counts[common] > 1) & (counts[common] < len(self.rows))])
         axes = np.full(len(counts), -1)
@@ -117,7 +119,7 @@ class Basis:
             back @ learn(features[rows], self.rows.label[rows]) if back.size else np.zeros((0, 1))
         )
         projection = Projection(
-            np.ascontiguousarray(matrix), self.space.metric.first_axes, self.axes
+            np.ascontiguousarray(matrix), self.space.metric.one_hot_offsets, self.axes
         )
         return Space(name, (*self.space.steps, projection), Metric())
 

@@ -11,7 +11,7 @@ from scipy.optimize import nnls
 from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.statistics import HeldOut
 from knn_dask.rules.base import one_hot
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 from knn_dask.validation.scoring import PARTS
 
 #: Pulls the weights towards equal ones, the more so the fewer the rows.
@@ -24,12 +24,12 @@ def products_by_part(held_out: HeldOut, target: Target) -> FloatArray:
 
     The answers are (rows, candidates, width). The products are scaled to a mean loss of 1.
     """
-    roots = np.sqrt(held_out.weights * target.importance(held_out.labels))
+    roots = np.sqrt(held_out.weights * target.label_weights(held_out.labels))
     products = []
     for part in range(PARTS):
         rows = slice(part, None, PARTS)
         by_candidate = held_out.answers[rows].transpose(1, 0, 2)
-        errors = np.subtract(by_candidate, target.ideal(held_out.labels[rows]), order="C")
+        errors = np.subtract(by_candidate, target.true_answers(held_out.labels[rows]), order="C")
         errors *= roots[rows, None]
         flat = errors.reshape(len(errors), -1)
         products.append(flat @ flat.T)

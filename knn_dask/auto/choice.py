@@ -24,8 +24,7 @@ from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces.clamp import Clamp, tame_range
 from knn_dask.spaces.mute import Mute
 from knn_dask.spaces.space import Space
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.tables.targets import RegressionTarget, Target
 from knn_dask.validation.calibration import calibrate
 from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import DriftCheck, check_drift
@@ -88,7 +87,7 @@ def fit_automatic(dataset: Dataset, single: bool, effort: str) -> Model:
 
 def _with_clipped_outliers(dataset: Dataset) -> Dataset:
     """Clip outliers of a regression target."""
-    if not isinstance(dataset.target, Numbers):
+    if not isinstance(dataset.target, RegressionTarget):
         return dataset
     low, high = tame_range(dataset.labels)
     return replace(dataset, target=replace(dataset.target, low=low, high=high))
@@ -184,10 +183,10 @@ def _fit_ensemble(
 
 def _calibrated(held_out: HeldOut, target: Target) -> tuple[Transform, HeldOut]:
     """Probabilities are calibrated; numbers are kept within the range of those that vote."""
-    if isinstance(target, Numbers):
+    if isinstance(target, RegressionTarget):
         clamp = Clamp(np.array([target.low]), np.array([target.high]))
         return clamp, replace(held_out, answers=clamp(held_out.answers))
-    calibration, answers = calibrate(held_out, target.importance(held_out.labels))
+    calibration, answers = calibrate(held_out, target.label_weights(held_out.labels))
     return calibration, replace(held_out, answers=answers)
 
 

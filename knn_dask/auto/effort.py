@@ -8,7 +8,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.learners.examples import Learner
 from knn_dask.learners.settings import CURVES, networks_for, trees_for
 from knn_dask.neighbors.layout import Layout
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 
 EFFORTS = ("quick", "normal", "best")
 

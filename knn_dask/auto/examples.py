@@ -13,7 +13,7 @@ from knn_dask.learners.examples import Examples, LogLoss, SquaredLoss
 from knn_dask.learners.markers import emphasis
 from knn_dask.neighbors.duplicates import row_hashes
 from knn_dask.rules.base import one_hot
-from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.tables.targets import RegressionTarget
 from knn_dask.validation.splits import distinct_rows
 
 #: Beyond so many classes, the rarest share one output.
@@ -41,7 +41,7 @@ class Outputs:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        if isinstance(target := dataset.target, Numbers):
+        if isinstance(target := dataset.target, RegressionTarget):
             tame = np.sort(dataset.labels.clip(target.low, target.high))  # summed in one order
             return cls(
                 np.empty(0, np.int64), target.low, target.high, tame.mean(), tame.std() or 1.0

@@ -21,7 +21,7 @@ from knn_dask.engine.row_hashes import (
 from knn_dask.engine.row_metadata import RowMetadata
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.learners.transform import Transform
-from knn_dask.neighbors.duplicates import scrambled
+from knn_dask.neighbors.duplicates import salted_hashes
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import computed, is_lazy, partitions
@@ -32,10 +32,9 @@ from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.parallel.tasks import task
 from knn_dask.spaces.scaling import scaled_space
 from knn_dask.spaces.space import Space
-from knn_dask.tables.schema import Schema, as_table
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import Classes, require_classes
-from knn_dask.tables.targets.registry import target_kind
+from knn_dask.tables.frames import as_table
+from knn_dask.tables.schema import Schema
+from knn_dask.tables.targets import ClassificationTarget, Target, require_classes, target_kind
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class SurveyedTables:
         return self.of(self.tables.map(_take, self._split(chosen)))
 
     def schema(self, all_features: bool) -> Schema:
-        schema = Schema.learn(self.surveys, plain=not all_features)
+        schema = Schema.fit(self.surveys, plain=not all_features)
         if not len(self) or not schema.columns:
             raise InputError(
                 f"X has {len(self)} sample(s) and {len(schema.columns)} feature(s) "
@@ -155,7 +154,7 @@ class Dataset:
         y: Any,
         numbers: IntArray | None = None,
         *,
-        task: str = Classes.task,
+        task: str = ClassificationTarget.task,
         weights: Any = None,
         groups: Any = None,
         time: Any = None,
@@ -238,7 +237,9 @@ class Dataset:
     def gaps(self) -> list[int]:
         """The number of missing cells in each column, in the table's order."""
         values = self.rows.shards.map(attrgetter("values"))
-        return [int(count) for count in np.sum(values.map(self.schema.gaps).gather(), axis=0)]
+        return [
+            int(count) for count in np.sum(values.map(self.schema.count_missing).gather(), axis=0)
+        ]
 
     def where(self, chosen: BoolArray) -> Self:
         """Some of the rows, with the same columns and target."""
@@ -257,7 +258,7 @@ class Dataset:
         )
 
     def with_duplicate_groups(self, groups: IntArray) -> Self:
-        rows = self.rows.with_field("unit", groups)
+        rows = self.rows.with_field("duplicate_group", groups)
         return replace(self, rows=rows, duplicate_groups=groups, _keys=self.keys)
 
     def with_time(self, time: FloatArray | None) -> Self:
@@ -280,7 +281,7 @@ class Dataset:
         if most is None or most >= allowed.sum():
             return allowed
         places = np.flatnonzero(allowed)
-        order = stratified_order(scrambled(self.keys[places], seed), self.strata[places], least)
+        order = stratified_order(salted_hashes(self.keys[places], seed), self.strata[places], least)
         chosen = np.zeros(len(self), bool)
         chosen[places[order[:most]]] = True
         return chosen

@@ -15,7 +15,7 @@ from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.engine.model import Model
 from knn_dask.engine.row_metadata import RowIds
 from knn_dask.engine.update import UpdateBatch
-from knn_dask.neighbors.duplicates import row_hashes, scrambled
+from knn_dask.neighbors.duplicates import row_hashes, salted_hashes
 from knn_dask.neighbors.rows import Rows
 
 #: Parsers disagree on the last few of a float's 53 bits, so only this many are compared.
@@ -53,7 +53,9 @@ class RowComparison:
         distinct = new_ids.unique().drop_null()
         new_codes = _codes(new_ids, distinct)
         known_codes = 0 if model.ids is None else _codes(model.ids.named(numbers), distinct)
-        return cls(scrambled(known, known_codes), numbers, scrambled(new, new_codes), new_codes > 0)
+        return cls(
+            salted_hashes(known, known_codes), numbers, salted_hashes(new, new_codes), new_codes > 0
+        )
 
     def repeated_by_id(self) -> BoolArray:
         """The new rows that have the identifier and cells of a known row or an earlier new one."""

@@ -20,8 +20,7 @@ from knn_dask.parallel.running import broadcast
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.parallel.tasks import Task, task, tree_reduce
 from knn_dask.tables.schema import Schema
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import require_classes
+from knn_dask.tables.targets import Target, require_classes
 
 
 @dataclass(frozen=True)
@@ -125,7 +124,7 @@ class Model:
 
     def training_dataset(self) -> Dataset:
         """The model's rows with their weights. It does not keep their groups and times."""
-        by_shard = self.rows.shards.map(attrgetter("label", "number", "mass")).gather()
+        by_shard = self.rows.shards.map(attrgetter("label", "number", "weight_or_ones")).gather()
         labels, numbers, weights = map(np.concatenate, zip(*by_shard, strict=True))
         metadata = RowMetadata.from_arguments(len(labels), weights)
         return Dataset(self.schema, self.target, labels, numbers, self.rows, metadata)
@@ -150,4 +149,4 @@ def _rows_with(rows: Rows, numbers: IntArray) -> Rows:
 
 
 def _joined(*blocks: Rows) -> Rows:
-    return Rows.joined(blocks)
+    return Rows.concatenate(blocks)

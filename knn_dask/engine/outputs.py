@@ -13,9 +13,8 @@ from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.rows import Rows
 from knn_dask.rules.base import Rule
-from knn_dask.rules.neutrosophic.rule import Neutrosophic
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.rules.neutrosophic import Neutrosophic
+from knn_dask.tables.targets import RegressionTarget, Target
 
 NEAREST_DISTANCE = "nearest_distance"
 DISAGREEMENT = "disagreement"
@@ -111,20 +110,22 @@ def with_label_variances(index: TrainingIndex) -> TrainingIndex:
 
 def _mean_squares(target: Target, index: Index, rows: Rows) -> FloatArray:
     """For each row, the mean squared deviation of identical rows' labels from the centre."""
-    assert isinstance(target, Numbers)
-    squares = (target.as_voters(rows).label - target.centre) ** 2
+    assert isinstance(target, RegressionTarget)
+    squares = (target.clip_outliers(rows).label - target.centre) ** 2
     point = index.point_of_row
-    means: FloatArray = np.bincount(point, rows.mass * squares) / np.bincount(point, rows.mass)
+    means: FloatArray = np.bincount(point, rows.weight_or_ones * squares) / np.bincount(
+        point, rows.weight_or_ones
+    )
     return means[point, None]
 
 
 def _disagreement(result: SearchResult) -> FloatArray:
-    assert isinstance(result.target, Numbers)
+    assert isinstance(result.target, RegressionTarget)
     table = result.table.trimmed(DISAGREEMENT_ROWS)
     sum_by_query = partial(np.bincount, table.query, minlength=len(table))
-    weight = sum_by_query(table.mass)
+    weight = sum_by_query(table.weight)
     mean = sum_by_query(table.sums[1]) / weight - result.target.centre
-    mean_square = sum_by_query(table.mass * table.row_data(MEAN_SQUARES)[:, 0]) / weight
+    mean_square = sum_by_query(table.weight * table.row_data(MEAN_SQUARES)[:, 0]) / weight
     deviation: FloatArray = np.sqrt(np.maximum(mean_square - mean**2, 0))
     return deviation
 

@@ -135,7 +135,7 @@ def _typical_reach(
     distances = np.empty((len(probes), k))
     index = Index(Rows.unlabelled(sample), metric)
     for positions, table in index.search(probes, k):
-        distances[positions] = index.itemised(table, k).first_rows(k)[0]
+        distances[positions] = index.expand_duplicates(table, k).first_rows(k)[0]
     near, far = distances[:, NEAR_RANK].mean(), distances[:, FAR_RANK].mean()
     exponent = np.log(far / near) / np.log(FAR_RANK / NEAR_RANK) if near else 0.0
     rank_in_sample = TYPICAL_K * len(sample) / n_rows
@@ -170,7 +170,7 @@ class Placement:
         n_sampled = max(n_partitions * SAMPLE_ROWS_PER_PARTITION, MIN_SAMPLE_ROWS)
         first_shard = ShardedRows(rows.shards.first(), rows.sizes[:1], rows.width)
         for sampled in [rows] if width <= MAX_NARROW_WIDTH else [first_shard, rows]:
-            sample = Rows.joined(embed(_sample(sampled, n_sampled)).gather()).values
+            sample = Rows.concatenate(embed(_sample(sampled, n_sampled)).gather()).values
             tree = PartitionTree.fit(sample, n_partitions, metric)
             if not tree.prunes_well(sample, len(rows), metric):
                 return None
@@ -195,7 +195,7 @@ def _sample(rows: ShardedRows, size: int) -> Shards[Rows]:
 
 
 def _index(metric: Metric, pieces: list[Rows]) -> Index:
-    return Index(Rows.joined(pieces), metric)
+    return Index(Rows.concatenate(pieces), metric)
 
 
 def _bounding_box(index: Index) -> BoundingBox:

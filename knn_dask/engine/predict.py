@@ -18,7 +18,7 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import even_spans
 from knn_dask.spaces.space import Space, predict_baseline
 from knn_dask.tables.schema import Schema
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 
 VOTES = "votes"
 
@@ -77,7 +77,7 @@ def answer(
     if outputs.prediction:
         del arrays[VOTES]
         votes = np.add.reduce([view[VOTES] for view in views])
-        arrays |= target.columns(apply_in_turn(calibration, votes))
+        arrays |= target.output_columns(apply_in_turn(calibration, votes))
     return arrays
 
 

@@ -8,11 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import BoolArray, HashArray, IntArray
-from knn_dask.neighbors.duplicates import row_hashes, scrambled
+from knn_dask.neighbors.duplicates import row_hashes, salted_hashes
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
+from knn_dask.tables.categories import factorize_as_text
 from knn_dask.tables.frames import columns_of
-from knn_dask.tables.parsing.series import factorized
 from knn_dask.tables.schema import Schema
 
 
@@ -33,8 +33,8 @@ class RowHashes(NamedTuple):
         """From the `hashed` features, by default all, and the hashes of any free text."""
         features, labels = np.hstack(rows.shards.map(partial(_hashes, hashed)).gather())
         if text_hashes is not None:
-            features = scrambled(features, text_hashes)
-        return cls(features, scrambled(features, labels))
+            features = salted_hashes(features, text_hashes)
+        return cls(features, salted_hashes(features, labels))
 
 
 def _hashes(hashed: BoolArray | None, rows: Rows) -> HashArray:
@@ -52,9 +52,9 @@ def hash_texts(schema: Schema, table: Any) -> HashArray:
     hashes = np.zeros(len(table), np.uint64)
     for column, cells in zip(schema.columns, columns_of(schema.select(table)), strict=True):
         if column.kind == "text":
-            codes, texts = factorized(cells)
+            codes, texts = factorize_as_text(cells)
             tidied = np.array([*(text.strip().lower() for text in texts), ""], object)
-            hashes = scrambled(hashes, pd.util.hash_array(tidied, categorize=False)[codes])
+            hashes = salted_hashes(hashes, pd.util.hash_array(tidied, categorize=False)[codes])
     return hashes
 
 
@@ -74,7 +74,7 @@ def row_keys(records: HashArray, *tie_breakers: NDArray[Any]) -> HashArray:
 
     Rows that are alike in every respect may swap keys when the table is shuffled, to no effect.
     """
-    return scrambled(records, occurrence(records, *tie_breakers))
+    return salted_hashes(records, occurrence(records, *tie_breakers))
 
 
 def stratified_order(keys: HashArray, strata: IntArray, least: int = 1) -> IntArray:

@@ -15,7 +15,7 @@ from knn_dask.neighbors.table import NeighborTable
 from knn_dask.parallel.shards import even_spans
 from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
 from knn_dask.rules.vote import Ks
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 
 #: A rule may hold a value for every neighbour and class. One table has about this many at most.
 MAX_TABLE_CELLS = 1 << 24
@@ -60,8 +60,8 @@ class SearchRequest:
     n_separate_rows: int = 0
 
     @property
-    def surveys(self) -> bool:
-        return any(member.rule.surveys for member in self.members)
+    def needs_second_pass(self) -> bool:
+        return any(member.rule.needs_second_pass for member in self.members)
 
     @property
     def reads_coordinates(self) -> bool:
@@ -82,40 +82,46 @@ class SearchResult:
     target: Target
     metric: Metric
     members: Sequence[Member]
-    #: For each member, what `survey` gave. It is empty if no member needs one.
-    surveyed: Sequence[FloatArray] = ()
+    #: For each member, what `second_pass` gave. It is empty if no member needs one.
+    second_pass_values: Sequence[FloatArray] = ()
 
     def weights(self) -> FloatArray:
         """Each entry's weight in its query's answer, summed over the members."""
         weights = np.zeros(len(self.table.distance))
         for member in self.members:
             visible, within = self._at_depth(member, member.k)
-            ballot = member.rule.ballot(visible, member.k)
-            weights[within] += member.weight * self.target.influence(
-                visible.table, ballot, member.k
+            spec = member.rule.vote_spec(visible, member.k)
+            weights[within] += member.weight * self.target.neighbor_weights(
+                visible.table, spec, member.k
             )
         return weights
 
     def answers(self, member: Member, ks: Ks | None = None) -> FloatArray:
         """The member's answers, (queries, ks, width): by default, at its own k."""
         ks = [member.k] if ks is None else ks
-        if not member.rule.ballot_ignores_k and len(ks) > 1:
+        if not member.rule.vote_ignores_k and len(ks) > 1:
             return np.hstack([self.answers(member, [k]) for k in ks])
         visible, _ = self._at_depth(member, int(ks[-1]))
-        return self.target.combine(visible.table, member.rule.ballot(visible, int(ks[-1])), ks)
+        return self.target.combine(visible.table, member.rule.vote_spec(visible, int(ks[-1])), ks)
 
     def neighborhood(self, member: Member) -> Neighborhood:
         """The whole table, as the member's rule sees it."""
-        surveyed = self.surveyed[self.members.index(member)] if self.surveyed else np.empty((0, 0))
+        second_pass_values = (
+            self.second_pass_values[self.members.index(member)]
+            if self.second_pass_values
+            else np.empty((0, 0))
+        )
         known = self.metric, self.target.n_classes, member.learned
-        return Neighborhood(self.table, self.queries, *known, surveyed, member.prefix)
+        return Neighborhood(self.table, self.queries, *known, second_pass_values, member.prefix)
 
-    def survey(self, index: Index) -> list[FloatArray]:
+    def second_pass(self, index: Index) -> list[FloatArray]:
         """For each member, what its rule computes from all the rows of one index."""
-        return [member.rule.survey(index, self.neighborhood(member)) for member in self.members]
+        return [
+            member.rule.second_pass(index, self.neighborhood(member)) for member in self.members
+        ]
 
-    def with_surveyed(self, surveyed: Sequence[FloatArray]) -> Self:
-        return replace(self, surveyed=surveyed)
+    def with_second_pass(self, second_pass_values: Sequence[FloatArray]) -> Self:
+        return replace(self, second_pass_values=second_pass_values)
 
     def __getitem__(self, span: slice) -> Self:
         """The result for some consecutive queries."""
@@ -124,17 +130,23 @@ class SearchResult:
             self,
             table=self.table.queries(span.start, span.stop),
             queries=self.queries[span],
-            surveyed=[values[entries] for values in self.surveyed],
+            second_pass_values=[values[entries] for values in self.second_pass_values],
         )
 
     def _at_depth(self, member: Member, k: int) -> tuple[Neighborhood, BoolArray | slice]:
         """What a search for this member alone would have found, and which entries those are."""
         whole = self.neighborhood(member)
-        if member.rule.ballot_ignores_k:
+        if member.rule.vote_ignores_k:
             return whole, slice(None)
         within = self.table.within(member.rule.depth(k, member.learned))
-        surveyed = whole.surveyed[within] if member.rule.surveys else whole.surveyed
-        return replace(whole, table=self.table.only(within), surveyed=surveyed), within
+        second_pass_values = (
+            whole.second_pass_values[within]
+            if member.rule.needs_second_pass
+            else whole.second_pass_values
+        )
+        return replace(
+            whole, table=self.table.only(within), second_pass_values=second_pass_values
+        ), within
 
 
 #: Ties can make a table very large, so a block's result comes in batches of bounded size, each
@@ -160,8 +172,8 @@ class LocalSearcher:
                 result = SearchResult(
                     table, block[positions], self.target, self.index.metric, request.members
                 )
-                if request.surveys:
-                    result = result.with_surveyed(result.survey(self.index))
+                if request.needs_second_pass:
+                    result = result.with_second_pass(result.second_pass(self.index))
                 yield span.start + positions, result
 
 
@@ -169,14 +181,14 @@ def search_index(
     index: Index, request: SearchRequest, queries: Rows, bounds: FloatArray | None = None
 ) -> Iterator[tuple[IntArray, NeighborTable]]:
     """Tables of bounded size, each with the positions of its queries."""
-    by_unit = request.leave_out is LeaveOut.DUPLICATES and queries.unit is not None
-    own = queries.unit if by_unit else queries.number
+    by_group = request.leave_out is LeaveOut.DUPLICATES and queries.duplicate_group is not None
+    own = queries.duplicate_group if by_group else queries.number
     leave_out = None if request.leave_out is LeaveOut.NOTHING else own
-    for positions, table in index.search(queries.values, request.k, leave_out, bounds, by_unit):
+    for positions, table in index.search(queries.values, request.k, leave_out, bounds, by_group):
         if request.reads_coordinates:
             table = with_coordinates(table, index.coordinates)
         if request.n_separate_rows:
-            table = index.itemised(table, request.n_separate_rows)
+            table = index.expand_duplicates(table, request.n_separate_rows)
         yield positions, table
 
 

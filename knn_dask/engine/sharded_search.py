@@ -25,7 +25,7 @@ from knn_dask.parallel.scheduler import thread_count
 from knn_dask.parallel.shards import Shards
 from knn_dask.parallel.tasks import Call, Task, task, tree_reduce
 from knn_dask.rules.base import COORDINATES
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 
 #: Tables cross the network and wait to be merged, so they are kept to the size of a shard, or to
 #: this many 8-byte words if that is more.
@@ -66,9 +66,11 @@ class ShardedSearcher:
         else:
             table = _search_all(self.indexes, request, queries)
         result = Call(SearchResult, table, queries, self.target, self.metric, request.members)
-        if request.surveys:
-            surveys = [task(SearchResult.survey, result, index) for index in self.indexes.items]
-            result = Call(SearchResult.with_surveyed, result, tree_reduce(_minima, surveys))
+        if request.needs_second_pass:
+            by_shard = [
+                task(SearchResult.second_pass, result, index) for index in self.indexes.items
+            ]
+            result = Call(SearchResult.with_second_pass, result, tree_reduce(_minima, by_shard))
         return Call(_as_one_batch, result)
 
 
@@ -76,8 +78,8 @@ def _as_one_batch(result: SearchResult) -> Batches:
     return [(np.arange(len(result.queries)), result)]
 
 
-def _minima(*surveys: list[FloatArray]) -> list[FloatArray]:
-    return [np.minimum.reduce(of_one_member) for of_one_member in zip(*surveys, strict=True)]
+def _minima(*by_shard: list[FloatArray]) -> list[FloatArray]:
+    return [np.minimum.reduce(of_one_member) for of_one_member in zip(*by_shard, strict=True)]
 
 
 def _search_all(shards: Shards[Index], request: SearchRequest, queries: Task) -> Task:

@@ -32,7 +32,7 @@ from knn_dask.parallel.shards import ShardedRows, Shards, has_room
 from knn_dask.parallel.tasks import task, value
 from knn_dask.rules.base import RowData
 from knn_dask.spaces.space import Space, predict_baseline
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 
 _T = TypeVar("_T")
 
@@ -98,7 +98,7 @@ class TrainingIndex:
         layout: Layout,
         embedded: Shards[Rows],
     ) -> Self:
-        indexes = embedded.map(target.as_voters).map(partial(Index, metric=space.metric))
+        indexes = embedded.map(target.clip_outliers).map(partial(Index, metric=space.metric))
         baseline = baseline if space.uses_baseline else ()
         lazy = embedded if embedded.lazy else None
         return cls(rows, space, baseline, target, layout, indexes, _lazy_embedding=lazy)
@@ -137,7 +137,7 @@ class TrainingIndex:
         if not has_room(size):
             # Running the models on a shard again costs far more than reading it back from a disk.
             return replace(self, indexes=self.indexes.spilled()) if self.baseline else self
-        voters = self._embedded().map(self.target.as_voters)
+        voters = self._embedded().map(self.target.clip_outliers)
         placement = Placement.fit(self.rows, self._embed, voters, self.layout.width, self.metric)
         if placement is None:
             return replace(self, indexes=self.indexes.persisted(size))
@@ -188,13 +188,13 @@ class TrainingIndex:
 
     # The methods below are those of the protocol in rules/base.py, which describes them.
 
-    def each(self, function: Callable[[Rows], _T]) -> list[_T]:
+    def map_shards(self, function: Callable[[Rows], _T]) -> list[_T]:
         return self._embedded().map(function).gather()
 
-    def per_row(self, function: Callable[[Rows], FloatArray]) -> Shards[FloatArray]:
+    def map_rows(self, function: Callable[[Rows], FloatArray]) -> Shards[FloatArray]:
         return self._embedded().map(function)
 
-    def from_neighbors(
+    def map_neighbors(
         self, k: int, function: Callable[[NeighborTable, Rows], FloatArray]
     ) -> Shards[FloatArray]:
         request = SearchRequest(k, leave_out=LeaveOut.ROW)
@@ -209,7 +209,7 @@ class TrainingIndex:
         ]
         return Shards(shards, lazy=True)
 
-    def each_table(
+    def map_neighbor_tables(
         self,
         k: int,
         function: Callable[[NeighborTable, Rows], _T],
@@ -226,7 +226,7 @@ class TrainingIndex:
         )
         return list(answer["results"][0])
 
-    def derived(
+    def map_row_data(
         self, data: RowData, function: Callable[[FloatArray], FloatArray]
     ) -> Shards[FloatArray]:
         results = self.rows.alongside(data).map(function)
@@ -260,14 +260,14 @@ class TrainingIndex:
     def take(self, positions: IntArray) -> Rows:
         return replace(self.rows, shards=self._embedded()).take(positions)
 
-    def once(self, name: str, make: Callable[[], _T]) -> _T:
+    def cached(self, name: str, make: Callable[[], _T]) -> _T:
         if name not in self._cache:
             self._cache[name] = make()
         return cast(_T, self._cache[name])
 
     @cached_property
     def _hash_order(self) -> IntArray:
-        weights = np.concatenate(self.rows.shards.map(attrgetter("mass")).gather())
+        weights = np.concatenate(self.rows.shards.map(attrgetter("weight_or_ones")).gather())
         return np.argsort(row_keys(RowHashes.from_rows(self.rows).record, weights))
 
     def _embed(self, shards: Shards[Rows]) -> Shards[Rows]:
@@ -319,6 +319,6 @@ def _with_mean_weights(result: SearchResult) -> NeighborTable:
         return table
     query = table.query
     is_equal = (table.distance == 0) & (table.label == rows.label[query])
-    total = rows.weight + np.bincount(query, table.mass * is_equal, len(rows))
+    total = rows.weight + np.bincount(query, table.weight * is_equal, len(rows))
     mean = total / (1 + np.bincount(query, table.count * is_equal, len(rows)))
-    return replace(table, sums=np.where(is_equal, table.count * mean[query], table.mass)[None])
+    return replace(table, sums=np.where(is_equal, table.count * mean[query], table.weight)[None])

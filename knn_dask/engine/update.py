@@ -21,10 +21,10 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, Shards, even_spans
 from knn_dask.parallel.tasks import Call
 from knn_dask.spaces.updates import CalibrateKnownClasses, with_new_categories
+from knn_dask.tables.categories import category_text
 from knn_dask.tables.limits import MAX_CLASSES
-from knn_dask.tables.schema import Schema, category_text
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.schema import Schema
+from knn_dask.tables.targets import ClassificationTarget, Target
 
 #: Later rows join the last shard while it stays within the largest shard, or within this.
 _SMALL_SHARD = 1000
@@ -111,7 +111,7 @@ def add_rows(model: Model, batch: UpdateBatch, class_weight: Any = None) -> Mode
 
 def _extended(target: Target, y: NDArray[Any]) -> tuple[Target, NDArray[Any], IntArray]:
     """The target with any new classes; the labels of `y`; and the places of the old classes."""
-    if not isinstance(target, Classes):
+    if not isinstance(target, ClassificationTarget):
         return target, target.encode(y)[1], np.zeros(1, np.int64)
     found, distinct = pd.factorize(y)
     if (found < 0).any():
@@ -123,7 +123,7 @@ def _extended(target: Target, y: NDArray[Any]) -> tuple[Target, NDArray[Any], In
     place = {category_text(label): j for j, label in enumerate(classes.tolist())}
     labels = np.array([place[category_text(label)] for label in given], np.int64)[found]
     places = np.array([place[text] for text in known], np.int64)
-    return Classes(classes, np.ones(len(classes))), labels, places
+    return ClassificationTarget(classes, np.ones(len(classes))), labels, places
 
 
 def _with_classes(classes: NDArray[Any], new: list[Any]) -> NDArray[Any]:
@@ -167,7 +167,7 @@ def _relabelled(places: IntArray, rows: Rows) -> Rows:
 
 def _joined(*blocks: Rows) -> Rows:
     weighted = any(map(_is_weighted, blocks))
-    return Rows.joined(list(map(_with_weights, blocks)) if weighted else blocks)
+    return Rows.concatenate(list(map(_with_weights, blocks)) if weighted else blocks)
 
 
 def _is_weighted(rows: Rows) -> bool:
@@ -175,4 +175,4 @@ def _is_weighted(rows: Rows) -> bool:
 
 
 def _with_weights(rows: Rows) -> Rows:
-    return replace(rows, weight=rows.mass)
+    return replace(rows, weight=rows.weight_or_ones)

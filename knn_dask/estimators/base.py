@@ -39,11 +39,11 @@ from knn_dask.parallel.pickling import dumps_with_results
 from knn_dask.parallel.row_order import require_same_order, warn_if_shuffled
 from knn_dask.parallel.shards import has_room_here
 from knn_dask.parallel.tasks import Task, task
-from knn_dask.tables.frames import FrameReading
+from knn_dask.tables.frames import FrameMetadata
 from knn_dask.tables.identifiers import identifier_columns
-from knn_dask.tables.parsing.amounts import is_currency
-from knn_dask.tables.targets.gap_codes import gap_code_notes
-from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.tables.missing_codes import missing_code_notes
+from knn_dask.tables.parsing.numbers import is_currency
+from knn_dask.tables.targets import RegressionTarget
 from knn_dask.validation.leakage import leakage_notes
 from knn_dask.validation.subjects import Candidate, names_subjects
 
@@ -304,7 +304,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _predict(self, X: Any) -> Any:
         target = self._fitted_model().target
-        example = target.columns(np.empty((0, target.width)))["prediction"]
+        example = target.output_columns(np.empty((0, target.width)))["prediction"]
         return self._answer(X, Outputs(), {"prediction": example})["prediction"]
 
     def _answer(self, X: Any, outputs: Outputs, examples: Answer) -> dict[str, Any]:
@@ -344,9 +344,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _target_unit(self, y: Any) -> str | None:
         """The unit of a numeric target that `read_table` read with one."""
-        if self._task != Numbers.task or not isinstance(y, pd.Series | pd.DataFrame):
+        if self._task != RegressionTarget.task or not isinstance(y, pd.Series | pd.DataFrame):
             return None
-        return FrameReading.of(y).units.get(pd.DataFrame(y).columns[0])
+        return FrameMetadata.from_frame(y).units.get(pd.DataFrame(y).columns[0])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -422,7 +422,7 @@ def _training_warnings(
         )
     notes += leakage_notes(dataset)
     if not dataset.target.n_classes:
-        notes += gap_code_notes(pd.Series(dataset.labels, name=target_name))
+        notes += missing_code_notes(pd.Series(dataset.labels, name=target_name))
     return notes
 
 

@@ -15,14 +15,13 @@ from knn_dask.estimators.rules import (
     RuleClassifier,
 )
 from knn_dask.rules.base import Rule
-from knn_dask.rules.fuzzy.keller import Fuzzy
-from knn_dask.rules.geometric.rule import Geometric
+from knn_dask.rules.fuzzy import Fuzzy
+from knn_dask.rules.geometric import Geometric
 from knn_dask.rules.kriging import Kriging
-from knn_dask.rules.neutrosophic.rule import Neutrosophic
+from knn_dask.rules.neutrosophic import Neutrosophic
 from knn_dask.rules.registry import RULES, listed_rules, make_rule, parameters
 from knn_dask.rules.weighted import Weighted
-from knn_dask.tables.targets.classes import Classes
-from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.tables.targets import ClassificationTarget, RegressionTarget
 
 AUTO = "auto"
 COMMON_SETTINGS = ("n_neighbors", "metric", "scale", "class_weight", "scoring")
@@ -34,8 +33,8 @@ _OWN_CLASS: dict[type[Rule], type[Estimator]] = {
     Neutrosophic: NeutrosophicKNNClassifier,
 }
 _AUTO: dict[str, type[Estimator]] = {
-    Classes.task: AutoKNNClassifier,
-    Numbers.task: AutoKNNRegressor,
+    ClassificationTarget.task: AutoKNNClassifier,
+    RegressionTarget.task: AutoKNNRegressor,
 }
 _KINDS: list[type[Estimator]] = [
     *_AUTO.values(),
@@ -47,9 +46,11 @@ _KINDS: list[type[Estimator]] = [
 ESTIMATORS: dict[str, type[Estimator]] = {kind.__name__: kind for kind in _KINDS}
 
 
-def make_estimator(name: str, task: str = Classes.task, /, **settings: Any) -> Estimator:
+def make_estimator(
+    name: str, task: str = ClassificationTarget.task, /, **settings: Any
+) -> Estimator:
     """An unfitted estimator for `auto` or a registered rule, with any of its parameters set."""
-    if task == Numbers.task and "class_weight" in settings:
+    if task == RegressionTarget.task and "class_weight" in settings:
         raise InputError("Class weights need classes, but the target is a number to predict.")
     if name == AUTO:
         if unknown := sorted(settings.keys() - _AUTO[task]().get_params().keys()):
@@ -63,7 +64,7 @@ def make_estimator(name: str, task: str = Classes.task, /, **settings: Any) -> E
     common = {key: settings.pop(key) for key in COMMON_SETTINGS if key in settings}
     rule = make_rule(name, **settings)
     rule.check(common.get("metric", "euclidean"), sharded=False)
-    if task == Numbers.task:
+    if task == RegressionTarget.task:
         return _regressor(name, rule, common)
     if type(rule) not in _OWN_CLASS:
         return RuleClassifier(name, settings=settings or None, **common)

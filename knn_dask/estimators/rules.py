@@ -10,10 +10,10 @@ from knn_dask.estimators.single_rule import SingleRule
 from knn_dask.estimators.tasks import Classifier, Regressor
 from knn_dask.parallel.row_order import warn_if_shuffled
 from knn_dask.rules.base import Rule
-from knn_dask.rules.fuzzy.keller import Fuzzy
-from knn_dask.rules.geometric.rule import Geometric
+from knn_dask.rules.fuzzy import Fuzzy
+from knn_dask.rules.geometric import Geometric
 from knn_dask.rules.kriging import Kriging
-from knn_dask.rules.neutrosophic.rule import DELTA, Neutrosophic
+from knn_dask.rules.neutrosophic import DELTA, Neutrosophic
 from knn_dask.rules.registry import make_rule
 from knn_dask.rules.weighted import Weighted
 

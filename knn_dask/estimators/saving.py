@@ -12,7 +12,7 @@ from knn_dask.estimators.by_name import ESTIMATORS
 from knn_dask.persistence.reading import invalid_as_damage, read_saved
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel, write_saved
 from knn_dask.storage.folders import open_folder, publish
-from knn_dask.tables.targets.classes import require_classes
+from knn_dask.tables.targets import require_classes
 
 
 def save_model(estimator: Estimator, path: PathLike) -> None:

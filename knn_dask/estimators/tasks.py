@@ -17,15 +17,14 @@ from knn_dask.inspection.familiarity import require_held_out
 from knn_dask.inspection.per_class import ClassScores, Cutoff, cutoffs
 from knn_dask.inspection.policy import Policy, class_position
 from knn_dask.parallel.row_order import warn_if_shuffled
-from knn_dask.tables.targets.classes import Classes
-from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.tables.targets import ClassificationTarget, RegressionTarget
 from knn_dask.validation.measures import Scored
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Predicts classes."""
 
-    _task: ClassVar[str] = Classes.task
+    _task: ClassVar[str] = ClassificationTarget.task
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -153,7 +152,7 @@ def _decide(
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     """Predicts numbers."""
 
-    _task: ClassVar[str] = Numbers.task
+    _task: ClassVar[str] = RegressionTarget.task
 
     @property
     def expected_rmse_(self) -> float:

@@ -4,12 +4,11 @@ import numpy as np
 
 from knn_dask.common.wording import quoted
 from knn_dask.engine.model import Model
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets import ClassificationTarget, Target
 
 
 def has_class_weights(target: Target) -> bool:
-    return isinstance(target, Classes) and bool(np.ptp(target.class_weight) > 0)
+    return isinstance(target, ClassificationTarget) and bool(np.ptp(target.class_weight) > 0)
 
 
 def class_weight_notes(model: Model) -> list[str]:

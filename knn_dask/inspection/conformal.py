@@ -18,7 +18,7 @@ from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import DISAGREEMENT, NEAREST_DISTANCE
 from knn_dask.engine.statistics import Estimate, HeldOut, Neighborhoods
 from knn_dask.inspection.familiarity import require_held_out, require_neighborhoods
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 
 #: Log odds that agree to so many decimals are told apart by the rows' remoteness.
 LOG_ODDS_DECIMALS = 2

@@ -32,13 +32,13 @@ def expected_scores(
         return scores
     scored = decided = Scored.from_held_out(estimate.held_out, target)
     if policy is not None or min_margin:
-        answered = target.columns(scored.answers)["margin"] >= min_margin
+        answered = target.output_columns(scored.answers)["margin"] >= min_margin
         if not answered.any():
             return {}
         columns = scored.labels, scored.answers, scored.weights
         scored = Scored(target, *(column[answered] for column in columns))
         chosen = (policy or Policy.of(target)).choose(scored.answers)
-        decided = replace(scored, answers=target.ideal(chosen))
+        decided = replace(scored, answers=target.true_answers(chosen))
         scores = {
             name: measure.score(scored if measure.needs_probabilities else decided)
             for name, measure in measures_of(target.task).items()

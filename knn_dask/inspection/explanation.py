@@ -18,7 +18,7 @@ from knn_dask.engine.statistics import N_QUANTILES, FeatureStatistics
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.running import gather
 from knn_dask.tables.schema import Schema
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 
 MAX_NAMED_COLUMNS = 3
 #: Two random rows are this far apart in rank on average.
@@ -68,7 +68,7 @@ class Explainer:
         for j in np.flatnonzero(statistics.importances):
             gain = _gain_in_rank if j < n_numeric else _gain_in_category
             column = self.schema.features[j].column
-            weight = statistics.importances[j] / len(self.schema.places[column])
+            weight = statistics.importances[j] / len(self.schema.feature_indices[column])
             gains[:, column] += weight * gain(
                 statistics.quantiles[j], queries[:, j], neighbors[:, j]
             )

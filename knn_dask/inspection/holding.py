@@ -11,9 +11,8 @@ from knn_dask.common.errors import InputError, RunError
 from knn_dask.common.wording import quoted
 from knn_dask.inspection.per_class import CLASS_MEASURES, class_score_name
 from knn_dask.inspection.policy import ROUNDING, class_position
-from knn_dask.tables.parsing.series import category_text
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import Classes, require_classes
+from knn_dask.tables.categories import category_text
+from knn_dask.tables.targets import ClassificationTarget, Target, require_classes
 from knn_dask.validation.measures import MEASURES, measures_of
 
 # The last operator counts, since a class may be called <=50K.
@@ -112,7 +111,7 @@ class Gate:
         if self.min_score is None:
             return requirements
         measure = "r2"
-        if target.task == Classes.task:
+        if target.task == ClassificationTarget.task:
             require_number("The least accuracy", self.min_score, "from 0 to 1", lambda s: s >= 0)
             measure = "balanced_accuracy" if scoring == "balanced_accuracy" else "accuracy"
         return [*requirements, Requirement(measure, self.min_score)]

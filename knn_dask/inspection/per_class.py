@@ -7,7 +7,7 @@ import numpy as np
 from knn_dask.common.amounts import percent
 from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.inspection.policy import ROUNDING
-from knn_dask.tables.parsing.series import category_text
+from knn_dask.tables.categories import category_text
 from knn_dask.validation.measures import Scored
 
 #: A class is rare under this share of what it would have if all classes were alike.

@@ -11,9 +11,8 @@ from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.checks import require_number
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
-from knn_dask.tables.schema import category_text
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import require_classes
+from knn_dask.tables.categories import category_text
+from knn_dask.tables.targets import Target, require_classes
 
 #: A vote of 3 in 10 reaches a threshold of 0.3 however it was summed.
 ROUNDING = 1e-12

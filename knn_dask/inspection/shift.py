@@ -12,7 +12,7 @@ from knn_dask.engine.model import Model
 from knn_dask.engine.statistics import N_QUANTILES
 from knn_dask.inspection.ranges import plain_numbers, widened
 from knn_dask.inspection.significance import FALSE_ALARM_RATE, hypergeometric_probability
-from knn_dask.tables.schema import FIRST_CATEGORY, MISSING, UNSEEN
+from knn_dask.tables.columns.nominal import FIRST_CATEGORY, MISSING, UNSEEN
 
 #: A column is cut at so many of its training values, each of which is also a bin by itself.
 _DECILES = 9
@@ -99,7 +99,7 @@ class ShiftCheck:
         statistics = model.statistics
         """Of dates, text and lists only the gaps are watched."""
         schema = model.schema
-        pairs = zip(schema.columns, schema.places, strict=True)
+        pairs = zip(schema.columns, schema.feature_indices, strict=True)
         features = np.array([places[-1 if column.coded else 0] for column, places in pairs])
         is_number = plain_numbers(model)[features]
         landmarks = statistics.quantiles[features]

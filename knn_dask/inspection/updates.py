@@ -100,7 +100,9 @@ def _check_predictions(model: Model, batch: UpdateBatch) -> list[str]:
     values = MaskNewCategories(np.array(model.schema.levels))(rows.values)
     answer = predict_rows(model, Rows.unlabelled(values), Outputs(nearest_distance=True))
     answers = answer["proba"] if batch.target.n_classes else answer["prediction"][:, None]
-    scored = Scored(batch.target, rows.label.copy(), batch.widened(answers), rows.mass.copy())
+    scored = Scored(
+        batch.target, rows.label.copy(), batch.widened(answers), rows.weight_or_ones.copy()
+    )
     unfamiliar = Familiarity.from_model(model).unfamiliar(values, answer)
     return [*answered_worse(scored, _extended(batch, held_out)), *many_unfamiliar(unfamiliar)]
 
@@ -150,7 +152,7 @@ def answered_worse(new: Scored, held_out: HeldOut) -> list[str]:
 def _squared_errors(scored: Scored) -> FloatArray:
     """Against the true labels, which a regression target would clip to its old range."""
     target = scored.target
-    truth = target.ideal(scored.labels) if target.n_classes else scored.labels[:, None]
+    truth = target.true_answers(scored.labels) if target.n_classes else scored.labels[:, None]
     return np.asarray(((scored.answers - truth) ** 2).sum(axis=1))
 
 

@@ -11,7 +11,7 @@ from knn_dask.metamodel.data import Description
 from knn_dask.metamodel.profile import PROFILE_NEIGHBORS, profile_features
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.rules.weighted import Weighted
-from knn_dask.tables.targets.classes import require_classes
+from knn_dask.tables.targets import require_classes
 from knn_dask.validation.splits import distinct_rows
 
 #: Only this many rows of a larger table are queries. All rows remain neighbours.
@@ -46,7 +46,7 @@ def describe(dataset: Dataset) -> Description:
 def _measure_rows(found: SearchResult) -> Answer:
     table, rows = found.table, found.queries
     votes = found.answers(found.members[0], _KS)
-    errors = votes - found.target.ideal(rows.label)[:, None]
+    errors = votes - found.target.true_answers(rows.label)[:, None]
     return {
         "complexity": complexities(table, rows.label),
         "hit": votes.argmax(axis=2) == rows.label[:, None],

@@ -13,7 +13,7 @@ from knn_dask.engine.search import LeaveOut, Member, SearchRequest, SearchResult
 from knn_dask.metamodel.complexity import complexities
 from knn_dask.parallel.row_order import require_same_order
 from knn_dask.rules.weighted import Weighted
-from knn_dask.tables.targets.classes import require_classes
+from knn_dask.tables.targets import require_classes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -17,44 +17,47 @@ from knn_dask.neighbors.table import NeighborTable, Points
 
 
 class ClassColumns(NamedTuple):
-    """The points by class, a column contiguous, for geometry that reads a whole class.
+    """The points sorted by class and transposed, for the geometric rule to scan a whole class.
 
-    Class c is ``columns[:, start[c]:start[c + 1]]``, shuffled, so any stretch is a fair sample.
+    Class c is ``columns[:, start[c]:start[c + 1]]``. It is shuffled, so any slice is a fair sample.
     """
 
     columns: FloatArray
     start: IntArray
 
 
-class _Holdings(NamedTuple):
-    """The rows that each owner has at each point: their count and sums. Owners ascend."""
+class _RowsAtPoints(NamedTuple):
+    """The rows to leave out of a search, totalled for each pair of key and point."""
 
-    owner: IntArray
+    key: IntArray  # a row number or a duplicate group, ascending
     point: IntArray
-    rows: IntArray
+    n_rows: IntArray
     sums: FloatArray
 
 
 class Index:
-    """Finds the exact nearest of some rows, whose numbers ascend."""
+    """Exact neighbour search among training rows, which must be in ascending order of number.
+
+    Identical rows of one class are searched as a single point with a count.
+    """
 
     def __init__(self, rows: Rows, metric: Metric) -> None:
         self.metric = metric
         self.rows = rows.number
-        self._unit = rows.unit
+        self._duplicate_group = rows.duplicate_group
         values = np.require(rows.values, np.float64, ["C", "W"])
         classes = rows.label if rows.has_classes else np.zeros(len(rows), np.int64)
-        firsts, group = group_duplicates(values, classes)
-        self._search = PointSearch(values, firsts, metric)
+        first_rows, group = group_duplicates(values, classes)
+        self._search = PointSearch(values, first_rows, metric)
         order = self._search.order
-        place = np.empty(len(order), np.int64)
-        place[group[order]] = np.arange(len(order))
-        #: The point of each row, and the rows of each point.
-        self.point_of_row: IntArray = place[group]
+        point_of_group = np.empty(len(order), np.int64)
+        point_of_group[group[order]] = np.arange(len(order))
+        #: The point that each row belongs to, and the number of rows at each point.
+        self.point_of_row: IntArray = point_of_group[group]
         self.count: IntArray = np.bincount(self.point_of_row)
         self.points = Points(self.rows[order], classes[order])
         self._row_sums = _row_sums(rows)
-        self._point_sums = _summed(self._row_sums, self.point_of_row, len(order))
+        self._point_sums = _sum_by_group(self._row_sums, self.point_of_row, len(order))
 
     @property
     def coordinates(self) -> FloatArray:
@@ -71,39 +74,39 @@ class Index:
     def __sizeof__(self) -> int:
         return self._search.nbytes + 5 * self.rows.nbytes + 2 * self._row_sums.nbytes
 
-    def with_row_data(self, lines: FloatArray, name: str) -> Self:
-        """This index with data, given a line a row, attached to its points."""
+    def with_row_data(self, data: FloatArray, name: str) -> Self:
+        """Return a copy whose points carry `data`, which has a row for each training row."""
         index = copy(self)
-        by_point = lines[np.searchsorted(self.rows, self.points.row)]
+        by_point = data[np.searchsorted(self.rows, self.points.row)]
         index.points = replace(self.points, data={**self.points.data, name: by_point})
         return index
 
-    def itemised(self, table: NeighborTable, most: int) -> NeighborTable:
-        """The table with an entry for each of a point's first `most` rows.
+    def expand_duplicates(self, table: NeighborTable, max_rows: int) -> NeighborTable:
+        """Split each entry into separate entries for the first `max_rows` rows of its point.
 
-        Its other rows stay together in one further entry, whose row number is -1. The table must
-        not have left any rows out.
+        The remaining rows share one further entry, whose row number is -1. The table must come from
+        a search that left no rows out.
         """
         if len(self.count) == len(self.rows):
             return table
-        pieces = np.minimum(table.count, most + 1)
+        pieces = np.minimum(table.count, max_rows + 1)
         ends = np.concatenate([[0], np.cumsum(pieces)])
         entry = np.repeat(np.arange(len(pieces)), pieces)
-        place = np.arange(len(entry)) - ends[entry]
+        rank = np.arange(len(entry)) - ends[entry]
         point = table.point[entry]
         by_point, first = self._rows_by_point
-        position = by_point[first[point] + place]
-        alone = place < most
-        sums = self._row_sums[:, position] * alone
-        rest = table.sums - _summed(sums, entry, len(pieces))
-        sums[:, ~alone] = rest[:, entry[~alone]]
+        position = by_point[first[point] + rank]
+        is_single = rank < max_rows
+        sums = self._row_sums[:, position] * is_single
+        rest = table.sums - _sum_by_group(sums, entry, len(pieces))
+        sums[:, ~is_single] = rest[:, entry[~is_single]]
         return NeighborTable(
             ends[table.offsets],
             table.distance[entry],
             np.arange(len(entry)),
-            np.where(alone, 1, table.count[entry] - most),
+            np.where(is_single, 1, table.count[entry] - max_rows),
             sums,
-            replace(table.points.take(point), row=np.where(alone, self.rows[position], -1)),
+            replace(table.points.take(point), row=np.where(is_single, self.rows[position], -1)),
         )
 
     def search(
@@ -112,51 +115,54 @@ class Index:
         k: int,
         leave_out: IntArray | None = None,
         bounds: FloatArray | None = None,
-        by_unit: bool = False,
+        by_group: bool = False,
     ) -> Iterator[tuple[IntArray, NeighborTable]]:
-        """The table for k in pieces of bounded size, each with the positions of its queries.
+        """Yield the neighbour table in chunks of bounded size, each with its queries' positions.
 
-        `leave_out` gives a row number for each query, which is then not its neighbour; or,
-        `by_unit`, a unit, none of whose rows is. `bounds` gives a distance for each query, beyond
-        which rows are of no interest, even if that leaves fewer than k.
+        `leave_out` gives for each query a row number, or with `by_group` a duplicate group, to
+        exclude from its neighbours. `bounds` gives for each query a distance beyond which rows may
+        be omitted, even if that leaves fewer than k.
         """
-        losses = [] if leave_out is None else self._held_by(leave_out, by_unit)
-        surplus = len(self.count) < len(self.rows) or bool(losses)
-        pieces = self._search.nearest(queries, k + len(losses), bounds)
+        exclusions = [] if leave_out is None else self._rows_to_exclude(leave_out, by_group)
+        needs_trimming = len(self.count) < len(self.rows) or bool(exclusions)
+        pieces = self._search.nearest(queries, k + len(exclusions), bounds)
         for positions, offsets, distance, point in pieces:
             sums = self._point_sums.take(point, axis=1)
             table = NeighborTable(offsets, distance, point, self.count[point], sums, self.points)
-            for lost in losses:
+            for excluded in exclusions:
                 table = table.without(
-                    lost.point[positions], lost.rows[positions], lost.sums[:, positions]
+                    excluded.point[positions],
+                    excluded.n_rows[positions],
+                    excluded.sums[:, positions],
                 )
-            yield positions, table.trimmed(k) if surplus else table
+            yield positions, table.trimmed(k) if needs_trimming else table
 
-    def _held_by(self, owners: IntArray, by_unit: bool) -> list[_Holdings]:
-        """Each owner's first holding, then each one's second, and so on. None is at point -1."""
-        held = self._unit_holdings if by_unit else self._row_holdings
-        first = np.searchsorted(held.owner, owners)
-        number = np.searchsorted(held.owner, owners, "right") - first
-        rounds = []
-        for turn in range(number.max(initial=0)):
-            at = np.minimum(first + turn, len(held.owner) - 1)
-            point = np.where(turn < number, held.point[at], -1)
-            rounds.append(_Holdings(owners, point, held.rows[at], held.sums[:, at]))
-        return rounds
+    def _rows_to_exclude(self, keys: IntArray, by_group: bool) -> list[_RowsAtPoints]:
+        """Find the rows to leave out: item i has each key's i-th point, or -1 if it has fewer."""
+        totals = self._totals_by_group if by_group else self._totals_by_row
+        first = np.searchsorted(totals.key, keys)
+        number = np.searchsorted(totals.key, keys, "right") - first
+        exclusions = []
+        for i in range(number.max(initial=0)):
+            at = np.minimum(first + i, len(totals.key) - 1)
+            point = np.where(i < number, totals.point[at], -1)
+            exclusions.append(_RowsAtPoints(keys, point, totals.n_rows[at], totals.sums[:, at]))
+        return exclusions
 
     @property
-    def _row_holdings(self) -> _Holdings:
+    def _totals_by_row(self) -> _RowsAtPoints:
         ones = np.broadcast_to(np.int64(1), len(self.rows))
-        return _Holdings(self.rows, self.point_of_row, ones, self._row_sums)
+        return _RowsAtPoints(self.rows, self.point_of_row, ones, self._row_sums)
 
     @cached_property
-    def _unit_holdings(self) -> _Holdings:
-        assert self._unit is not None
-        units, unit_of_row = np.unique(self._unit, return_inverse=True)
-        pair = unit_of_row * len(self.count) + self.point_of_row
+    def _totals_by_group(self) -> _RowsAtPoints:
+        assert self._duplicate_group is not None
+        groups, group_of_row = np.unique(self._duplicate_group, return_inverse=True)
+        pair = group_of_row * len(self.count) + self.point_of_row
         pairs, pair_of_row, rows = np.unique(pair, return_inverse=True, return_counts=True)
-        unit, point = np.divmod(pairs, len(self.count))
-        return _Holdings(units[unit], point, rows, _summed(self._row_sums, pair_of_row, len(pairs)))
+        group, point = np.divmod(pairs, len(self.count))
+        sums = _sum_by_group(self._row_sums, pair_of_row, len(pairs))
+        return _RowsAtPoints(groups[group], point, rows, sums)
 
     @cached_property
     def _rows_by_point(self) -> tuple[IntArray, IntArray]:
@@ -164,12 +170,12 @@ class Index:
 
 
 def _row_sums(rows: Rows) -> FloatArray:
-    """What each row adds to `NeighborTable.sums`."""
+    """Each row's contribution to `NeighborTable.sums`."""
     if not rows.has_classes:
-        return np.stack([rows.mass, rows.mass * rows.label])
+        return np.stack([rows.weight_or_ones, rows.weight_or_ones * rows.label])
     return np.empty((0, len(rows))) if rows.weight is None else rows.weight[None]
 
 
-def _summed(sums: FloatArray, group: IntArray, groups: int) -> FloatArray:
-    lines = [np.bincount(group, line, groups) for line in sums]
-    return np.array(lines, float).reshape(len(sums), groups)
+def _sum_by_group(sums: FloatArray, group: IntArray, groups: int) -> FloatArray:
+    totals = [np.bincount(group, row, groups) for row in sums]
+    return np.array(totals, float).reshape(len(sums), groups)

@@ -8,7 +8,10 @@ from knn_dask.common.arrays import IntArray
 
 
 class Layout(NamedTuple):
-    """So many numbers, then a code for each nominal column, under its entry in `levels`."""
+    """An encoded row has `numeric` numbers, then a category code for each nominal column.
+
+    `levels` is the number of categories in each nominal column.
+    """
 
     numeric: int
     levels: tuple[int, ...] = ()
@@ -18,6 +21,6 @@ class Layout(NamedTuple):
         return self.numeric + len(self.levels)
 
     @property
-    def first_axes(self) -> IntArray:
-        """Where each nominal column starts in a one-hot code of them all, and where that ends."""
+    def one_hot_offsets(self) -> IntArray:
+        """Where each nominal column starts in a one-hot encoding, followed by the total width."""
         return np.cumsum([0, *self.levels], dtype=np.int64)

@@ -7,17 +7,17 @@ import numpy as np
 from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.jit import inlined
+from knn_dask.neighbors.layout import Layout
 
 METRICS = ("euclidean", "manhattan", "cosine")
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A distance by name.
+    """A distance between encoded rows.
 
-    The last ``len(mismatch)`` columns of a row are nominal. Where two rows differ in one of
-    them, its `mismatch` cost joins the sum of squared or absolute differences. Its codes are
-    whole numbers under its entry in `levels`.
+    The last ``len(mismatch)`` columns are nominal, with `levels` categories each. Where two rows
+    differ in one, its `mismatch` cost is added to the sum of squared or absolute differences.
     """
 
     name: str = "euclidean"
@@ -34,16 +34,15 @@ class Metric:
             )
 
     @property
-    def first_axes(self) -> IntArray:
-        """Where each nominal column starts in a one-hot code of them all, and where that ends."""
-        return np.cumsum([0, *self.levels], dtype=np.int64)
+    def one_hot_offsets(self) -> IntArray:
+        return Layout(0, self.levels).one_hot_offsets
 
 
-def directions(rows: FloatArray, zero_axis: int) -> FloatArray:
-    """Unit vectors, between which half the squared Euclidean distance is the cosine distance.
+def unit_vectors(rows: FloatArray, zero_axis: int) -> FloatArray:
+    """Scale rows to unit length: half their squared Euclidean distance is the cosine distance.
 
-    A zero row points along one of two added axes. Training rows and queries use different
-    ones, which puts a zero row at distance 1 from everything.
+    A zero row points along one of two added axes. Training rows and queries use different axes,
+    which puts a zero row at distance 1 from everything.
     """
     largest = np.abs(rows).max(axis=1, initial=0.0)
     unit = np.zeros((len(rows), rows.shape[1] + 2))
@@ -54,8 +53,8 @@ def directions(rows: FloatArray, zero_axis: int) -> FloatArray:
 
 
 @inlined
-def separation(a: FloatArray, b: FloatArray, mismatch: FloatArray, manhattan: bool) -> float:
-    """The Manhattan or the squared Euclidean distance, from float64 differences."""
+def reduced_distance(a: FloatArray, b: FloatArray, mismatch: FloatArray, manhattan: bool) -> float:
+    """The Manhattan or the squared Euclidean distance, which orders rows without a square root."""
     numeric = len(a) - len(mismatch)
     total = 0.0
     if manhattan:
@@ -72,10 +71,10 @@ def separation(a: FloatArray, b: FloatArray, mismatch: FloatArray, manhattan: bo
 
 
 @inlined
-def box_separation(
+def reduced_distance_to_box(
     a: FloatArray, low: FloatArray, high: FloatArray, mismatch: FloatArray, manhattan: bool
 ) -> float:
-    """The least `separation` between `a` and any row inside a bounding box."""
+    """The smallest `reduced_distance` between `a` and any row inside a bounding box."""
     numeric = len(a) - len(mismatch)
     total = 0.0
     for j in range(numeric):

@@ -12,28 +12,25 @@ from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 
 @dataclass(frozen=True)
 class Rows:
-    """Every array has an element, or a line, for each row.
+    """Encoded rows with their labels. The first axis of every array runs over the rows."""
 
-    Attributes:
-        values: Numeric columns, then category codes.
-        label: A class's position, as an integer; or the number to predict, as a float.
-        number: The row's position in the table. These ascend among training rows.
-        weight: What the row's vote is multiplied by. None stands for 1.
-        unit: Equal for copies of one record, which must not score each other.
-    """
-
+    #: Numeric columns, then category codes.
     values: FloatArray
+    #: The index of the class, as an integer, or the regression target, as a float.
     label: NDArray[Any]
+    #: The row's position in the whole table. Training rows are in ascending order of it.
     number: IntArray
+    #: Sample weights. None means that all are 1.
     weight: FloatArray | None = None
-    unit: IntArray | None = None
+    #: Equal for copies of one record, which must not predict each other in validation.
+    duplicate_group: IntArray | None = None
 
     @classmethod
     def unlabelled(cls, values: FloatArray) -> "Rows":
         return cls(values, np.zeros(len(values), np.int64), np.arange(len(values)))
 
     @classmethod
-    def joined(cls, blocks: Sequence["Rows"]) -> "Rows":
+    def concatenate(cls, blocks: Sequence["Rows"]) -> "Rows":
         names = blocks[0]._arrays()
         return cls(**{n: np.concatenate([getattr(block, n) for block in blocks]) for n in names})
 
@@ -43,11 +40,11 @@ class Rows:
     def __getitem__(self, chosen: slice | IntArray | BoolArray) -> "Rows":
         if not isinstance(chosen, slice) and chosen.dtype == bool:
             chosen = np.flatnonzero(chosen)
-        # Taking is several times as fast as indexing.
+        # `take` is several times as fast as indexing.
         values = self.values[chosen] if isinstance(chosen, slice) else self.values.take(chosen, 0)
         weight = None if self.weight is None else self.weight[chosen]
-        unit = None if self.unit is None else self.unit[chosen]
-        return Rows(values, self.label[chosen], self.number[chosen], weight, unit)
+        groups = None if self.duplicate_group is None else self.duplicate_group[chosen]
+        return Rows(values, self.label[chosen], self.number[chosen], weight, groups)
 
     def __sizeof__(self) -> int:
         return sum(array.nbytes for array in self._arrays().values())
@@ -57,8 +54,7 @@ class Rows:
         return self.label.dtype.kind == "i"
 
     @property
-    def mass(self) -> FloatArray:
-        """The weights, spelled out."""
+    def weight_or_ones(self) -> FloatArray:
         return np.ones(len(self)) if self.weight is None else self.weight
 
     def with_values(self, values: FloatArray) -> "Rows":

@@ -12,39 +12,37 @@ from knn_dask.common.jit import inlined, kernel
 
 #: Distances this close to the k-th, relative to it, are tied with it.
 TIE_TOLERANCE = 1e-10
-_ROUNDING = np.finfo(float).eps
+_EPSILON = np.finfo(float).eps
 
 
 @dataclass(frozen=True)
 class Points:
-    """Training points. Rows with equal values, and the same class if they have one, are a point."""
+    """Distinct training points. Rows with equal values and class form one point."""
 
     row: IntArray  # the number of its first row
     label: IntArray  # its class, or 0 where numbers are predicted
-    data: dict[str, FloatArray] = field(default_factory=dict)  # what rules learn, a line a point
+    data: dict[str, FloatArray] = field(default_factory=dict)  # learned by rules, for each point
 
     def take(self, chosen: IntArray) -> "Points":
-        data = {name: lines[chosen] for name, lines in self.data.items()}
+        data = {name: values[chosen] for name, values in self.data.items()}
         return Points(self.row[chosen], self.label[chosen], data)
 
 
 @dataclass(frozen=True)
 class NeighborTable:
-    """Each query's nearest points, nearest first, with the last tie group whole.
+    """Each query's nearest points, nearest first, including all that are tied with the k-th.
 
-    Query i has the entries ``offsets[i]:offsets[i + 1]``. An entry is `count` rows of
-    ``points[point]`` at `distance`, which take that many of the k places. A table made for some k
-    serves every smaller k.
-
-    Attributes:
-        sums: Over each entry's rows, (0 to 2, entries): of the weights, unless `count` says as
-            much; and of weight times label, where numbers are predicted.
+    The layout is that of a CSR matrix: query i has the *entries* ``offsets[i]:offsets[i + 1]``.
+    An entry stands for `count` rows of ``points[point]`` at `distance`, and counts as that many of
+    the k neighbours. A table made for some k also serves every smaller k.
     """
 
     offsets: IntArray
     distance: FloatArray
     point: IntArray
     count: IntArray
+    #: Sums over each entry's rows, of shape (0 to 2, entries). First the sample weights, omitted
+    #: in unweighted classification; then, in regression, weight times target.
     sums: FloatArray
     points: Points
 
@@ -52,9 +50,9 @@ class NeighborTable:
         return len(self.offsets) - 1
 
     def __sizeof__(self) -> int:
-        of_points = self.points.row, self.points.label, *self.points.data.values()
-        of_entries = 3 * self.distance.nbytes + self.sums.nbytes
-        return of_entries + sum(array.nbytes for array in of_points)
+        point_arrays = self.points.row, self.points.label, *self.points.data.values()
+        entry_bytes = 3 * self.distance.nbytes + self.sums.nbytes
+        return entry_bytes + sum(array.nbytes for array in point_arrays)
 
     @property
     def query(self) -> IntArray:
@@ -67,18 +65,18 @@ class NeighborTable:
         return self.points.label[self.point]
 
     @cached_property
-    def mass(self) -> FloatArray:
-        """The weight of each entry's rows together."""
+    def weight(self) -> FloatArray:
+        """The total sample weight of each entry's rows."""
         return np.ascontiguousarray(self.sums[0] if len(self.sums) else self.count, float)
 
     @property
     def value(self) -> FloatArray:
-        """The weighted mean label of each entry's rows, where numbers are predicted."""
+        """The weighted mean regression target of each entry's rows."""
         mean: FloatArray = self.sums[1] / self.sums[0]
         return mean
 
     def row_data(self, name: str) -> FloatArray:
-        """What a rule learned about the points, a line an entry."""
+        """What a rule learned about each entry's point."""
         return self.points.data[name][self.point]
 
     def queries(self, start: int, stop: int) -> Self:
@@ -87,9 +85,10 @@ class NeighborTable:
         return self._entries(slice(offsets[0], offsets[-1]), offsets - offsets[0])
 
     def first_rows(self, k: int) -> tuple[FloatArray, IntArray]:
-        """Distances and numbers, (queries, k), of an itemised table's nearest rows.
+        """The distances and row numbers of the k nearest rows, each of shape (queries, k).
 
-        Tied rows come in order of number and report one distance.
+        The table must come from `Index.expand_duplicates`. Tied rows are ordered by number and
+        report the same distance.
         """
         return _first_rows(self.offsets, self.distance, self.points.row[self.point], k)
 
@@ -101,7 +100,7 @@ class NeighborTable:
         return bounds
 
     def within(self, k: int) -> BoolArray:
-        """The entries that have a share in the k nearest places."""
+        """Flag the entries that are among the k nearest rows or tied with the k-th."""
         return _within(self.offsets, self.distance, self.count, k)
 
     def trimmed(self, k: int) -> Self:
@@ -109,23 +108,25 @@ class NeighborTable:
         return self.only(self.within(k))
 
     def without(self, point: IntArray, count: IntArray, sums: FloatArray) -> Self:
-        """Query i loses ``count[i]`` rows of ``point[i]``, and with them ``sums[:, i]``."""
+        """Remove from query i ``count[i]`` rows of ``point[i]``, whose sums are ``sums[:, i]``."""
         entries = np.flatnonzero(self.point == np.repeat(point, np.diff(self.offsets)))
         query = np.searchsorted(self.offsets, entries, "right") - 1
-        left = replace(self, count=self.count.copy(), sums=self.sums.copy())
-        left.count[entries] -= count[query]
-        left.sums[:, entries] -= sums[:, query]
-        # Rounding must not take all the weight of the rows that stay.
-        left.sums[:1, entries] = np.maximum(left.sums[:1, entries], _ROUNDING * sums[:1, query])
-        return left.only(left.count > 0)
+        remaining = replace(self, count=self.count.copy(), sums=self.sums.copy())
+        remaining.count[entries] -= count[query]
+        remaining.sums[:, entries] -= sums[:, query]
+        # Keep the weight of the remaining rows positive despite rounding errors.
+        remaining.sums[:1, entries] = np.maximum(
+            remaining.sums[:1, entries], _EPSILON * sums[:1, query]
+        )
+        return remaining.only(remaining.count > 0)
 
     def detached(self) -> Self:
-        """A table that holds only the points it refers to, to be sent to another process."""
+        """Drop the points that no entry refers to, before sending the table to another process."""
         point, used = _renumbered(self.point, len(self.points.row))
         return replace(self, point=point, points=self.points.take(used))
 
     def only(self, keep: BoolArray) -> Self:
-        """Some of the entries."""
+        """Keep the flagged entries."""
         kept = np.flatnonzero(keep)
         return self._entries(kept, np.searchsorted(kept, self.offsets))
 
@@ -135,9 +136,9 @@ class NeighborTable:
 
 
 def merge(pieces: Sequence[tuple[IntArray, NeighborTable]], queries: int, k: int) -> NeighborTable:
-    """One table for k from detached pieces, each given with the numbers of its queries.
+    """Merge detached tables, each given with the positions of its queries, into one table for k.
 
-    Pieces may hold different queries, or the same queries' neighbours in different shards.
+    The tables may hold different queries, or the same queries' neighbours in different shards.
     """
     tables = [table for _, table in pieces]
     sources = [table.points for table in tables]
@@ -155,42 +156,49 @@ def merge(pieces: Sequence[tuple[IntArray, NeighborTable]], queries: int, k: int
             {key: np.concatenate([p.data[key] for p in sources]) for key in sources[0].data},
         ),
     )
-    order = _interleave(joined.offsets, query, joined.distance)
+    order = _merge_order(joined.offsets, query, joined.distance)
     return joined._entries(order, joined.offsets).trimmed(k).detached()
 
 
 @kernel
 def _renumbered(point: IntArray, points: int) -> tuple[IntArray, IntArray]:
-    """Each entry's place among the points in use, and those points, as they are first met."""
-    seen = np.zeros(points, np.int32)  # a place, counted from 1
-    place, used, size = np.empty(len(point), np.int64), np.empty(len(point), np.int64), 0
+    """Number the points in order of first use. Return the new indices, and the points in use."""
+    seen = np.zeros(points, np.int32)  # the new index plus 1; 0 if not seen yet
+    position = np.empty(len(point), np.int64)
+    used = np.empty(len(point), np.int64)
+    size = 0
     for entry in range(len(point)):
         if not seen[point[entry]]:
             used[size] = point[entry]
-            seen[point[entry]] = size = size + 1
-        place[entry] = seen[point[entry]] - 1
-    return place, used[:size]
+            size += 1
+            seen[point[entry]] = size
+        position[entry] = seen[point[entry]] - 1
+    return position, used[:size]
 
 
 @kernel
-def _interleave(offsets: IntArray, query: IntArray, distance: FloatArray) -> IntArray:
-    """The order by query, then distance, of entries that come in sorted runs."""
-    order, filled = np.empty(len(query), np.int64), offsets[:-1].copy()
+def _merge_order(offsets: IntArray, query: IntArray, distance: FloatArray) -> IntArray:
+    """Merge sorted runs of entries. Return the order that sorts them by query, then distance."""
+    order = np.empty(len(query), np.int64)
+    filled = offsets[:-1].copy()
     start = 0
     while start < len(query):
-        owner, stop = query[start], start + 1
-        while stop < len(query) and query[stop] == owner and distance[stop] >= distance[stop - 1]:
+        run_query = query[start]
+        stop = start + 1
+        while (
+            stop < len(query) and query[stop] == run_query and distance[stop] >= distance[stop - 1]
+        ):
             stop += 1
-        old, new = filled[owner] - 1, stop - 1
+        old, new = filled[run_query] - 1, stop - 1
         while new >= start:
-            place = old + new - start + 1
-            if old >= offsets[owner] and distance[order[old]] > distance[new]:
-                order[place] = order[old]
+            position = old + new - start + 1
+            if old >= offsets[run_query] and distance[order[old]] > distance[new]:
+                order[position] = order[old]
                 old -= 1
             else:
-                order[place] = new
+                order[position] = new
                 new -= 1
-        filled[owner] += stop - start
+        filled[run_query] += stop - start
         start = stop
     return order
 
@@ -208,7 +216,9 @@ def end_of_tie(distance: FloatArray, entry: int) -> int:
 def _within(offsets: IntArray, distance: FloatArray, count: IntArray, k: int) -> BoolArray:
     keep = np.zeros(len(distance), np.bool_)
     for query in range(len(offsets) - 1):
-        start, stop, rows = offsets[query], offsets[query + 1], 0
+        start = offsets[query]
+        stop = offsets[query + 1]
+        rows = 0
         for entry in range(start, stop):
             rows += count[entry]
             if rows >= k:
@@ -222,19 +232,22 @@ def _within(offsets: IntArray, distance: FloatArray, count: IntArray, k: int) ->
 def _first_rows(
     offsets: IntArray, distance: FloatArray, row: IntArray, k: int
 ) -> tuple[FloatArray, IntArray]:
-    distances, rows = np.empty((len(offsets) - 1, k)), np.empty((len(offsets) - 1, k), np.int64)
+    distances = np.empty((len(offsets) - 1, k))
+    rows = np.empty((len(offsets) - 1, k), np.int64)
     for query in range(len(rows)):
-        entry, filled = offsets[query], 0
+        entry = offsets[query]
+        filled = 0
         while filled < k and entry < offsets[query + 1]:
-            end, before = end_of_tie(distance[: offsets[query + 1]], entry), filled
-            for tied in range(entry, end):  # insert each, dropping whatever passes place k
+            end = end_of_tie(distance[: offsets[query + 1]], entry)
+            before = filled
+            for tied in range(entry, end):  # insert each, dropping any beyond the k-th
                 if row[tied] < 0 or (filled == k and row[tied] > rows[query, k - 1]):
                     continue
                 filled = min(filled + 1, k)
-                place = filled - 1
-                while place > before and rows[query, place - 1] > row[tied]:
-                    rows[query, place] = rows[query, place - 1]
-                    place -= 1
-                rows[query, place], distances[query, filled - 1] = row[tied], distance[entry]
+                position = filled - 1
+                while position > before and rows[query, position - 1] > row[tied]:
+                    rows[query, position] = rows[query, position - 1]
+                    position -= 1
+                rows[query, position], distances[query, filled - 1] = row[tied], distance[entry]
             entry = end
     return distances, rows

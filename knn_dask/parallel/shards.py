@@ -123,7 +123,7 @@ class ShardedRows:
         return ShardedRows(self.select(self.shards, chosen), sizes, self.width)
 
     def with_field(self, name: str, lines: NDArray[Any]) -> "ShardedRows":
-        """The same rows with another `label`, `weight` or `unit`."""
+        """The same rows with another `label`, `weight` or `duplicate_group`."""
         return replace(self, shards=self.shards.map(partial(_with_field, name), self.split(lines)))
 
     def take(self, positions: IntArray) -> Rows:
@@ -134,7 +134,9 @@ class ShardedRows:
 
     def collected(self) -> Rows:
         """All the rows on the client: for samples."""
-        return Rows.joined(self.shards.gather()) if self.shards.lazy else self.shards.gather()[0]
+        return (
+            Rows.concatenate(self.shards.gather()) if self.shards.lazy else self.shards.gather()[0]
+        )
 
     def blocks(self, most: int) -> list[list[Any]]:
         """For each shard, its rows in blocks of equal size up to `most`."""

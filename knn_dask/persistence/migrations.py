@@ -17,7 +17,7 @@ from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.persistence.arrays import ArrayStore, finite_array
-from knn_dask.rules.fuzzy.keller import MEMBERSHIPS
+from knn_dask.rules.fuzzy import MEMBERSHIPS
 from knn_dask.spaces.linear import Projection, Stretch
 from knn_dask.spaces.normal_scores import KNOTS, NormalScores
 from knn_dask.spaces.ranks import Ranks
@@ -26,7 +26,7 @@ from knn_dask.spaces.space import Space
 from knn_dask.storage.folders import FolderReader
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.schema import Schema
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets import ClassificationTarget
 
 READ_BYTES = 1 << 20
 
@@ -153,7 +153,7 @@ def _format_1_to_2(stored: Any, arrays: ArrayStore, folder: FolderReader) -> dic
     return dict(stored) | {
         "schema": schema,
         "schema_arrays": {},
-        "target": target | {"task": Classes.task},
+        "target": target | {"task": ClassificationTarget.task},
         "searches": searches,
         "row_data": list(stored["notes"].values()),
         "calibration": [],
@@ -183,7 +183,7 @@ def _space(stored: Any, folder: FolderReader, number: int, layout: Layout) -> Sp
     if len(stored.get("shape", ())) == 2:
         axes = finite_array(flat["axes"], -1).astype(np.int64)
         steps.append(
-            Projection(finite_array(flat["linear"], *stored["shape"]), layout.first_axes, axes)
+            Projection(finite_array(flat["linear"], *stored["shape"]), layout.one_hot_offsets, axes)
         )
         return Space(name, steps, Metric(stored["metric"]))
     if "view" in stored:

@@ -42,9 +42,7 @@ from knn_dask.storage.folders import FolderReader
 from knn_dask.storage.marker import DamagedError, damaged
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.schema import Schema
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import Classes
-from knn_dask.tables.targets.registry import TARGETS
+from knn_dask.tables.targets import TARGETS, ClassificationTarget, Target
 
 
 def read_saved(folder: FolderReader) -> SavedModel:
@@ -116,13 +114,13 @@ def _restore_predictive_part(stored: Any, arrays: ArrayStore, folder: FolderRead
 
 def _restore_target(stored: Any, folder: FolderReader) -> Target:
     kind = TARGETS[stored["task"]]
-    if kind is not Classes:
+    if kind is not ClassificationTarget:
         return kind(
             **{name: finite_array(value).item() for name, value in stored["numbers"].items()}
         )
     labels = np.array(folder.read_table(CLASSES_FILE)["label"].to_numpy())
     classes = labels.astype(str) if stored["text_classes"] else labels
-    return Classes(classes, abs(finite_array(stored["class_weight"], len(classes))))
+    return ClassificationTarget(classes, abs(finite_array(stored["class_weight"], len(classes))))
 
 
 def _check_spaces(spaces: Sequence[Space], baseline: Sequence[Transform], layout: Layout) -> None:

@@ -90,7 +90,7 @@ class StoredRows:
         return bool(
             ((codes >= 0) & (codes < self.layout.levels)).all()
             and labels_in_range(rows.label, self.n_classes)
-            and (np.isfinite(rows.mass) & (rows.mass > 0)).all()
+            and (np.isfinite(rows.weight_or_ones) & (rows.weight_or_ones > 0)).all()
             and (np.diff(rows.number, prepend=-1) > 0).all()
             and not np.isinf(rows.values).any()
         )

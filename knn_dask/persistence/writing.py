@@ -16,8 +16,7 @@ from knn_dask.persistence.statistics import describe
 from knn_dask.rules.base import RowData
 from knn_dask.rules.registry import name_of, parameters
 from knn_dask.storage.folders import FolderWriter
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets import ClassificationTarget, Target
 
 KIND = "model"
 FORMAT_VERSION = 3
@@ -91,7 +90,7 @@ def _describe_view(view: View, arrays: ArrayStore, row_data: list[RowData]) -> d
 
 def _write_target(target: Target, folder: FolderWriter) -> dict[str, Any]:
     """Its description. Classes have a file of their own, which keeps their type."""
-    if not isinstance(target, Classes):
+    if not isinstance(target, ClassificationTarget):
         return {"task": target.task, "numbers": vars(target)}
     folder.write_table(CLASSES_FILE, pa.table({"label": target.classes}))
     return {

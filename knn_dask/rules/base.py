@@ -1,4 +1,4 @@
-"""What a rule is, what it may ask of the training set, and what it sees of a query."""
+"""The base class of voting rules, and what they are given for fitting and for voting."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -14,26 +14,26 @@ from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.vote import Ballot
+from knn_dask.rules.vote import VoteSpec
 
-#: The name of the points' own values among their data, for rules that read coordinates.
+#: The key of the points' coordinates in `Points.data`, for rules that read them.
 COORDINATES = "coordinates"
 
 _T = TypeVar("_T")
 
 
 class OnShards(Protocol):
-    """A matrix whose lines stay with the shards that they describe."""
+    """A matrix whose rows are stored with the shards that they describe."""
 
     def gather(self) -> list[FloatArray]: ...
 
 
-#: A matrix with a line for each training row. Identical rows of one class need equal lines.
+#: A matrix with a row for each training row. Identical rows of one class need equal values.
 RowData: TypeAlias = FloatArray | OnShards
 
 
-class Training(Protocol):
-    """Scaled training rows, held in one piece or in shards."""
+class RuleTrainingSet(Protocol):
+    """The scaled training rows that a rule is fitted on, whole or in shards."""
 
     @property
     def n_classes(self) -> int: ...
@@ -43,67 +43,65 @@ class Training(Protocol):
 
     def __len__(self) -> int: ...
 
-    def each(self, function: Callable[[Rows], _T]) -> list[_T]:
-        """The function's result on every shard."""
+    def map_shards(self, function: Callable[[Rows], _T]) -> list[_T]:
+        """Apply the function to every shard, and return the results."""
 
-    def per_row(self, function: Callable[[Rows], FloatArray]) -> RowData:
-        """A line for each row, from the row itself."""
+    def map_rows(self, function: Callable[[Rows], FloatArray]) -> RowData:
+        """Compute row data from the rows themselves."""
 
-    def from_neighbors(
+    def map_neighbors(
         self, k: int, function: Callable[[NeighborTable, Rows], FloatArray]
     ) -> RowData:
-        """A line for each row, from its k nearest other rows."""
+        """Compute row data from each row's k nearest other rows."""
 
-    def each_table(
+    def map_neighbor_tables(
         self,
         k: int,
         function: Callable[[NeighborTable, Rows], _T],
         asking: BoolArray | None = None,
         among: BoolArray | None = None,
     ) -> list[_T]:
-        """The function's result on blocks of the `asking` rows, in no set order.
+        """Apply the function to the neighbour tables of blocks of rows, in no set order.
 
-        Their neighbours are the k nearest other rows `among` some. Both default to all rows.
+        `asking` selects the query rows, and `among` the rows that may be their neighbours. Both
+        default to all rows. No row is its own neighbour.
         """
 
-    def derived(self, data: RowData, function: Callable[[FloatArray], FloatArray]) -> RowData:
-        """A line for each row, from its line of `data`."""
+    def map_row_data(self, data: RowData, function: Callable[[FloatArray], FloatArray]) -> RowData:
+        """Compute row data from other row data."""
 
     def collect(self, data: RowData) -> FloatArray:
-        """The lines of all rows, in this process."""
+        """Bring row data into this process, as one array."""
 
     def with_row_data(self, name: str, data: RowData) -> Self:
-        """The same rows, whose neighbour tables now have this `row_data`."""
+        """Return a copy whose neighbour tables carry this row data."""
 
     def where(self, chosen: BoolArray) -> Self:
-        """Some of the rows, with their data, under the same scaling."""
+        """Select some rows, with their row data and the same scaling."""
 
-    def sample(self, most: int) -> IntArray:
-        """The positions of up to so many rows, in an order that only their content decides."""
+    def sample(self, max_rows: int, /) -> IntArray:
+        """The positions of a sample, in an order that depends only on the rows' content."""
 
     def take(self, positions: IntArray) -> Rows:
-        """A few scaled rows, in this process."""
+        """Bring a few scaled rows into this process."""
 
-    def once(self, name: str, make: Callable[[], _T]) -> _T:
-        """What `make` gives, remembered for other rules and other k on the same rows."""
+    def cached(self, name: str, make: Callable[[], _T]) -> _T:
+        """Call `make` once, and reuse its result for other rules and other k on these rows."""
 
 
 @dataclass(frozen=True)
 class Learned:
-    """What fitting leaves behind. All of it is stored, so loading a model never learns.
-
-    Attributes:
-        row_data: With a line for every training row, kept or not.
-        kept: The rows that may be neighbours, if not all.
-    """
+    """The fitted state of a rule. All of it is stored, so loading a model never refits."""
 
     arrays: Arrays = field(default_factory=dict)
+    #: Covers every training row, kept or not.
     row_data: Mapping[str, RowData] = field(default_factory=dict)
+    #: The rows that may be neighbours. None means all.
     kept: BoolArray | None = None
 
 
 @dataclass(frozen=True)
-class Shapes:
+class LearnedShapes:
     """The shape of each learned array, and the width of each kind of row data."""
 
     arrays: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -112,24 +110,24 @@ class Shapes:
 
 @dataclass(frozen=True)
 class Neighborhood:
-    """Some scaled queries with their neighbours, and what one fitted rule knows of them."""
+    """Scaled queries with their neighbours, and the fitted state of one rule."""
 
     table: NeighborTable
     queries: Rows
     metric: Metric
     n_classes: int
     learned: Arrays
-    #: What `Rule.survey` gave, a line an entry.
-    surveyed: FloatArray
-    #: Sets this rule's row data apart from that of others in the same search.
+    #: The result of `Rule.second_pass`, with a row for each entry.
+    second_pass_values: FloatArray
+    #: Distinguishes this rule's row data from that of other rules that share the search.
     prefix: str = ""
 
     def row_data(self, name: str) -> FloatArray:
-        """A line an entry."""
+        """The learned row data of each entry."""
         return self.table.row_data(self.prefix + name)
 
     def point_data(self, name: str) -> FloatArray:
-        """A line for each of the table's points, for data too wide to repeat for every entry."""
+        """The learned row data of each point, for data too wide to repeat for every entry."""
         return self.table.points.data[self.prefix + name]
 
 
@@ -137,17 +135,17 @@ class Neighborhood:
 class Rule(ABC):
     """A way to turn a neighbour table into votes. Its fields are its parameters."""
 
-    #: Whether users are offered it. A vote that only serves the automatic rule is not.
+    #: Whether users can choose it. Rules that only serve the automatic model are not listed.
     listed: ClassVar[bool] = True
     needs_classes: ClassVar[bool] = True
     euclidean_only: ClassVar[bool] = False
     #: Whether the rule must look at the training rows again once the neighbours are known.
-    surveys: ClassVar[bool] = False
+    needs_second_pass: ClassVar[bool] = False
     reads_coordinates: ClassVar[bool] = False
-    #: Promises that let a sweep fit once, and cast one ballot, for all its k.
+    #: If true, a sweep calls `fit`, or `vote_spec`, once for all values of k.
     fit_ignores_k: ClassVar[bool] = False
-    ballot_ignores_k: ClassVar[bool] = False
-    #: Among which `fit` chooses k.
+    vote_ignores_k: ClassVar[bool] = False
+    #: The values tried when k is chosen automatically.
     ks_to_try: ClassVar[Sequence[int]] = range(1, 101)
 
     @property
@@ -156,12 +154,12 @@ class Rule(ABC):
 
     @property
     def learns_from_labels(self) -> bool:
-        """If so, leaving one row out of the search still leaks its label: score in folds."""
+        """If true, leave-one-out still leaks a row's label, so the rule is scored in folds."""
         return self.learns
 
     @property
     def leading_coordinates(self) -> int | None:
-        """If the rule reads only the first few coordinates, how many: shards send no more."""
+        """How many leading coordinates the rule reads, or None for all. Shards send no more."""
         return None if self.reads_coordinates else 0
 
     def check(self, metric: str, sharded: bool) -> None:
@@ -169,24 +167,24 @@ class Rule(ABC):
         if self.euclidean_only and metric != "euclidean":
             raise InputError(f"This rule is Euclidean: it cannot use the {metric} metric.")
 
-    def fit(self, training: Training, k: int) -> Learned:
+    def fit(self, training: RuleTrainingSet, k: int) -> Learned:
         return Learned()
 
-    def shapes(self, layout: Layout, classes: int) -> Shapes:
-        """What a stored model must hold for this rule, or be refused as damaged."""
-        return Shapes()
+    def shapes(self, layout: Layout, classes: int) -> LearnedShapes:
+        """The shapes of the fitted state, against which a stored model is checked for damage."""
+        return LearnedShapes()
 
     def depth(self, k: int, learned: Arrays) -> int:
-        """How many of the nearest rows `ballot` reads."""
+        """How many neighbours `vote_spec` reads."""
         return k
 
-    def survey(self, index: Index, found: Neighborhood) -> FloatArray:
-        """Values for the entries from one shard's rows; the shards' are merged as minima."""
+    def second_pass(self, index: Index, found: Neighborhood) -> FloatArray:
+        """Compute values for the entries from one shard. The minimum over the shards is used."""
         return np.empty((0, 0))
 
     @abstractmethod
-    def ballot(self, found: Neighborhood, k: int) -> Ballot:
-        """How the entries vote. Unless `ballot_ignores_k`, the table has exactly its `depth`."""
+    def vote_spec(self, found: Neighborhood, k: int) -> VoteSpec:
+        """Say how the entries vote. Unless `vote_ignores_k`, the table is trimmed to `depth`."""
 
 
 def one_hot(labels: IntArray, classes: int) -> FloatArray:

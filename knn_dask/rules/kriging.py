@@ -1,4 +1,4 @@
-"""Kriging votes: weights that heed where the neighbours lie.
+"""Kriging votes: weights that account for the neighbours' positions.
 
 Distance weights treat five neighbours on one side of the query like five around it. Ordinary
 kriging takes the weights w, summing to 1, that minimise w'(K + N)w, where
@@ -17,22 +17,21 @@ from knn_dask.common.arrays import Arrays, FloatArray, IntArray
 from knn_dask.common.checks import require_number
 from knn_dask.common.errors import InputError
 from knn_dask.common.jit import kernel, step
-from knn_dask.neighbors.metric import separation
+from knn_dask.neighbors.kernels.vectors import add_multiple
+from knn_dask.neighbors.metric import reduced_distance
 from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
-from knn_dask.rules.geometric.wolfe import add_multiple
-from knn_dask.rules.vote import Ballot, last_group
-from knn_dask.rules.weights import GIVEN
+from knn_dask.rules.vote import GIVEN, VoteSpec, last_tie_group
 
-#: The work is cubic in the rows. A last tie group that would pass this many is left out.
-MOST_ROWS = 64
+#: The work is cubic in the rows. A last tie group that would exceed this many is left out.
+MAX_NEIGHBORS = 64
 
 
 def kriging_weights(found: Neighborhood, k: int, nuggets: FloatArray) -> FloatArray:
     """The entries' weights for each nugget: (nuggets, entries)."""
     table, metric = found.table, found.metric
-    entries = table.offsets, table.distance, table.count, table.mass, table.point
+    entries = table.offsets, table.distance, table.count, table.weight, table.point
     space = table.points.data[COORDINATES], np.array(metric.mismatch, float)
-    return _weights(*entries, *space, metric.name == "manhattan", min(k, MOST_ROWS), nuggets)
+    return _weights(*entries, *space, metric.name == "manhattan", min(k, MAX_NEIGHBORS), nuggets)
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,10 @@ class Kriging(Rule):
             raise InputError("Kriging cannot use the cosine metric: choose euclidean or manhattan.")
 
     def depth(self, k: int, learned: Arrays) -> int:
-        return min(k, MOST_ROWS)
+        return min(k, MAX_NEIGHBORS)
 
-    def ballot(self, found: Neighborhood, k: int) -> Ballot:
-        return Ballot(GIVEN, given=kriging_weights(found, k, np.array([self.nugget], float))[0])
+    def vote_spec(self, found: Neighborhood, k: int) -> VoteSpec:
+        return VoteSpec(GIVEN, given=kriging_weights(found, k, np.array([self.nugget], float))[0])
 
 
 @step
@@ -66,7 +65,8 @@ def _solve_for_ones(system: FloatArray, size: int, out: FloatArray) -> None:
     for i in range(size):
         row = system[i]
         for j in range(i + 1, size):
-            factor, start = -row[j] / row[i], j & ~7  # whole vectors: the surplus is never read
+            factor = -row[j] / row[i]
+            start = j & ~7  # round to whole vectors of 8; the extra columns are never read
             add_multiple(system[j, start : (size + 7) & ~7], factor, row[start:])
             out[j] += factor * out[i]
     for i in range(size - 1, -1, -1):
@@ -80,7 +80,7 @@ def _weights(
     offsets: IntArray,
     distances: FloatArray,
     counts: IntArray,
-    masses: FloatArray,
+    sample_weights: FloatArray,
     points: IntArray,
     coordinates: FloatArray,
     mismatch: FloatArray,
@@ -89,23 +89,27 @@ def _weights(
     nuggets: FloatArray,
 ) -> FloatArray:
     weights = np.zeros((len(nuggets), len(distances)))
-    covariance, system = np.zeros((MOST_ROWS, MOST_ROWS)), np.zeros((MOST_ROWS, MOST_ROWS))
-    to_query, solution = np.empty(MOST_ROWS), np.empty(MOST_ROWS)
+    covariance = np.zeros((MAX_NEIGHBORS, MAX_NEIGHBORS))
+    system = np.zeros((MAX_NEIGHBORS, MAX_NEIGHBORS))
+    to_query = np.empty(MAX_NEIGHBORS)
+    solution = np.empty(MAX_NEIGHBORS)
     for query in range(len(offsets) - 1):
         start, stop = offsets[query], offsets[query + 1]
         distance, count, point = distances[start:stop], counts[start:stop], points[start:stop]
-        mass = masses[start:stop]
+        sample_weight = sample_weights[start:stop]
         if start == stop:
             continue
         reached = rows = 0
         while rows < k and reached < len(count):
             rows += count[reached]
             reached += 1
-        first, end, _ = last_group(distance, count, reached - 1, rows, k)
-        size = end if count[:end].sum() <= MOST_ROWS else first
-        if size == 0 or distance[size - 1] == 0:  # nothing tells the rows apart
+        first, end, _ = last_tie_group(distance, count, reached - 1, rows, k)
+        size = end if count[:end].sum() <= MAX_NEIGHBORS else first
+        if size == 0 or distance[size - 1] == 0:  # all rows are tied
             for entry in range(size or end):
-                weights[:, start + entry] = mass[entry] / mass[: size or end].sum()
+                weights[:, start + entry] = (
+                    sample_weight[entry] / sample_weight[: size or end].sum()
+                )
             continue
         total = 0.0
         for i in range(size):
@@ -114,19 +118,19 @@ def _weights(
         for i in range(size):
             row, own = covariance[i], coordinates[point[i]]
             for j in range(i, size):
-                row[j] = separation(own, coordinates[point[j]], mismatch, manhattan)
+                row[j] = reduced_distance(own, coordinates[point[j]], mismatch, manhattan)
             for j in range(size):
                 row[j] = to_query[i] + to_query[j] - np.sqrt(row[j]) if j >= i else 0.0
         mean_variogram = total / count[:size].sum()
-        mean_weight = mass[:size].sum() / count[:size].sum()
+        mean_weight = sample_weight[:size].sum() / count[:size].sum()
         for n, nugget in enumerate(nuggets):
             noise = nugget * mean_variogram * mean_weight
             for i in range(size):
                 for j in range((size + 7) & ~7):
                     system[i, j] = covariance[i, j]
-                system[i, i] += noise / mass[i]
+                system[i, i] += noise / sample_weight[i]
             _solve_for_ones(system, size, solution)
-            whole = solution[:size].sum()
+            solution_sum = solution[:size].sum()
             for i in range(size):
-                weights[n, start + i] = solution[i] / whole
+                weights[n, start + i] = solution[i] / solution_sum
     return weights

@@ -18,8 +18,7 @@ from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.checks import require_count, require_number
 from knn_dask.common.jit import kernel, step
 from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
-from knn_dask.rules.vote import Ballot, entry_weights
-from knn_dask.rules.weights import GIVEN, UNIFORM
+from knn_dask.rules.vote import GIVEN, UNIFORM, VoteSpec, entry_weights
 
 #: Weights fall to 0 this far out, as a share of the last row's distance, so that row still votes.
 _EDGE = 1.001
@@ -59,11 +58,11 @@ class Levelled(Rule):
     def leading_coordinates(self) -> int:
         return self.coordinates
 
-    def ballot(self, found: Neighborhood, k: int) -> Ballot:
+    def vote_spec(self, found: Neighborhood, k: int) -> VoteSpec:
         table = found.table
         numeric = found.queries.values.shape[1] - len(found.metric.levels)
         size = min(self.coordinates, numeric)
-        place = entry_weights(table, Ballot(UNIFORM), k)
+        place = entry_weights(table, VoteSpec(UNIFORM), k)
         weights = np.zeros(len(place))
         _level(
             (table.offsets, table.distance, table.count, table.point, place),
@@ -73,7 +72,7 @@ class Levelled(Rule):
             np.empty((size + 2, size)),
             weights,
         )
-        return Ballot(GIVEN, given=weights)
+        return VoteSpec(GIVEN, given=weights)
 
 
 @step

@@ -5,21 +5,20 @@ from typing import Any
 
 from knn_dask.common.errors import InputError
 from knn_dask.rules.base import Rule
-from knn_dask.rules.comparators.cluster_k import ClusterK
+from knn_dask.rules.comparators.adaptive_k import ClusterK, LocalK, Natural
 from knn_dask.rules.comparators.evidential import Evidential
-from knn_dask.rules.comparators.fuzzy_edited import FuzzyEdited
-from knn_dask.rules.comparators.fuzzy_genetic import FuzzyGenetic
-from knn_dask.rules.comparators.fuzzy_pruned import FuzzyPruned
-from knn_dask.rules.comparators.interval_evolved import IntervalEvolved
-from knn_dask.rules.comparators.interval_type2 import IntervalType2
-from knn_dask.rules.comparators.intuitionistic import Intuitionistic
-from knn_dask.rules.comparators.local_k import LocalK
-from knn_dask.rules.comparators.natural import Natural
-from knn_dask.rules.fuzzy.keller import Fuzzy
-from knn_dask.rules.geometric.rule import Geometric
+from knn_dask.rules.comparators.evolutionary import FuzzyGenetic, IntervalEvolved
+from knn_dask.rules.comparators.memberships import (
+    FuzzyEdited,
+    FuzzyPruned,
+    IntervalType2,
+    Intuitionistic,
+)
+from knn_dask.rules.fuzzy import Fuzzy
+from knn_dask.rules.geometric import Geometric
 from knn_dask.rules.kriging import Kriging
 from knn_dask.rules.levelled import Levelled
-from knn_dask.rules.neutrosophic.rule import Neutrosophic
+from knn_dask.rules.neutrosophic import Neutrosophic
 from knn_dask.rules.weighted import Weighted
 
 #: The methods that the papers compare against. Everyday help leaves them to the manual.
@@ -59,12 +58,12 @@ def listed_rules() -> list[str]:
 
 
 def parameters(rule: Rule) -> dict[str, Any]:
-    """What can be set in a rule."""
+    """A rule's parameters by name."""
     return {field.name: getattr(rule, field.name) for field in fields(rule)}
 
 
 def make_rule(name: str, /, **settings: Any) -> Rule:
-    """The rule of this name, with some of its parameters changed."""
+    """Return the rule of this name, with some of its parameters changed."""
     if name not in RULES:
         raise InputError(f"Unknown rule {name!r}: choose from {', '.join(listed_rules())}.")
     known = parameters(RULES[name])

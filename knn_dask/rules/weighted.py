@@ -5,8 +5,7 @@ from typing import ClassVar
 
 from knn_dask.common.errors import InputError
 from knn_dask.rules.base import Neighborhood, Rule
-from knn_dask.rules.vote import Ballot
-from knn_dask.rules.weights import WEIGHTINGS
+from knn_dask.rules.vote import WEIGHTINGS, VoteSpec
 
 
 @dataclass(frozen=True)
@@ -14,7 +13,7 @@ class Weighted(Rule):
     """Votes weighted by one of `WEIGHTINGS`."""
 
     needs_classes: ClassVar[bool] = False
-    ballot_ignores_k: ClassVar[bool] = True
+    vote_ignores_k: ClassVar[bool] = True
 
     weights: str = "distance"
 
@@ -23,5 +22,5 @@ class Weighted(Rule):
             choices = ", ".join(WEIGHTINGS)
             raise InputError(f"Unknown weights {self.weights!r}: choose from {choices}.")
 
-    def ballot(self, found: Neighborhood, k: int) -> Ballot:
-        return Ballot(WEIGHTINGS[self.weights])
+    def vote_spec(self, found: Neighborhood, k: int) -> VoteSpec:
+        return VoteSpec(WEIGHTINGS[self.weights])

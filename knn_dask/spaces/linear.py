@@ -46,7 +46,7 @@ class Projection(Transform):
     def layout(self, given: Layout) -> Layout:
         require_shape((sum(given.levels),), self.axes)
         lines, width = self.matrix.shape
-        fits = np.array_equal(self.first_axes, given.first_axes) and (self.axes < lines).all()
+        fits = np.array_equal(self.first_axes, given.one_hot_offsets) and (self.axes < lines).all()
         if not fits or lines < given.numeric or not width:
             raise ValueError("a projection does not fit the columns")
         return Layout(width)

@@ -126,5 +126,5 @@ def _nearest_others(values: FloatArray, metric: Metric, anchors: int) -> IntArra
     index = Index(Rows(values, np.zeros_like(numbers), numbers), metric)
     near = np.empty((anchors, _NEIGHBORS + 1), np.int64)
     for queries, table in index.search(values[:anchors], _NEIGHBORS + 1):
-        near[queries] = index.itemised(table, _NEIGHBORS + 1).first_rows(_NEIGHBORS + 1)[1]
+        near[queries] = index.expand_duplicates(table, _NEIGHBORS + 1).first_rows(_NEIGHBORS + 1)[1]
     return np.where(near == numbers[:anchors, None], near[:, -1:], near)[:, :-1]

@@ -9,7 +9,7 @@ from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.learners.transform import Transform, apply_in_turn, layout_after, require_shape
 from knn_dask.neighbors.layout import Layout
 from knn_dask.spaces.space import Space
-from knn_dask.tables.schema import UNSEEN
+from knn_dask.tables.columns.nominal import UNSEEN
 
 
 @dataclass(frozen=True)

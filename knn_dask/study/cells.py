@@ -23,8 +23,7 @@ from knn_dask.study.data import Side, SplitData
 from knn_dask.study.scores import EXPECTED, score_fold
 from knn_dask.study.shared_search import fit_together, predict_together
 from knn_dask.study.splits import FoldRows
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets import ClassificationTarget, Target
 from knn_dask.validation.measures import Scored
 
 #: All the folds of a rule together keep about this many numbers of their answers.
@@ -79,7 +78,7 @@ def reason(error: Exception) -> str:
 
 def curve_measure(task: str) -> str:
     """One without a unit, so that curves can be averaged over data sets."""
-    return "accuracy" if task == Classes.task else "r2"
+    return "accuracy" if task == ClassificationTarget.task else "r2"
 
 
 @cache
@@ -120,7 +119,9 @@ def _together(team: Sequence[Any], train: Side, test: Side) -> list[_Predictions
     fitted = perf_counter()
     answers = predict_together(team, test.X)
     times = _times(start, fitted, len(team))
-    columns = [one.model_.target.columns(own) for one, own in zip(team, answers, strict=True)]
+    columns = [
+        one.model_.target.output_columns(own) for one, own in zip(team, answers, strict=True)
+    ]
     return [
         _Predictions(member, own["prediction"], own.get("proba"), times)
         for member, own in zip(team, columns, strict=True)
@@ -140,7 +141,7 @@ def _outcome(data: SplitData, fold: FoldRows, made: _Predictions) -> Outcome:
     truth, predicted = data.labels[fold.test], _as_labels(target, made.predicted)
     weights = data.metadata[fold.test].weights
     weights = np.ones(len(truth)) if weights is None else weights
-    decided = Scored(target, truth, target.ideal(predicted), weights)
+    decided = Scored(target, truth, target.true_answers(predicted), weights)
     proba = None if made.proba is None else _for_all_classes(target, made)
     values = score_fold(decided, proba) | made.times
     values["k"] = getattr(fitted, "n_neighbors_", np.nan)
@@ -194,7 +195,7 @@ def _for_all_classes(target: Target, made: _Predictions) -> FloatArray:
 
 
 def _as_labels(target: Target, predicted: Any) -> NDArray[Any]:
-    if not isinstance(target, Classes):
+    if not isinstance(target, ClassificationTarget):
         return target.encode(np.ravel(predicted))[1]
     places: IntArray = pd.Index(target.classes).get_indexer(np.ravel(predicted))
     if (places < 0).any():

@@ -16,10 +16,8 @@ from knn_dask.common.wording import listed
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_metadata import RowMetadata
 from knn_dask.study.splits import FoldRows, Splitting
-from knn_dask.tables.schema import as_table
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import Classes
-from knn_dask.tables.targets.registry import target_kind
+from knn_dask.tables.frames import as_table
+from knn_dask.tables.targets import ClassificationTarget, Target, target_kind
 from knn_dask.validation.copies import count_copies, mark_duplicates
 
 
@@ -101,7 +99,9 @@ class SplitData:
     def fingerprint(self) -> str:
         """Changes with anything that could change a score, so that no stale one is resumed."""
         frame = pd.DataFrame(self.X)
-        classes = self.target.classes.tolist() if isinstance(self.target, Classes) else []
+        classes = (
+            self.target.classes.tolist() if isinstance(self.target, ClassificationTarget) else []
+        )
         about = [*frame.dtypes.items(), frame.attrs, classes, self.keeps_answers]
         about.append(self.metadata.detect_time)
         digest = hashlib.sha256(repr(about).encode())
@@ -138,7 +138,7 @@ def _encoded(X: Any, labels: NDArray[Any], target: Target, metadata: RowMetadata
 
 
 def _rare_class_notes(splitting: Splitting, target: Target, labels: NDArray[Any]) -> list[str]:
-    if splitting.holdout or not isinstance(target, Classes):
+    if splitting.holdout or not isinstance(target, ClassificationTarget):
         return []
     rare = target.classes[np.bincount(labels, minlength=target.n_classes) < splitting.folds]
     return (

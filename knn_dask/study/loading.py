@@ -17,10 +17,8 @@ from knn_dask.study.sources import StudySource
 from knn_dask.study.splits import FoldRows, Splitting
 from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.request import TableRequest
-from knn_dask.tables.targets.classes import Classes
-from knn_dask.tables.targets.gap_codes import gap_code_notes
-from knn_dask.tables.targets.numbers import Numbers
-from knn_dask.tables.targets.registry import target_kind
+from knn_dask.tables.missing_codes import missing_code_notes
+from knn_dask.tables.targets import ClassificationTarget, RegressionTarget, target_kind
 from knn_dask.validation.task import Task, evident_task, order_matters, task_of_file
 
 #: Takes the task, if it is known; and what needs classes, if anything does.
@@ -39,13 +37,13 @@ def load_all(
     found = _load(loaders, task, needs_classes)
     by_task = {
         kind.task: {name: loaders[name] for name, one in found.items() if _is_for(one, kind.task)}
-        for kind in (Classes, Numbers)
+        for kind in (ClassificationTarget, RegressionTarget)
     }
     if all(by_task.values()):
-        as_classes = _load(by_task[Numbers.task], None, _SOME_CLASSIFICATION)
+        as_classes = _load(by_task[RegressionTarget.task], None, _SOME_CLASSIFICATION)
         changed = as_classes
         if not _all_usable(as_classes):
-            as_numbers = _load(by_task[Classes.task], Numbers.task, None)
+            as_numbers = _load(by_task[ClassificationTarget.task], RegressionTarget.task, None)
             changed = as_numbers if _all_usable(as_numbers) else as_classes
         found |= changed
     if not any(isinstance(one, SplitData) for one in found.values()):
@@ -84,7 +82,7 @@ class InMemory:
     detect_time: bool = True
 
     def __call__(self, task: str | None, needs_classes: str | None) -> SplitData:
-        task = task or (Classes.task if needs_classes else evident_task(self.given[1]))
+        task = task or (ClassificationTarget.task if needs_classes else evident_task(self.given[1]))
         data = SplitData.of(self.splitting, task, *self.given)
         if self.detect_time or data.metadata.time is not None:
             return data
@@ -116,7 +114,7 @@ class FromFiles:
             raise InputError(f"{self.source.name}: {error}") from None
         notes = [*table.notes, *found.notes, *data.notes]
         if not data.target.n_classes:
-            notes += gap_code_notes(table.y)
+            notes += missing_code_notes(table.y)
         return replace(data, target_name=table.target, notes=notes)
 
     def _in_own_partitions(self, task: str | None, needs_classes: str | None) -> SplitData:

@@ -16,7 +16,7 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.rules.registry import RULES, listed_rules, parameters
 from knn_dask.spaces.scaling import check_scale
 from knn_dask.study.baselines import BASELINES
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation.measures import check_scoring
 from knn_dask.validation.task import class_needs
 
@@ -133,7 +133,7 @@ def _members(name: str, task: str) -> list[str]:
     else:
         known = ", ".join([AUTO, *listed_rules(), *BASELINES, *_GROUPS])
         raise InputError(f"Unknown rule {name!r}: choose from {known}.")
-    return names if task == Classes.task else list(filter(_predicts_numbers, names))
+    return names if task == ClassificationTarget.task else list(filter(_predicts_numbers, names))
 
 
 def _predicts_numbers(name: str) -> bool:
@@ -163,7 +163,7 @@ def _estimator(name: str, task: str, settings: Settings, seed: int) -> Any:
         raise InputError(
             f"The baseline {name!r} is not installed: install knn-dask's boosting extra."
         )
-    make = baseline.classifier if task == Classes.task else baseline.regressor
+    make = baseline.classifier if task == ClassificationTarget.task else baseline.regressor
     assert make is not None
     return make(seed)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation.measures import Scored, measures_of
 
 #: What a rule with an estimate of its own is held to.
@@ -25,5 +25,7 @@ def score_fold(decided: Scored, proba: FloatArray | None) -> dict[str, float]:
 def score_columns(task: str) -> list[str]:
     """The columns of a study's scores that are averaged in its summary."""
     measures = list(measures_of(task))
-    baselines = [] if task == Classes.task else [f"baseline_{name}" for name in measures]
+    baselines = (
+        [] if task == ClassificationTarget.task else [f"baseline_{name}" for name in measures]
+    )
     return [*measures, f"expected_{EXPECTED[task]}", *baselines]

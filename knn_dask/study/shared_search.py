@@ -16,8 +16,7 @@ from knn_dask.estimators.tasks import Classifier
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.study.data import Side
-from knn_dask.tables.targets.classes import Classes
-from knn_dask.tables.targets.numbers import Numbers
+from knn_dask.tables.targets import ClassificationTarget, RegressionTarget
 from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import check_drift
 
@@ -51,7 +50,7 @@ def _needs(estimator: SingleRule) -> tuple[object, ...]:
     return (
         repr(replace(sweeper_of(estimator), ks=[1])),
         choice.get(str(estimator.n_neighbors)),
-        rule.surveys,
+        rule.needs_second_pass,
         rule.ks_to_try if estimator.n_neighbors == "auto" else None,
     )
 
@@ -62,7 +61,9 @@ def fit_together(team: Sequence[SingleRule], train: Side) -> None:
     dataset = Dataset.from_table(
         train.X,
         train.y,
-        task=Classes.task if isinstance(team[0], Classifier) else Numbers.task,
+        task=ClassificationTarget.task
+        if isinstance(team[0], Classifier)
+        else RegressionTarget.task,
         weights=metadata.weights,
         groups=metadata.groups,
         time=metadata.time_argument,
@@ -83,7 +84,7 @@ def predict_together(team: Sequence[SingleRule], X: Any) -> list[FloatArray]:
     members = [search.members[0] for search in searches]
     learned = [search.learned[0] for search in searches]
     # Surveying neighbours that a member will not use costs more than a search of its own.
-    wasteful = members[0].rule.surveys and len({member.k for member in members}) > 1
+    wasteful = members[0].rule.needs_second_pass and len({member.k for member in members}) > 1
     if wasteful or any(own.kept is not None for own in learned):
         return [_answers(estimator, X) for estimator in team]
     shared = View.from_learned(searches[0].index, members, learned)

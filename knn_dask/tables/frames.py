@@ -1,45 +1,99 @@
-"""Tables in memory, and what a frame that was read from a file remembers of it."""
+"""In-memory tables: conversion of DataFrames, arrays and Arrow types, and metadata from files."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from knn_dask.common.errors import InputError
-from knn_dask.tables.parsing.arrow_types import needs_plain_type, plain_series
 
-_ATTRIBUTE = "reading"
+_PERIOD = "pandas.period"
+
+
+def is_text(dtype: pa.DataType) -> bool:
+    return dtype in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def plain_array(cells: pa.Array, field: pa.Field | None = None) -> pa.Array:
+    """Convert text and UUIDs to strings, periods to their start times, and tensors to lists.
+
+    `field` identifies an extension type that this process has not registered.
+    """
+    metadata = (field.metadata if field is not None else None) or {}
+    extension = metadata.get(b"ARROW:extension:name", b"").decode()
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if isinstance(cells.type, pa.BaseExtensionType):
+        extension = cells.type.extension_name
+        if extension == _PERIOD:
+            return _period_starts(cells.storage, cells.type.freq)
+        cells = cells.cast(pa.bool_()) if extension == "arrow.bool8" else cells.storage
+    if extension == _PERIOD:
+        return _period_starts(cells, json.loads(metadata[b"ARROW:extension:metadata"])["freq"])
+    if extension == "arrow.uuid":
+        return pa.array([cell and str(UUID(bytes=cell)) for cell in cells.to_pylist()], pa.string())
+    if is_text(cells.type) or pa.types.is_null(cells.type):
+        return cells.cast(pa.string())
+    return cells
+
+
+def _period_starts(ordinals: pa.Array, frequency: str) -> pa.Array:
+    filled = np.asarray(ordinals.fill_null(pd.NaT.value))
+    starts = pd.PeriodIndex.from_ordinals(filled, freq=frequency).to_timestamp()
+    return pa.array(starts.as_unit("us"), pa.timestamp("us"))
+
+
+def needs_plain_type(dtype: object) -> bool:
+    """Whether a pandas dtype wraps an Arrow type on which pandas cannot compute."""
+    if not isinstance(dtype, pd.ArrowDtype):
+        return False
+    wrapped = dtype.pyarrow_dtype
+    return isinstance(wrapped, pa.BaseExtensionType) or bool(wrapped == pa.string_view())
+
+
+def plain_series(cells: pd.Series) -> pd.Series:
+    """Convert `cells` to a dtype on which pandas can compute."""
+    if not needs_plain_type(cells.dtype):
+        return cells
+    array = pa.array(cells.array)
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return pd.Series(
+        pd.arrays.ArrowExtensionArray(plain_array(array)), cells.index, name=cells.name
+    )
+
+
+_ATTRS_KEY = "reading"
 
 
 @dataclass(frozen=True)
-class FrameReading:
-    """What reading a file settled that dtypes cannot say. It travels in `DataFrame.attrs`.
+class FrameMetadata:
+    """What was learned while reading a file that dtypes cannot hold. It is kept in `attrs`."""
 
-    Attributes:
-        text: The columns of free text.
-        units: The unit that each column's numbers were written with.
-        date_order: The order of day and month, if the dates had one.
-    """
-
+    #: The names of the free-text columns.
     text: list[str] = field(default_factory=list)
+    #: The unit of each column that had one.
     units: Mapping[str, str] = field(default_factory=dict)
+    #: "dmy" or "mdy", if the dates had an order of day and month.
     date_order: str | None = None
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> Self:
-        stored = frame.attrs.get(_ATTRIBUTE)
+    def from_frame(cls, frame: pd.DataFrame) -> Self:
+        stored = frame.attrs.get(_ATTRS_KEY)
         known = isinstance(stored, dict) and stored.keys() == asdict(cls()).keys()
         return cls(**stored) if known else cls()
 
     def attach_to(self, frame: pd.DataFrame) -> None:
-        if self != FrameReading():
-            frame.attrs[_ATTRIBUTE] = asdict(self)
+        if self != FrameMetadata():
+            frame.attrs[_ATTRS_KEY] = asdict(self)
 
 
 def as_table(data: Any) -> Any:
-    """A DataFrame as it is; anything else as a matrix, in which numbers stay numbers."""
+    """Return a DataFrame, or else a 2-D array in which numbers are not converted to strings."""
     if isinstance(data, pd.DataFrame):
         return _with_plain_types(data)
     if hasattr(data, "to_pandas"):  # Arrow and Polars tables
@@ -76,17 +130,18 @@ def column_names(table: Any) -> list[str]:
 
 
 def has_names(table: Any) -> bool:
-    """As in scikit-learn, integers are no names."""
+    """Whether the table has column names. As in scikit-learn, integers do not count."""
     return isinstance(table, pd.DataFrame) and any(isinstance(n, str) for n in table.columns)
 
 
-def all_plain_numbers(table: Any) -> bool:
+def has_only_numeric_dtypes(table: Any) -> bool:
     dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else [table.dtype]
     return all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in dtypes)
 
 
 def columns_of(table: Any) -> list[pd.Series]:
-    """The columns of a frame or a matrix, each under its name as text."""
+    """Split a DataFrame or a matrix into Series, each with a string as its name."""
     columns = [cells for _, cells in pd.DataFrame(table).items()]
     names = column_names(table)
-    return [c if c.name == n else c.rename(n) for c, n in zip(columns, names, strict=True)]
+    pairs = zip(columns, names, strict=True)
+    return [cells if cells.name == name else cells.rename(name) for cells, name in pairs]

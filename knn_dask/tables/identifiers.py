@@ -1,6 +1,6 @@
-"""Columns that name the rows instead of describing them. In a sorted file they leak the class.
+"""Detect identifier columns, which leak the label when a file is sorted by it.
 
-They are known by their name, by their steps and by being (nearly) unique.
+They are recognised by their name, by evenly spaced values and by being (nearly) unique.
 """
 
 import re
@@ -15,22 +15,19 @@ from knn_dask.common.arrays import FloatArray, HashArray, IntArray
 from knn_dask.tables.frames import as_table, column_names
 from knn_dask.tables.limits import MAX_CATEGORIES
 from knn_dask.tables.names import name_words
-from knn_dask.tables.parsing.date_patterns import DOTTED_CLOCK
-from knn_dask.tables.parsing.dates import are_times, from_serials
-from knn_dask.tables.parsing.durations import parse_durations
-from knn_dask.tables.parsing.shapes import Shapes
-from knn_dask.tables.parsing.strings import matches
-from knn_dask.tables.parsing.words import phrases
+from knn_dask.tables.parsing.strings import StringShapes, matches, phrases
+from knn_dask.tables.parsing.time_patterns import DOTTED_CLOCK
+from knn_dask.tables.parsing.times import are_times, from_serial_dates, parse_durations
 
 MIN_ROWS = 20
-#: An identifier may repeat a few values by mistake.
-_UNIQUE_SHARE = 0.9
-#: The share of the numbers between its least and its greatest that a serial number takes up.
-_DENSE_SHARE = 0.95
-_SAMPLE = 200
+#: Less than 1, because an identifier may repeat a few values by mistake.
+MIN_UNIQUE_SHARE = 0.9
+#: The share of the values between its minimum and maximum that a serial number must take.
+MIN_SERIAL_DENSITY = 0.95
+_SAMPLE_ROWS = 200
 _EPOCH_SECONDS = (3e8, 4e9)
-#: What a row may stand for. Under such a name, numbers that all differ are no measurements.
-_RECORDS = (
+#: What a row may represent. Unique numbers in a column with such a name are identifiers.
+_ENTITY_NAMES = (
     "user|cust|customer|client|account|member|employee|student|person|passenger|patient|subject|"
     "participant|respondent|row|record|case|sample|observation|order|item|product|invoice|ticket|"
     "transaction|session|application|listing"
@@ -38,7 +35,7 @@ _RECORDS = (
 _ID_WORDS = re.compile(
     r"(^| )(id|identifier|uuid|guid|uid|idx|unnamed)( |$)|^(row |level )?index$|^row ?names?$|^#$"
     r"|(^| )(key|no|nr|nbr|num|number|nummer|numero|serial|row|ref|record)$"
-    rf"|^({_RECORDS})(id|no|nr|num|number| code)?$|^(pid|seq|obs)$"
+    rf"|^({_ENTITY_NAMES})(id|no|nr|num|number| code)?$|^(pid|seq|obs)$"
 )
 _MEASURE_WORDS = re.compile(
     r"(^| )(time|timestamp|ts|date|epoch|year|month|week|day|hour|minute|second|age|salary|income|"
@@ -48,7 +45,7 @@ _MEASURE_WORDS = re.compile(
 
 
 class DistinctValues:
-    """Counts the distinct values of a column by their hashes, until there are too many."""
+    """CategoryCounts the distinct values of a column by their hashes, until there are too many."""
 
     def __init__(self) -> None:
         self.n_values = 0
@@ -64,7 +61,7 @@ class DistinctValues:
             self._hashes = [pd.unique(np.concatenate(self._hashes))]
 
     def add(self, distinct: NDArray[Any], n_values: int) -> None:
-        """Take in the distinct ones among some more values."""
+        """Add a block of `n_values` values, of which `distinct` are the unique ones."""
         self.n_values += n_values
         if not self.overflowed:
             self.n_compared += n_values
@@ -81,11 +78,10 @@ class DistinctValues:
         return len(self) / max(self.n_compared, 1)
 
 
-class NumberWatch:
-    """Tells whether a column of numbers is an identifier.
+class NumberIdentifierCheck:
+    """Decides, block by block, whether a numeric column is an identifier.
 
-    Attributes:
-        possible: False once it cannot be one, so that the rest need not be looked at.
+    `possible` becomes False once it cannot be one, so that the caller can skip the other blocks.
     """
 
     def __init__(self, name: str, n_rows: int) -> None:
@@ -93,27 +89,27 @@ class NumberWatch:
         self._words = name_words(name)
         self._n_rows = n_rows
         self._distinct = DistinctValues()
-        self._repeats = 0
+        self._n_duplicates = 0
         self._next_row = self._n_skipped = 0
-        self._least, self._greatest = np.inf, -np.inf
+        self._min, self._max = np.inf, -np.inf
         self._step = 0
-        self._counts_rows = True
+        self._is_row_counter = True
         self._last: float | None = None
         self._file: str | None = None
 
     def add(
         self, values: FloatArray, file: str | None = None, rows: IntArray | None = None
     ) -> None:
-        """`rows` are the positions of the values in the table, if some rows are left out."""
+        """Add a block. `rows` are its positions in the table, if some rows are left out."""
         if not len(values):
             return
         rows = self._next_row + np.arange(len(values)) if rows is None else rows
         skipped = rows[0] - self._next_row
-        starts = self._last is None or file != self._file
-        restarts = starts and 0 <= values[0] <= skipped + 1
+        starts_file = self._last is None or file != self._file
+        restarts = starts_file and 0 <= values[0] <= skipped + 1
         follows = self._last is not None and values[0] == self._last + skipped + 1
         steps_match = (np.diff(values) == np.diff(rows)).all()
-        self._counts_rows &= bool((follows or restarts) and steps_match)
+        self._is_row_counter &= bool((follows or restarts) and steps_match)
         self._n_skipped += int(rows[-1] + 1 - self._next_row - len(rows))
         self._next_row = int(rows[-1]) + 1
         self._file = file
@@ -122,13 +118,13 @@ class NumberWatch:
             self.possible = False
             return
         distinct = pd.unique(filled)
-        self._repeats += len(values) - len(distinct)
-        self.possible &= self._repeats <= (1 - _UNIQUE_SHARE) * self._n_rows
+        self._n_duplicates += len(values) - len(distinct)
+        self.possible &= self._n_duplicates <= (1 - MIN_UNIQUE_SHARE) * self._n_rows
         if self.possible and len(filled):
             steps = distinct - (filled[0] if self._last is None else self._last)
             self._step = int(np.gcd.reduce(steps.astype(np.int64), initial=self._step))
-            self._least = min(self._least, filled.min())
-            self._greatest = max(self._greatest, filled.max())
+            self._min = min(self._min, filled.min())
+            self._max = max(self._max, filled.max())
             self._last = filled[-1]
             self._distinct.add(distinct, len(filled))
 
@@ -136,15 +132,18 @@ class NumberWatch:
         """Why the column is an identifier, if it is one."""
         if not self.possible:
             return None
-        if self._counts_rows:  # Perhaps afresh in each file.
+        if self._is_row_counter:  # The count may restart in each file.
             return "it only counts the rows"
-        if self._distinct.unique_share < _UNIQUE_SHARE:
+        if self._distinct.unique_share < MIN_UNIQUE_SHARE:
             return None
         if _ID_WORDS.search(self._words):
             return "its name and its distinct numbers are those of an identifier"
-        places = (self._greatest - self._least) / self._step + 1
+        n_possible = (self._max - self._min) / self._step + 1
         n_distinct = self._distinct.unique_share * self._distinct.n_values
-        if n_distinct + self._n_skipped >= _DENSE_SHARE * places and not self._may_measure():
+        if (
+            n_distinct + self._n_skipped >= MIN_SERIAL_DENSITY * n_possible
+            and not self._may_be_measurement()
+        ):
             if self._may_be_serial_dates():
                 return (
                     "it only numbers the rows, unless these are a spreadsheet's numbers for dates"
@@ -153,29 +152,29 @@ class NumberWatch:
         return None
 
     def _may_be_serial_dates(self) -> bool:
-        return from_serials(np.array([self._least, self._greatest])) is not None
+        return from_serial_dates(np.array([self._min, self._max])) is not None
 
-    def _may_measure(self) -> bool:
-        """Even steps are also those of a clock, and of a quantity that an experiment sets."""
+    def _may_be_measurement(self) -> bool:
+        """Whether the evenly spaced values could be timestamps or settings of an experiment."""
         first, last = _EPOCH_SECONDS
-        clock = any(first <= self._least / scale <= last for scale in (1, 1e3, 1e6, 1e9))
+        clock = any(first <= self._min / scale <= last for scale in (1, 1e3, 1e6, 1e9))
         clock |= self._may_be_serial_dates()
         symbol = len(self._words) == 1
         return bool(_MEASURE_WORDS.search(self._words)) or (self._step > 1 and (clock or symbol))
 
 
-class CategoryWatch:
-    """Tells whether a column of categories is an identifier, and how many categories it has."""
+class CategoryIdentifierCheck:
+    """Decides whether a categorical column is an identifier, and counts its categories."""
 
     def __init__(self, name: str, n_rows: int) -> None:
         self.distinct = DistinctValues()
-        self._named = bool(_ID_WORDS.search(name_words(name)))
+        self._has_id_name = bool(_ID_WORDS.search(name_words(name)))
         self._n_rows = n_rows
         self._n_codes = 0
         self._n_spellings = 0
 
     def add(self, distinct: pa.Array, n_values: int) -> None:
-        """Take in the distinct ones among some more values."""
+        """Add a block of `n_values` values, of which `distinct` are the unique ones."""
         self.distinct.add(distinct.to_numpy(False), n_values)
         self._n_codes += int(matches(distinct, r"\d|@").sum())
         self._n_spellings += len(distinct)
@@ -186,8 +185,8 @@ class CategoryWatch:
             return None
         if self.distinct.unique_share == 1:
             return "its text differs in every row"
-        codes = self._named or 2 * self._n_codes > self._n_spellings
-        if codes and self.distinct.unique_share >= _UNIQUE_SHARE:
+        codes = self._has_id_name or 2 * self._n_codes > self._n_spellings
+        if codes and self.distinct.unique_share >= MIN_UNIQUE_SHARE:
             return "its text differs in nearly every row"
         return None
 
@@ -213,19 +212,21 @@ def _is_identifier(name: str, cells: pd.Series) -> bool:
     content = pd.api.types.infer_dtype(cells)
     if content not in ("integer", "floating", "string", "categorical"):
         return False
-    head = pd.Series(cells.array[:_SAMPLE]).dropna()
+    head = pd.Series(cells.array[:_SAMPLE_ROWS]).dropna()
     if 2 * len(head.unique()) <= len(head):
         return False
     if content in ("integer", "floating"):
-        numbers = NumberWatch(name, len(cells))
+        numbers = NumberIdentifierCheck(name, len(cells))
         numbers.add(cells.to_numpy(np.float64, na_value=np.nan))
         return numbers.reason() is not None
-    some = pa.array(head.astype(str).tolist(), pa.string())
-    values = are_times(Shapes.from_text(some)) | matches(some, r"^\W*\d[\d ,]*[.,]\d+\D*$")
-    values |= matches(some, DOTTED_CLOCK) | ~np.isnan(parse_durations(some))
-    if 2 * (len(phrases(some)) + np.count_nonzero(values)) > len(some):
+    sample = pa.array(head.astype(str).tolist(), pa.string())
+    is_value = are_times(StringShapes.from_text(sample)) | matches(
+        sample, r"^\W*\d[\d ,]*[.,]\d+\D*$"
+    )
+    is_value |= matches(sample, DOTTED_CLOCK) | ~np.isnan(parse_durations(sample))
+    if 2 * (len(phrases(sample)) + np.count_nonzero(is_value)) > len(sample):
         return False
-    categories = CategoryWatch(name, len(cells))
+    categories = CategoryIdentifierCheck(name, len(cells))
     distinct = [str(cell) for cell in cells.dropna().unique().tolist()]
     categories.add(pa.array(distinct, pa.string()), int(cells.count()))
     return categories.reason() is not None

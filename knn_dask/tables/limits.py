@@ -5,8 +5,8 @@ MAX_CLASSES = 10_000
 MAX_CATEGORIES = 1_000_000
 MAX_CELL_BYTES = 2**20
 MAX_LINE_BYTES = 16 * 2**20
-# Both formats unpack to far more than the size of the file.
+# Sparse ARFF files and workbooks unpack to far more than their size on disk.
 MAX_SPARSE_CELLS = 500_000_000
 MAX_WORKBOOK_BYTES = 2 * 2**30
-#: Differences between numbers of this size still fit float64.
+#: The largest absolute value of a feature. Differences of such numbers still fit float64.
 LARGEST_NUMBER = 1e307

@@ -1,4 +1,4 @@
-"""Column names: how they are tidied and matched."""
+"""Clean column names, match them, and guess from a name what a column holds."""
 
 import re
 import unicodedata
@@ -49,7 +49,7 @@ def is_version_name(name: str) -> bool:
 
 
 def check_width(n_columns: int, file: str) -> None:
-    """Refuse a table with more columns than the limit."""
+    """Reject a table with more columns than the limit."""
     if n_columns > MAX_COLUMNS:
         raise InputError(
             f"{file} has more than the limit of {MAX_COLUMNS:,} columns; "
@@ -58,54 +58,57 @@ def check_width(n_columns: int, file: str) -> None:
 
 
 def tidy_names(names: Sequence[str], file: str) -> list[str]:
-    """`names` without padding, with the blank ones filled in. They must be distinct."""
-    tidy, twins = distinct_names(names, file)
-    if twins:
-        repeated = listed(list(dict.fromkeys(twins.values())))
+    """Strip the names and fill in blank ones. Duplicates raise an error."""
+    tidy, renamed = distinct_names(names, file)
+    if renamed:
+        repeated = listed(list(dict.fromkeys(renamed.values())))
         raise InputError(f"{file} has more than one column named {repeated}; rename them.")
     return tidy
 
 
 def distinct_names(names: Sequence[str], file: str) -> tuple[list[str], dict[str, str]]:
-    """Tidy names in which a second `a` is `a.1`, as in pandas; and what each of those was."""
+    """Clean the names and rename a second `a` to `a.1`, as pandas does.
+
+    Also returns the original name of each renamed column.
+    """
     check_width(len(names), file)
     tidy = [
-        unicodedata.normalize("NFC", _unquoted(name)) or positional_name(position)
+        unicodedata.normalize("NFC", _unquote(name)) or positional_name(position)
         for position, name in enumerate(names)
     ]
     taken = set(tidy)
     uses = Counter[str]()
-    twins = {}
+    renamed = {}
     for position, name in enumerate(tidy):
         if uses[name]:
             while f"{name}.{uses[name]}" in taken:
                 uses[name] += 1
             tidy[position] = f"{name}.{uses[name]}"
-            twins[tidy[position]] = name
+            renamed[tidy[position]] = name
         uses[name] += 1
-    return tidy, twins
+    return tidy, renamed
 
 
-def _unquoted(name: str) -> str:
+def _unquote(name: str) -> str:
     name = name.strip()
     return name[1:-1] if len(name) > 2 and name[0] == name[-1] == "'" else name
 
 
 def match_names(wanted: Iterable[str], present: Sequence[str]) -> dict[str, str]:
-    """For each wanted name that is there, its spelling in `present`.
+    """Map each wanted name that can be found to its spelling in `present`.
 
-    An exact match wins. Otherwise case, padding and underscores are ignored, if that leaves
-    one candidate.
+    An exact match wins. Otherwise case, padding and underscores are ignored, if that leaves one
+    candidate.
     """
     wanted = list(wanted)
     exact = set(wanted) & set(present)
-    alike = defaultdict(list)
+    by_folded_name = defaultdict(list)
     for name in present:
         if name not in exact:
-            alike[_folded(name)].append(name)
+            by_folded_name[_fold_name(name)].append(name)
     matches = {}
     for name in wanted:
-        candidates = [name] if name in exact else alike[_folded(name)]
+        candidates = [name] if name in exact else by_folded_name[_fold_name(name)]
         if len(candidates) == 1:
             matches[name] = candidates[0]
     return matches
@@ -123,7 +126,7 @@ def require_names(
     return [matches[name] for name in wanted]
 
 
-def _folded(name: str) -> str:
+def _fold_name(name: str) -> str:
     return " ".join(
-        unicodedata.normalize("NFC", _unquoted(name)).casefold().replace("_", " ").split()
+        unicodedata.normalize("NFC", _unquote(name)).casefold().replace("_", " ").split()
     )

@@ -1,4 +1,4 @@
-"""The columns that a model knows, and how a table becomes a matrix of numbers and codes."""
+"""The columns of a model, and the encoding of a table as a float matrix."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,31 +12,25 @@ import pandas as pd
 from knn_dask.common.arrays import Arrays, FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
-from knn_dask.tables.columns.base import Column as Column
-from knn_dask.tables.columns.base import Role
-from knn_dask.tables.columns.nominal import FIRST_CATEGORY as FIRST_CATEGORY
-from knn_dask.tables.columns.nominal import MISSING as MISSING
-from knn_dask.tables.columns.nominal import UNSEEN as UNSEEN
+from knn_dask.tables.columns.base import Column, Role
+from knn_dask.tables.columns.nominal import FIRST_CATEGORY, MISSING, UNSEEN
 from knn_dask.tables.columns.number import NumberColumn
-from knn_dask.tables.columns.registry import KINDS
 from knn_dask.tables.frames import (
-    FrameReading,
-    all_plain_numbers,
+    FrameMetadata,
+    as_table,
     column_names,
     columns_of,
     has_names,
+    has_only_numeric_dtypes,
 )
-from knn_dask.tables.frames import as_table as as_table
+from knn_dask.tables.inference import COLUMN_CLASSES, TableSurvey, fit_column, survey_table
 from knn_dask.tables.limits import LARGEST_NUMBER
 from knn_dask.tables.names import require_names
-from knn_dask.tables.parsing.numbers import largest_size
-from knn_dask.tables.parsing.series import category_text as category_text
-from knn_dask.tables.sightings import learn_column
-from knn_dask.tables.table_survey import TableSurvey, survey_table
+from knn_dask.tables.parsing.numbers import max_abs
 
 
 class Feature(NamedTuple):
-    """One column of the encoded matrix: the table's `column` that it comes from, and its `role`."""
+    """A column of the encoded matrix: the index of its source `column`, and its `role`."""
 
     column: int
     role: Role
@@ -44,46 +38,43 @@ class Feature(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
-    """Columns in the order of the training table.
-
-    Attributes:
-        named: Whether queries are matched by name.
-        verbatim: Whether files are read as for format 1: see `ReadOptions.verbatim`.
-    """
+    """The fitted columns, in the order of the training table."""
 
     columns: tuple[Column, ...]
+    #: Whether the columns of queries are matched by name.
     named: bool
+    #: Whether files are read as they were for models of format 1.
     verbatim: bool = False
 
     @staticmethod
     def survey(data: Any, kinds: Mapping[str, str] | None = None) -> TableSurvey:
-        """What one shard shows of the columns. `kinds` settles the kind of some, by name."""
+        """Summarise one shard for `fit`. `kinds` fixes the kind of some columns, by name."""
         return survey_table(data, kinds or {})
 
     @classmethod
-    def learn(cls, surveys: Sequence[TableSurvey], *, plain: bool = False) -> "Schema":
-        """The schema of a table from the surveys of its shards, or only its `plain` part."""
+    def fit(cls, surveys: Sequence[TableSurvey], *, plain: bool = False) -> "Schema":
+        """Fit a schema to the surveys of all shards. With `plain`, fit only what `plain` keeps."""
         sizes = [survey.n_rows for survey in surveys]
-        by_column = zip(surveys[0].names, *(survey.sightings for survey in surveys), strict=True)
+        by_column = zip(surveys[0].names, *(survey.summaries for survey in surveys), strict=True)
         columns = tuple(
-            learn_column(name, sightings, sizes, plain=plain) for name, *sightings in by_column
+            fit_column(name, summaries, sizes, plain=plain) for name, *summaries in by_column
         )
         return cls(columns, surveys[0].named)
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
-        """What each column of the encoded matrix stands for: the numbers, then the codes."""
+        """The columns of the encoded matrix: numeric features first, then category codes."""
         columns = list(enumerate(self.columns))
         numbers = [Feature(j, role) for j, column in columns for role in column.roles]
         return (*numbers, *(Feature(j, "value") for j, column in columns if column.coded))
 
     @cached_property
-    def places(self) -> list[list[int]]:
-        """Where each column's features lie in the encoded matrix."""
-        places: list[list[int]] = [[] for _ in self.columns]
-        for place, feature in enumerate(self.features):
-            places[feature.column].append(place)
-        return places
+    def feature_indices(self) -> list[list[int]]:
+        """For each column of the table, the indices of its features in the encoded matrix."""
+        indices: list[list[int]] = [[] for _ in self.columns]
+        for index, feature in enumerate(self.features):
+            indices[feature.column].append(index)
+        return indices
 
     @property
     def width(self) -> int:
@@ -95,17 +86,17 @@ class Schema:
         return tuple(FIRST_CATEGORY + len(c.categories) for c in self.columns if c.coded)
 
     def plain(self) -> tuple["Schema", list[int]]:
-        """Without the features that only the automatic rule uses; and the places of the rest."""
+        """Drop the features that only the automatic rule uses. Also return the kept indices."""
         columns = tuple(column.plain() for column in self.columns)
         if all(new is old for new, old in zip(columns, self.columns, strict=True)):
             return self, list(range(self.width))
-        pairs = zip(columns, self.places, strict=True)
-        numbers = [place for column, places in pairs for place in places[: len(column.roles)]]
+        pairs = zip(columns, self.feature_indices, strict=True)
+        numbers = [index for column, indices in pairs for index in indices[: len(column.roles)]]
         codes = range(self.width - len(self.levels), self.width)
         return replace(self, columns=columns), [*numbers, *codes]
 
     def extended(self, data: Any) -> "Schema":
-        """With the new categories of a table after the known ones, whose codes stay."""
+        """Append the new categories in `data`. Known categories keep their codes."""
         pairs = zip(self.columns, columns_of(self.select(data)), strict=True)
         return replace(self, columns=tuple(column.extended(cells) for column, cells in pairs))
 
@@ -121,20 +112,20 @@ class Schema:
 
     @classmethod
     def restored(cls, description: Any, arrays: Arrays) -> "Schema":
-        """From what `stored` gave, in this release or in format 1. Damage raises ValueError."""
+        """Invert `stored`, also for format 1. A damaged description raises ValueError."""
         columns = []
         try:
             for position, settings in enumerate(description["columns"]):
                 start = f"{position}."
                 own = {n.removeprefix(start): a for n, a in arrays.items() if n.startswith(start)}
-                columns.append(KINDS[settings["kind"]].restored(settings, own))
+                columns.append(COLUMN_CLASSES[settings["kind"]].restored(settings, own))
             verbatim = bool(description.get("verbatim", True))
             return cls(tuple(columns), bool(description["named"]), verbatim)
         except KeyError as error:
             raise ValueError(f"unknown kind of column, or an absent setting: {error}") from error
 
     def select(self, data: Any, owner: str = "the model") -> Any:
-        """A table's columns in training order."""
+        """Return the schema's columns of `data`, in training order."""
         table = as_table(data)
         if isinstance(table, pd.DataFrame):
             present = column_names(table)
@@ -142,9 +133,9 @@ class Schema:
             if present == wanted:
                 return table
             if self.named or (not has_names(table) and set(wanted) <= set(present)):
-                places = {name: j for j, name in enumerate(present)}
+                indices = {name: j for j, name in enumerate(present)}
                 names = require_names(wanted, present, "X", owner)
-                return table.iloc[:, [places[name] for name in names]]
+                return table.iloc[:, [indices[name] for name in names]]
         if table.shape[1] != len(self.columns):
             raise InputError(
                 f"X has {table.shape[1]} features, but {owner} is expecting "
@@ -153,26 +144,28 @@ class Schema:
         return table
 
     def encode(self, data: Any, *, warn: bool = True) -> FloatArray:
-        """A new matrix of the `features`. It can `warn` of a column with no known category."""
+        """Encode a table as a new matrix. With `warn`, warn of columns with no known category."""
         table = self.select(data)
-        self._refuse_fractions(table)
-        if all(column.kind == "number" for column in self.columns) and all_plain_numbers(table):
+        self._reject_fractions(table)
+        if all(column.kind == "number" for column in self.columns) and has_only_numeric_dtypes(
+            table
+        ):
             values: FloatArray = np.array(table, np.float64, order="C")
         else:
             values = np.empty((len(table), self.width))
-            parts = zip(self.columns, self.places, columns_of(table), strict=True)
-            for column, places, cells in parts:
+            parts = zip(self.columns, self.feature_indices, columns_of(table), strict=True)
+            for column, indices, cells in parts:
                 features = column.encode(cells)
-                numeric = len(column.roles)
-                values[:, places[0] : places[0] + numeric] = features[:, :numeric]
+                n_numeric = len(column.roles)
+                values[:, indices[0] : indices[0] + n_numeric] = features[:, :n_numeric]
                 if column.coded:
-                    values[:, places[-1]] = features[:, -1]
+                    values[:, indices[-1]] = features[:, -1]
                     if warn:
-                        _warn_if_all_unseen(column, values[:, places[-1]])
-        if largest_size(values) > LARGEST_NUMBER:
-            row, place = np.argwhere(np.abs(values) > LARGEST_NUMBER)[0]
+                        _warn_if_all_unseen(column, values[:, indices[-1]])
+        if max_abs(values) > LARGEST_NUMBER:
+            row, index = np.argwhere(np.abs(values) > LARGEST_NUMBER)[0]
             raise InputError(
-                f"Row {row}, column {quoted(self.columns[self.features[place].column].name)}: "
+                f"Row {row}, column {quoted(self.columns[self.features[index].column].name)}: "
                 f"infinity, or a number beyond {LARGEST_NUMBER:g}, has no distance; "
                 "use a smaller number, or NaN for a gap."
             )
@@ -183,33 +176,30 @@ class Schema:
         columns = enumerate(self.columns)
         return {j: c for j, c in columns if isinstance(c, NumberColumn) and c.typical_percent}
 
-    def _refuse_fractions(self, table: Any) -> None:
-        """A frame that was read from a file states its units, and needs no check."""
+    def _reject_fractions(self, table: Any) -> None:
+        """Reject fractions in percentage columns, unless the frame's metadata gives the unit."""
         if not self._percentages or not isinstance(table, pd.DataFrame):
             return
-        stated = FrameReading.of(table).units
+        stated = FrameMetadata.from_frame(table).units
         for position, column in self._percentages.items():
             if table.columns[position] not in stated:
-                column.refuse_fractions(table.iloc[:, position])
+                column.reject_fractions(table.iloc[:, position])
 
     def decode(self, values: FloatArray) -> pd.DataFrame:
-        """The columns whose cells can be recovered from a matrix: all but those of free text."""
-        pairs = zip(self.columns, self.places, strict=True)
-        cells = {column.name: column.decode(values[:, places]) for column, places in pairs}
+        """Invert `encode`. Free text cannot be recovered, so its columns are left out."""
+        pairs = zip(self.columns, self.feature_indices, strict=True)
+        cells = {column.name: column.decode(values[:, indices]) for column, indices in pairs}
         return pd.DataFrame({name: c for name, c in cells.items() if c is not None})
 
-    def gaps(self, values: FloatArray) -> IntArray:
-        """The number of missing cells of each column, in an encoded matrix."""
-        gaps = np.count_nonzero(np.isnan(values), axis=0)[[places[0] for places in self.places]]
+    def count_missing(self, values: FloatArray) -> IntArray:
+        """Count the missing values of each column of the table, from its encoded matrix."""
+        first_features = [indices[0] for indices in self.feature_indices]
+        counts = np.count_nonzero(np.isnan(values), axis=0)[first_features]
         for position, column in enumerate(self.columns):
             if column.coded:
-                gaps[position] = np.count_nonzero(values[:, self.places[position][-1]] == MISSING)
-        return np.asarray(gaps, np.int64)
-
-    def importances(self, of_features: FloatArray) -> FloatArray:
-        """Each column's share, from those of the features."""
-        owners = [feature.column for feature in self.features]
-        return np.asarray(np.bincount(owners, of_features, len(self.columns)), np.float64)
+                codes = values[:, self.feature_indices[position][-1]]
+                counts[position] = np.count_nonzero(codes == MISSING)
+        return np.asarray(counts, np.int64)
 
 
 def _warn_if_all_unseen(column: Column, codes: FloatArray) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from knn_dask.common.arrays import BoolArray, HashArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_hashes import occurrence
-from knn_dask.neighbors.duplicates import scrambled
+from knn_dask.neighbors.duplicates import salted_hashes
 from knn_dask.validation.chance import chance_share as chance_share
 from knn_dask.validation.chance import disagreement
 from knn_dask.validation.near_copies import find_tolerance
@@ -75,7 +75,7 @@ def _units(dataset: Dataset) -> HashArray:
     copied = too_many or _piles_up(counts // times)
     if copied and len(np.unique(features)) > 2:
         return features
-    return scrambled(records, turn // times) if times > 1 else dataset.keys
+    return salted_hashes(records, turn // times) if times > 1 else dataset.keys
 
 
 def _beyond_chance(pairs: float, expected: float) -> bool:

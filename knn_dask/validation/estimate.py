@@ -10,7 +10,7 @@ from knn_dask.common.arrays import FloatArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.search import Member
 from knn_dask.engine.statistics import Estimate, HeldOut
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 from knn_dask.validation.copies import count_copies, mark_duplicates
 from knn_dask.validation.drift import DriftCheck, check_drift
 from knn_dask.validation.measures import Scored

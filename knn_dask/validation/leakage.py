@@ -9,7 +9,7 @@ import numpy as np
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.wording import listed
 from knn_dask.engine.dataset import Dataset
-from knn_dask.tables.schema import MISSING
+from knn_dask.tables.columns.nominal import MISSING
 
 #: Enough to tell 99% from 95%, and few enough to add only milliseconds to a fit.
 _SAMPLED_ROWS = 1000

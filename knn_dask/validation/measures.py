@@ -12,9 +12,13 @@ from knn_dask.common.amounts import amount
 from knn_dask.common.arrays import FloatArray
 from knn_dask.common.errors import InputError
 from knn_dask.engine.statistics import HeldOut
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import Classes, ClassTotals
-from knn_dask.tables.targets.numbers import Numbers, NumberTotals
+from knn_dask.tables.targets import (
+    ClassificationTarget,
+    ClassTotals,
+    NumberTotals,
+    RegressionTarget,
+    Target,
+)
 
 #: Log loss counts a probability under this as this, as scikit-learn does.
 _LEAST_PROBABILITY = float(np.finfo(float).eps)
@@ -179,24 +183,28 @@ _PERCENT: dict[str, Any] = {"unit": "%", "factor": 100, "decimals": 2}
 _LOSS: dict[str, Any] = {"lower_is_better": True, "needs_probabilities": True}
 _IN_UNITS: dict[str, Any] = {"lower_is_better": True, "decimals": None, "limits": (0, np.inf)}
 MEASURES = {
-    "accuracy": Measure("accuracy", Classes.task, accuracy, **_PERCENT),
-    "balanced_accuracy": Measure("balanced accuracy", Classes.task, balanced_accuracy, **_PERCENT),
-    "kappa": Measure("kappa", Classes.task, of_rows=cohen_kappa, limits=(-1, 1)),
-    "auc": Measure("AUC", Classes.task, of_rows=macro_auc, needs_probabilities=True),
+    "accuracy": Measure("accuracy", ClassificationTarget.task, accuracy, **_PERCENT),
+    "balanced_accuracy": Measure(
+        "balanced accuracy", ClassificationTarget.task, balanced_accuracy, **_PERCENT
+    ),
+    "kappa": Measure("kappa", ClassificationTarget.task, of_rows=cohen_kappa, limits=(-1, 1)),
+    "auc": Measure("AUC", ClassificationTarget.task, of_rows=macro_auc, needs_probabilities=True),
     "grade_advantage": Measure(
         "grade advantage",
-        Classes.task,
+        ClassificationTarget.task,
         of_rows=grade_advantage,
         needs_probabilities=True,
         unit="%",
         decimals=2,
         limits=(0, 100),
     ),
-    "brier": Measure("Brier score", Classes.task, brier_score, limits=(0, 2), **_LOSS),
-    "log_loss": Measure("log loss", Classes.task, of_rows=log_loss, limits=(0, np.inf), **_LOSS),
-    "rmse": Measure("RMSE", Numbers.task, root_mean_squared_error, **_IN_UNITS),
-    "mae": Measure("MAE", Numbers.task, mean_absolute_error, **_IN_UNITS),
-    "r2": Measure("R²", Numbers.task, r_squared, limits=(-np.inf, 1)),
+    "brier": Measure("Brier score", ClassificationTarget.task, brier_score, limits=(0, 2), **_LOSS),
+    "log_loss": Measure(
+        "log loss", ClassificationTarget.task, of_rows=log_loss, limits=(0, np.inf), **_LOSS
+    ),
+    "rmse": Measure("RMSE", RegressionTarget.task, root_mean_squared_error, **_IN_UNITS),
+    "mae": Measure("MAE", RegressionTarget.task, mean_absolute_error, **_IN_UNITS),
+    "r2": Measure("R²", RegressionTarget.task, r_squared, limits=(-np.inf, 1)),
 }
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_hashes import reproducible_features
-from knn_dask.neighbors.duplicates import row_hashes, scrambled
+from knn_dask.neighbors.duplicates import row_hashes, salted_hashes
 from knn_dask.neighbors.rows import Rows
 from knn_dask.validation.chance import chance_share, disagreement
 
@@ -68,7 +68,7 @@ class Tolerance:
 
     def applied_to(self, dataset: Dataset) -> Dataset:
         """A data set in which rows that differ only so are exactly equal."""
-        places = dataset.schema.places
+        places = dataset.schema.feature_indices
         ignored = [feature for column in self.ignored_columns for feature in places[column]]
         shards = dataset.rows.shards.map(partial(_without_differences, self.roundings, ignored))
         return replace(dataset, rows=replace(dataset.rows, shards=shards), _keys=dataset.keys)
@@ -123,7 +123,7 @@ def _ordinary_columns(dataset: Dataset, sample: FloatArray) -> dict[int, int]:
     schema = dataset.schema
     return {
         position: int(n_values[features[-1]])
-        for position, features in enumerate(schema.places)
+        for position, features in enumerate(schema.feature_indices)
         if schema.columns[position].kind != "time" and not is_identifier[features[-1]]
     }
 
@@ -162,7 +162,7 @@ def _group_hashes(groups: IntArray, widths: FloatArray, rows: Rows) -> HashArray
         cells = rows.values[:, own[:-1]] if group < COLUMN_GROUPS else rows.label[:, None]
         with np.errstate(all="ignore"):
             binned = np.where(widths[own] > 0, np.rint(cells / widths[own]), cells)
-        hashes.append(scrambled(row_hashes(binned), group))
+        hashes.append(salted_hashes(row_hashes(binned), group))
     return np.stack(hashes)
 
 
@@ -232,7 +232,9 @@ def _find_roundings(
 
 def _candidates(dataset: Dataset, differs: BoolArray, ordinary: Mapping[int, int]) -> list[Columns]:
     """The small sets of columns in which the pairs most often differ."""
-    by_column = np.column_stack([differs[:, own].any(axis=1) for own in dataset.schema.places])
+    by_column = np.column_stack(
+        [differs[:, own].any(axis=1) for own in dataset.schema.feature_indices]
+    )
     limit = min(MAX_IGNORED_COLUMNS, by_column.shape[1] // 2)
     is_small = by_column.sum(axis=1) <= limit
     counts = Counter(tuple(np.flatnonzero(flags).tolist()) for flags in by_column[is_small])

@@ -18,7 +18,7 @@ from knn_dask.spaces.mute import Mute
 from knn_dask.spaces.normal_scores import NormalScores
 from knn_dask.spaces.scaling import scaled_space
 from knn_dask.spaces.space import Space
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 from knn_dask.validation.scoring import RuleAtKs, Scorer
 from knn_dask.validation.splits import distinct_rows
 
@@ -66,7 +66,9 @@ class Probe:
 
     def losses(self, train: BoolArray, test: BoolArray) -> FloatArray:
         """The squared error of each `test` row at several k: (rows, ks)."""
-        errors = self.answers(train, test) - self.target.ideal(self.rows.label[test])[:, None]
+        errors = (
+            self.answers(train, test) - self.target.true_answers(self.rows.label[test])[:, None]
+        )
         losses: FloatArray = (errors**2).sum(axis=2)
         return losses
 

@@ -109,8 +109,10 @@ def _as_they_are(found: SearchResult, answers: FloatArray) -> FloatArray:
 
 def _sum_losses(found: SearchResult, answers: FloatArray) -> FloatArray:
     rows = found.queries
-    if rows.unit is None:
+    if rows.duplicate_group is None:
         return found.target.sum_losses(
-            answers, rows.label, rows.mass, np.zeros_like(rows.number), 1
+            answers, rows.label, rows.weight_or_ones, np.zeros_like(rows.number), 1
         )
-    return found.target.sum_losses(answers, rows.label, rows.mass, part_of(rows.unit), PARTS)
+    return found.target.sum_losses(
+        answers, rows.label, rows.weight_or_ones, part_of(rows.duplicate_group), PARTS
+    )

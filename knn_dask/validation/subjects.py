@@ -11,8 +11,8 @@ from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_metadata import group_codes
 from knn_dask.spaces.mute import Mute
+from knn_dask.tables.columns.nominal import MISSING
 from knn_dask.tables.names import name_words
-from knn_dask.tables.schema import MISSING
 from knn_dask.validation.chance import disagreement
 from knn_dask.validation.dates import feature_values
 

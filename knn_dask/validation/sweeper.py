@@ -107,7 +107,7 @@ class Sweeper:
         return splits.held_out_split(dataset)
 
     def sample_size(self, rows: int, rule: Rule) -> int:
-        if self.max_queries is not None and rule.surveys:
+        if self.max_queries is not None and rule.needs_second_pass:
             return min(rows, self.max_queries, max(_SURVEYED_PAIRS // rows, _FEWEST_SURVEYED))
         return min(rows, self.max_queries or rows)
 

@@ -12,10 +12,12 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.engine.dataset import Dataset
 from knn_dask.tables.limits import MAX_CLASSES
-from knn_dask.tables.targets.classes import Classes
-from knn_dask.tables.targets.labels import looks_continuous
-from knn_dask.tables.targets.numbers import Numbers
-from knn_dask.tables.targets.registry import target_kind
+from knn_dask.tables.targets import (
+    ClassificationTarget,
+    RegressionTarget,
+    looks_continuous,
+    target_kind,
+)
 from knn_dask.validation.measures import scorings
 
 #: Up to this many whole values are classes, even if they are ordered as ratings are.
@@ -38,8 +40,12 @@ def evident_task(y: Any) -> str:
     """Regression only if the values cannot be classes."""
     values = np.asarray(y)
     if values.dtype.kind not in "fiu" or values.ndim != 1:
-        return Classes.task
-    return Numbers.task if looks_continuous(pd.unique(values), len(values)) else Classes.task
+        return ClassificationTarget.task
+    return (
+        RegressionTarget.task
+        if looks_continuous(pd.unique(values), len(values))
+        else ClassificationTarget.task
+    )
 
 
 class Task(NamedTuple):
@@ -56,7 +62,9 @@ class Task(NamedTuple):
 
     @classmethod
     def by_order(cls) -> "Task":
-        return cls.inferred(Numbers.task, "has many values, and alike rows have close ones")
+        return cls.inferred(
+            RegressionTarget.task, "has many values, and alike rows have close ones"
+        )
 
 
 def class_needs(rule: str | None, settings: Mapping[str, Any]) -> str | None:
@@ -66,7 +74,9 @@ def class_needs(rule: str | None, settings: Mapping[str, Any]) -> str | None:
     if settings.get("class_weight") is not None:
         return "A class weight"
     scoring = settings.get("scoring")
-    return f"The scoring {scoring!r}" if str(scoring) in scorings(Classes.task) else None
+    return (
+        f"The scoring {scoring!r}" if str(scoring) in scorings(ClassificationTarget.task) else None
+    )
 
 
 def task_of_file(y: pd.Series, given: str | None, needs_classes: str | None, file: str) -> Task:
@@ -80,12 +90,12 @@ def task_of_file(y: pd.Series, given: str | None, needs_classes: str | None, fil
             "nothing to learn; name another column with --target."
         )
     task = Task(target_kind(given).task) if given else _by_values(y, counts, bool(needs_classes))
-    if needs_classes and task.name != Classes.task:
+    if needs_classes and task.name != ClassificationTarget.task:
         raise InputError(
             f"{needs_classes} needs classes, but in {target} is a number to predict, which is "
             "regression; name a class column with --target."
         )
-    if task.name == Classes.task and len(counts) == len(y) > _MOST_PLAIN_CLASSES:
+    if task.name == ClassificationTarget.task and len(counts) == len(y) > _MOST_PLAIN_CLASSES:
         raise InputError(
             f"{target} has another class in every row, so there is nothing to learn; "
             "name the class column with --target."
@@ -95,24 +105,28 @@ def task_of_file(y: pd.Series, given: str | None, needs_classes: str | None, fil
 
 def _by_values(y: pd.Series, counts: pd.Series, prefer_classes: bool) -> Task:
     if y.dtype.kind not in "fiu":
-        return Task(Classes.task)
+        return Task(ClassificationTarget.task)
     values = counts.index.to_numpy()
     if (values % 1 != 0).any() and (looks_continuous(values, len(y)) or not prefer_classes):
-        return Task.inferred(Numbers.task, "has fractions")
+        return Task.inferred(RegressionTarget.task, "has fractions")
     few = len(values) <= _MOST_PLAIN_CLASSES
     if len(values) <= _MAX_RATINGS or (few and prefer_classes):
-        return Task.inferred(Classes.task, f"has only {len(values)} values")
+        return Task.inferred(ClassificationTarget.task, f"has only {len(values)} values")
     mostly_rare = 2 * len(values) > len(y) if few else np.mean(counts < _RARE) > 0.5
     if mostly_rare or len(values) > MAX_CLASSES:
-        return Task.inferred(Numbers.task, f"has {len(values):,} values, most of them rare")
+        return Task.inferred(
+            RegressionTarget.task, f"has {len(values):,} values, most of them rare"
+        )
     if prefer_classes:
-        return Task(Classes.task)
-    return Task.inferred(Classes.task, f"has {len(values):,} values in no evident order", False)
+        return Task(ClassificationTarget.task)
+    return Task.inferred(
+        ClassificationTarget.task, f"has {len(values):,} values in no evident order", False
+    )
 
 
 def as_regression(dataset: Dataset) -> Dataset:
     """The same rows, with their classes taken as numbers."""
-    target, labels = Numbers.encode(dataset.target.decode(dataset.labels))
+    target, labels = RegressionTarget.encode(dataset.target.decode(dataset.labels))
     return replace(
         dataset, target=target, labels=labels, rows=dataset.rows.with_field("label", labels)
     )

@@ -24,9 +24,7 @@ from knn_dask.study.sources import StudySource, list_sources
 from knn_dask.study.splits import Splitting
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.request import TableRequest
-from knn_dask.tables.targets.classes import Classes
-from knn_dask.tables.targets.numbers import Numbers
-from knn_dask.tables.targets.registry import target_kind
+from knn_dask.tables.targets import ClassificationTarget, RegressionTarget, target_kind
 from knn_dask.validation.measures import measure_named
 
 KIND = "study"
@@ -72,8 +70,8 @@ def evaluate(
     """
     methods = methods_of(rules)
     task, needs_classes = _demands(methods, measure, task)
-    if task != Numbers.task:  # so that a mistake in a rule costs no reading
-        methods.estimators(Classes.task, splitting.seed)
+    if task != RegressionTarget.task:  # so that a mistake in a rule costs no reading
+        methods.estimators(ClassificationTarget.task, splitting.seed)
     request = TableRequest(
         "",
         target,
@@ -99,7 +97,7 @@ def evaluate(
     usable = {name: replace(one, keeps_answers=len(usable) == 1) for name, one in usable.items()}
     task = collect.task_of(usable)
     measure = measure or (
-        "r2" if task == Numbers.task and len(usable) > 1 else target_kind(task).scoring
+        "r2" if task == RegressionTarget.task and len(usable) > 1 else target_kind(task).scoring
     )
     check_measure(measure, task)
     estimators = methods.estimators(task, splitting.seed)
@@ -136,9 +134,9 @@ def _demands(
     measured = None if measure is None else measure_named(measure).task
     if task is not None:
         target_kind(task)
-    elif measured == Numbers.task or methods.needs_numbers():
-        task = Numbers.task
-    by_measure = f"The measure {measure!r}" if measured == Classes.task else None
+    elif measured == RegressionTarget.task or methods.needs_numbers():
+        task = RegressionTarget.task
+    by_measure = f"The measure {measure!r}" if measured == ClassificationTarget.task else None
     return task, methods.needs_classes() or by_measure
 
 
@@ -147,7 +145,11 @@ def _protocol(
 ) -> str:
     ready = [bool(source.partitions) for source in sources]
     if not any(ready):
-        folds = "stratified folds" if task == Classes.task and not request.time else "folds"
+        folds = (
+            "stratified folds"
+            if task == ClassificationTarget.task and not request.time
+            else "folds"
+        )
         manners = {
             "grouped": request.groups,
             "looking forward": request.time,

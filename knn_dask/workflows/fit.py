@@ -24,7 +24,7 @@ from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
 from knn_dask.storage.folders import open_folder, publish, publish_file
 from knn_dask.storage.locations import Location
 from knn_dask.tables.files.request import TableRequest
-from knn_dask.tables.targets.registry import target_kind
+from knn_dask.tables.targets import target_kind
 from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import check_drift
 from knn_dask.validation.leakage import leakage_notes

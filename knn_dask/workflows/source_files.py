@@ -16,7 +16,7 @@ from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.request import TableRequest
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.files.table import Table, named_blocks
-from knn_dask.tables.parsing.durations import DURATION
+from knn_dask.tables.parsing.times import DURATION
 
 
 def file_digest(source: Source, options: ReadOptions) -> str:

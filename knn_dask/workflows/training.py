@@ -22,7 +22,7 @@ from knn_dask.study.row_columns import split_row_columns
 from knn_dask.tables.files.labelled import LabelledStream, read_labelled, stream_labelled
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.request import TableRequest
-from knn_dask.tables.targets.gap_codes import gap_code_notes
+from knn_dask.tables.missing_codes import missing_code_notes
 from knn_dask.validation.task import Task, as_regression, order_matters, task_of_file
 
 #: A worker needs about this many copies of a table to fit it whole.
@@ -155,5 +155,5 @@ def _encoded(
         ids = ids[used].reset_index(drop=True).rename(request.id)
     notes = [*read.notes, *task.notes]
     if not dataset.target.n_classes:
-        notes += gap_code_notes(read.y)
+        notes += missing_code_notes(read.y)
     return TrainingTable(dataset, str(read.y.name), read.options, notes, ids)

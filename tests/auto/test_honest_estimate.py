@@ -10,12 +10,12 @@ from knn_dask import AutoKNNRegressor, RefitWarning
 from knn_dask.auto import guide
 from knn_dask.auto.blend import Blend
 from knn_dask.engine.statistics import HeldOut
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation.calibration import calibrate
 from knn_dask.validation.scoring import PARTS
 
 N_ROWS = 500
-TARGET = Classes(np.arange(2), np.ones(2))
+TARGET = ClassificationTarget(np.arange(2), np.ones(2))
 
 
 def held_out(*candidates):

@@ -20,7 +20,7 @@ from knn_dask import (
     save_model,
     sweep_k,
 )
-from knn_dask.engine import plans, predictor, training_index
+from knn_dask.engine import blocks, sharded_search, training_index
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel import shards as sharding
@@ -71,8 +71,8 @@ def test_neighbours_and_explanations_go_by_global_row(seed, shard_rows, metric):
 def cramped(monkeypatch):
     """As if nothing fitted in memory: shards are remade for every task, and blocks are small."""
     monkeypatch.setattr(sharding, "_KEPT_SHARE", 0)
-    monkeypatch.setattr(training_index, "_COLLECTED_BYTES", 0)
-    monkeypatch.setattr(plans, "_TABLE_WORDS", 1000)
+    monkeypatch.setattr(training_index, "MAX_COLLECTED_BYTES", 0)
+    monkeypatch.setattr(sharded_search, "MIN_TABLE_WORDS", 1000)
 
 
 @pytest.mark.parametrize("rule", ["knn", "fuzzy-keller", "geometric", "neutrosophic"])
@@ -145,7 +145,7 @@ def test_prediction_is_lazy(sharded, no_computing):
 
 @pytest.mark.parametrize("rule", ["auto", "fuzzy-keller", "geometric-keller"])
 def test_a_cluster_gives_the_answers_of_one_thread(rule, client, monkeypatch, tmp_path):
-    monkeypatch.setattr(predictor, "_WORTH_SPREADING", 0)
+    monkeypatch.setattr(blocks, "MIN_PARALLEL_WORK", 0)
     X, y, queries = made.mixed(0)
     with dask.config.set(scheduler="sync"):
         expected = estimator(rule).fit(X, y).predict_proba(queries)

@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross
 from sklearn.neighbors import KNeighborsRegressor
 
 from knn_dask import AutoKNNRegressor, InputError, KNNRegressor, load_model, save_model, sweep_k
-from knn_dask.rules.weights import WEIGHTINGS
+from knn_dask.rules.vote import WEIGHTINGS
 from tests import made, naive
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from knn_dask import InputError, KNNClassifier, KNNRegressor, load_model, save_model, sweep_k
 from knn_dask.estimators.by_name import make_estimator
-from knn_dask.rules.weights import WEIGHTINGS
+from knn_dask.rules.vote import WEIGHTINGS
 from tests import made, naive
 
 RULES = ["auto", "knn", "kriging", "fuzzy-keller", "neutrosophic"]

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knn_dask.neighbors.index import Index
-from knn_dask.neighbors.kernels import filters, grid
+from knn_dask.neighbors.kernels import quantization
 from knn_dask.neighbors.kernels.point_search import PointSearch
 from knn_dask.neighbors.kernels.vectors import HAS_BYTE_PRODUCTS
 from knn_dask.neighbors.metric import Metric
@@ -32,9 +32,9 @@ def index_of(X, metric="euclidean", nominal=0):
 @contextmanager
 def bytes_however_coarse():
     with (
-        mock.patch.object(filters, "_POINTS_A_NEIGHBOR_FOR_BYTES", 0),
-        mock.patch.object(grid, "_FEWEST_COLUMNS_FOR_BYTES", 0),
-        mock.patch.object(grid, "_neighbor_distance", return_value=np.inf),
+        mock.patch.object(quantization, "_MIN_POINTS_PER_NEIGHBOR_FOR_INT8", 0),
+        mock.patch.object(quantization, "_MIN_COLUMNS_FOR_INT8", 0),
+        mock.patch.object(quantization, "_neighbor_distance", return_value=np.inf),
     ):
         yield
 
@@ -48,7 +48,7 @@ def assert_exact(*case):
 def assert_exact_as_set(X, queries, k, metric="euclidean", nominal=0):
     index, seen = index_of(X, metric, nominal), []
     for positions, piece in index.search(queries, k):
-        table = index.itemised(piece, len(X)).trimmed(k)
+        table = index.expand_duplicates(piece, len(X)).trimmed(k)
         for i, position in enumerate(positions):
             one, d = table.queries(i, i + 1), naive.distances(X, queries[position], metric, nominal)
             rows = one.points.row[one.point]
@@ -240,7 +240,7 @@ def test_bytes_are_for_few_neighbours_in_data_that_they_resolve():
     clustered = spread + 1e3 * rng.integers(0, 2, (6000, 1))
 
     def in_bytes(X, k):
-        return PointSearch(X, np.arange(len(X)), Metric())._filters.suited_to(k)[0].in_bytes
+        return PointSearch(X, np.arange(len(X)), Metric())._filters.for_k(k)[0].in_bytes
 
     assert in_bytes(spread, 3)
     assert not in_bytes(spread, 100)

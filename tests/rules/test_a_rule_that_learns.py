@@ -6,15 +6,13 @@ import pytest
 
 from knn_dask import RuleClassifier
 from knn_dask.rules.base import Learned, Rule, one_hot
-from knn_dask.rules.class_vote import probabilities
 from knn_dask.rules.registry import RULES
-from knn_dask.rules.vote import Ballot
-from knn_dask.rules.weights import UNIFORM
+from knn_dask.rules.vote import UNIFORM, VoteSpec, probabilities
 from tests import contract, naive
 
 
 def support(k, classes, table, rows):
-    votes = probabilities(table, Ballot(UNIFORM), [k], np.ones(classes))[:, 0]
+    votes = probabilities(table, VoteSpec(UNIFORM), [k], np.ones(classes))[:, 0]
     return votes[np.arange(len(rows)), rows.label][:, None]
 
 
@@ -25,13 +23,13 @@ class Trusted(Rule):
     least: float = 0.21
 
     def fit(self, training, k):
-        trust = training.from_neighbors(k, partial(support, k, training.n_classes))
+        trust = training.map_neighbors(k, partial(support, k, training.n_classes))
         values = training.collect(trust)[:, 0]
         return Learned({"mean": values.mean()}, {"trust": trust}, kept=values > self.least)
 
-    def ballot(self, found, k):
+    def vote_spec(self, found, k):
         trust = found.row_data("trust") + found.learned["mean"]
-        return Ballot(UNIFORM, grades=trust * one_hot(found.table.label, found.n_classes))
+        return VoteSpec(UNIFORM, memberships=trust * one_hot(found.table.label, found.n_classes))
 
 
 @pytest.fixture(autouse=True)

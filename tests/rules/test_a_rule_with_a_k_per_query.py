@@ -7,8 +7,7 @@ import pytest
 from knn_dask import RuleClassifier
 from knn_dask.rules.base import Rule
 from knn_dask.rules.registry import RULES
-from knn_dask.rules.vote import Ballot
-from knn_dask.rules.weights import UNIFORM
+from knn_dask.rules.vote import UNIFORM, VoteSpec
 from tests import contract, naive
 
 
@@ -21,11 +20,13 @@ class Reach(Rule):
     def depth(self, k, learned):
         return 3 * k
 
-    def ballot(self, found, k):
+    def vote_spec(self, found, k):
         table = found.table
         last = table.distance[table.offsets[1:] - 1]
         near = table.distance <= self.share * last[table.query]
-        return Ballot(UNIFORM, own_k=np.maximum(np.bincount(table.query, near * table.count), 1))
+        return VoteSpec(
+            UNIFORM, k_per_query=np.maximum(np.bincount(table.query, near * table.count), 1)
+        )
 
 
 @pytest.fixture(autouse=True)

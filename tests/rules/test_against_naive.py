@@ -13,7 +13,7 @@ from knn_dask import (
     NeutrosophicKNNClassifier,
     local_complexity,
 )
-from knn_dask.rules.weights import WEIGHTINGS
+from knn_dask.rules.vote import WEIGHTINGS
 from tests import made, naive
 
 ks = st.integers(1, 15)

@@ -13,11 +13,9 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
-from knn_dask.rules.class_vote import probabilities
-from knn_dask.rules.comparators import evidential, fitness, local_k, natural
+from knn_dask.rules.comparators import adaptive_k, evidential, evolutionary
 from knn_dask.rules.registry import COMPARATORS, make_rule
-from knn_dask.rules.vote import Ballot
-from knn_dask.rules.weights import GIVEN
+from knn_dask.rules.vote import GIVEN, VoteSpec, probabilities
 from tests import made
 from tests import naive_comparators as naive
 
@@ -108,10 +106,10 @@ def test_the_seed_decides_a_search(rule):
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(fitness, "SCORED_ROWS", 40)
-    monkeypatch.setattr(evidential, "PAIRED_ROWS", 10)
-    monkeypatch.setattr(local_k, "LARGEST_SPHERE", 6)
-    monkeypatch.setattr(natural, "_FIRST_DEPTH", 1)
+    monkeypatch.setattr(evolutionary, "MAX_SCORED_ROWS", 40)
+    monkeypatch.setattr(evidential, "MAX_PAIRED_ROWS", 10)
+    monkeypatch.setattr(adaptive_k, "MAX_LOCAL_ROWS", 6)
+    monkeypatch.setattr(adaptive_k, "_FIRST_DEPTH", 1)
 
 
 @pytest.mark.parametrize("rule", [*COMPARATORS, "fuzzy-keller"])
@@ -141,8 +139,8 @@ def test_a_tied_vote_goes_to_the_first_class(rule):
 def test_a_neighbour_without_weight_settles_no_tie():
     X, y = np.array([[1.0], [2], [3]]), np.array([0, 1, 0])
     ((_, table),) = Index(Rows(X, y, np.arange(3)), Metric()).search(np.zeros((1, 1)), 3)
-    ballot = Ballot(GIVEN, given=np.array([0.0, 1, 1]))
-    assert probabilities(table, ballot, [3], np.ones(2)).argmax() == 1
+    spec = VoteSpec(GIVEN, given=np.array([0.0, 1, 1]))
+    assert probabilities(table, spec, [3], np.ones(2)).argmax() == 1
 
 
 @pytest.mark.parametrize("rule", COMPARATORS)
@@ -160,7 +158,7 @@ def test_sampled_pair_distances_are_near_the_true_ones(monkeypatch):
     index = Dataset.from_table(pd.DataFrame(X), y).indexed(None, "euclidean")
     rule = make_rule("evidential", pair_distance="sum")
     exact = rule.fit(index, 5).arrays["reach"]
-    monkeypatch.setattr(evidential, "PAIRED_ROWS", 100)
+    monkeypatch.setattr(evidential, "MAX_PAIRED_ROWS", 100)
     sampled = rule.fit(index, 5).arrays["reach"]
     assert (sampled != exact).all()
     np.testing.assert_allclose(sampled, exact, rtol=0.05)

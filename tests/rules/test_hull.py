@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from knn_dask.neighbors.index import ClassColumns
-from knn_dask.rules.geometric.hull import in_hulls
+from knn_dask.rules.convex_hull import in_hulls
 from tests import naive
 from tests.made import seeds
 
@@ -38,7 +38,7 @@ def test_agrees_with_a_linear_programme(shape, seed, rows, columns):
     assert list(inside(points, queries)) == [naive.in_hull(points, query) for query in queries]
 
 
-def test_a_corral_grows_past_its_first_room():
+def test_the_active_set_grows_past_its_first_capacity():
     points = np.random.default_rng(0).normal(size=(400, 100))
     assert list(inside(points, np.array([points.mean(axis=0), np.full(100, 0.8)]))) == [True, False]
 

@@ -3,15 +3,15 @@ import pytest
 from sklearn import metrics
 
 from knn_dask.study import scores
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation.measures import Scored
 
 
 def score_fold(truth, predicted, proba, weights=None):
-    target = Classes(np.arange(4), np.ones(4))
+    target = ClassificationTarget(np.arange(4), np.ones(4))
     weights = np.ones(len(truth)) if weights is None else weights
     padded = None if proba is None else np.pad(proba, [(0, 0), (0, 4 - proba.shape[1])])
-    return scores.score_fold(Scored(target, truth, target.ideal(predicted), weights), padded)
+    return scores.score_fold(Scored(target, truth, target.true_answers(predicted), weights), padded)
 
 
 @pytest.mark.parametrize("w", [None, np.linspace(0.1, 3, 200)])

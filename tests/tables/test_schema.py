@@ -11,15 +11,17 @@ import pandas as pd
 import pytest
 
 from knn_dask import InputError, read_table
-from knn_dask.tables import sightings, topics
-from knn_dask.tables.schema import FIRST_CATEGORY, MISSING, UNSEEN, Schema
+from knn_dask.tables import inference
+from knn_dask.tables.columns import text as text_columns
+from knn_dask.tables.columns.nominal import FIRST_CATEGORY, MISSING, UNSEEN
+from knn_dask.tables.schema import Schema
 
 WORDS = ["late", "parcel", "lovely", "broken", "refund", "thanks", "größe", "配送", "заказ", "box"]
 JOBS = ["engineer", "accountant", "teacher", "plumber"]
 
 
 def learned(*frames, **options):
-    return Schema.learn([Schema.survey(frame) for frame in frames], **options)
+    return Schema.fit([Schema.survey(frame) for frame in frames], **options)
 
 
 def with_typo(word, rng):
@@ -57,25 +59,25 @@ def schema(frame):
 def test_each_column_gets_its_kind_and_its_features(schema, frame):
     kinds = ["nominal", "text", "number", "time", "time", "number", "nominal", "list", "empty"]
     assert [column.kind for column in schema.columns] == kinds
-    roles = [{schema.features[place].role for place in places} for places in schema.places]
+    roles = [{schema.features[place].role for place in places} for places in schema.feature_indices]
     assert roles[3] == {"moment", "season", "weekday", "hour"}
     assert roles[4] == {"moment", "season", "weekday"}
     assert roles[6] == {"text", "value"}
-    assert schema.gaps(schema.encode(frame)).tolist() == [5] * 8 + [len(frame)]
+    assert schema.count_missing(schema.encode(frame)).tolist() == [5] * 8 + [len(frame)]
 
 
 def test_order_and_shards_change_nothing(frame, monkeypatch):
-    monkeypatch.setattr(topics, "_SAMPLE_TEXTS", 50)
+    monkeypatch.setattr(text_columns, "MAX_SAMPLE_TEXTS", 50)
     whole = learned(frame)
     assert learned(frame.sample(frac=1, random_state=0)) == whole
     assert learned(frame[:0], frame[:5], frame[5:7], frame[7:60], frame[60:]) == whole
-    monkeypatch.setattr(sightings, "MANY_PHRASES", 40)
+    monkeypatch.setattr(inference, "MAX_PHRASES", 40)
     assert learned(frame[:7], frame[7:60], frame[60:]) == whole
 
 
 def test_a_row_has_the_same_bits_in_any_block(schema, frame, monkeypatch):
     whole = schema.encode(frame)
-    monkeypatch.setattr(topics, "_BATCH_CHARACTERS", 1000)
+    monkeypatch.setattr(text_columns, "_BATCH_CHARACTERS", 1000)
     spans = [(0, 0), (0, 5), (5, 6), (6, 23), (23, None)]
     parts = [schema.encode(frame[start:stop]) for start, stop in spans]
     np.testing.assert_array_equal(np.vstack(parts), whole)
@@ -93,7 +95,7 @@ def test_the_plain_schema_gives_the_same_features_without_the_extras(schema, fra
     plain, places = schema.plain()
     assert plain == learned(frame, plain=True)
     np.testing.assert_array_equal(plain.encode(frame), schema.encode(frame)[:, places])
-    assert [len(plain.places[column]) for column in (3, 4, 6)] == [1, 1, 1]
+    assert [len(plain.feature_indices[column]) for column in (3, 4, 6)] == [1, 1, 1]
 
 
 def test_decoding_recovers_all_but_text(schema, frame):
@@ -114,7 +116,9 @@ def test_new_categories_follow_the_old_codes():
 
 def test_cycles_repeat_beyond_the_training_dates(schema, frame):
     times = pd.to_datetime(["2023-03-05 09:30", "2034-03-05 09:30", "2034-09-06 21:30"])
-    first, same, other = schema.encode(frame[5:8].assign(seen=times))[:, schema.places[3][1:]]
+    first, same, other = schema.encode(frame[5:8].assign(seen=times))[
+        :, schema.feature_indices[3][1:]
+    ]
     np.testing.assert_array_equal(first, same)
     assert (np.hypot(*(first - other).reshape(3, 2).T) > 1.9).all()
 
@@ -130,8 +134,8 @@ def test_a_typo_lands_near_its_category(schema, frame):
         values = schema.encode(
             frame[5:9].assign(job=["enginneer", "acountant", "techer", "plumer"])
         )
-    known = schema.encode(frame[5:])[:, schema.places[6][:-1]]
-    nearest = [np.argmax(known @ row) for row in values[:, schema.places[6][:-1]]]
+    known = schema.encode(frame[5:])[:, schema.feature_indices[6][:-1]]
+    nearest = [np.argmax(known @ row) for row in values[:, schema.feature_indices[6][:-1]]]
     for job, found in zip(JOBS, frame["job"][5:].iloc[nearest], strict=True):
         assert sum(a != b for a, b in zip(job, found, strict=True)) <= 1
 
@@ -211,6 +215,6 @@ def test_tables_without_text_need_no_scikit_learn():
     script = (
         "import sys, pandas; from knn_dask.tables.schema import Schema;"
         "t = pandas.DataFrame({'c': ['a', 'b'], 'd': ['2024-01-31', '2025-02-01']});"
-        "Schema.learn([Schema.survey(t)]).encode(t); print('sklearn' in sys.modules)"
+        "Schema.fit([Schema.survey(t)]).encode(t); print('sklearn' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"False"

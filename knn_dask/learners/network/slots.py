@@ -69,7 +69,7 @@ class Slots(Transform):
         return cls(
             starts,
             np.concatenate([np.empty(0), *knots]),
-            Layout(0, examples.levels).first_axes[:-1],
+            Layout(0, examples.levels).one_hot_offsets[:-1],
             np.concatenate([np.empty(0, np.int64), *code_slot]),
         )
 
@@ -94,7 +94,7 @@ class Slots(Transform):
         require_places(self.starts, 0, self.count + 1)
         require_places(np.diff(self.starts[: given.numeric + 1]), 2, self.count + 1)
         require_places(self.code_slot, 0, self.count)
-        if not np.array_equal(self.code_starts, given.first_axes[:-1]):
+        if not np.array_equal(self.code_starts, given.one_hot_offsets[:-1]):
             raise ValueError("a network does not fit the columns")
         return Layout(given.width)
 

@@ -1,4 +1,9 @@
-"""Exact search among points, which knows nothing of labels, weights or repeated rows."""
+"""Exact search among distinct points, without labels or weights.
+
+A block of queries traverses the k-d tree together. At each node, the queries whose search radius
+does not reach its box drop out; at a leaf, the rest are filtered in tiles. Where boxes prune, this
+is a k-d tree search. Where they do not, it is a tiled brute-force search.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -6,27 +11,82 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.neighbors.kernels.filters import Filters
-from knn_dask.neighbors.kernels.grid import Grid
-from knn_dask.neighbors.kernels.integer_filter import round_queries
-from knn_dask.neighbors.kernels.shortlist import new_shortlists, usual_capacity
-from knn_dask.neighbors.kernels.tree import build_tree, home_nodes
-from knn_dask.neighbors.kernels.walk import Found, Queries, new_workspace, search_blocks
-from knn_dask.neighbors.metric import Metric, directions
+from knn_dask.common.arrays import FloatArray, Int32Array, IntArray
+from knn_dask.common.jit import kernel, step
+from knn_dask.neighbors.kernels.candidates import (
+    CandidateLists,
+    DistanceInputs,
+    default_capacity,
+    new_candidate_lists,
+    prune,
+    start_list,
+)
+from knn_dask.neighbors.kernels.quantization import (
+    MIN_SCORE,
+    FilterCache,
+    IntegerFilter,
+    QuantizationGrid,
+    quantize_queries,
+)
+from knn_dask.neighbors.kernels.tile import (
+    GROUP_QUERIES,
+    PANEL,
+    TILE_POINTS,
+    TILE_QUERIES,
+    append_passing,
+    filter_tile,
+)
+from knn_dask.neighbors.kernels.tree import LEAF, MAX_DEPTH, KDTree, build_tree, find_start_nodes
+from knn_dask.neighbors.kernels.vectors import aligned, lowest_bit
+from knn_dask.neighbors.metric import Metric, reduced_distance_to_box, unit_vectors
 
+_NODE, _DEPTH, _QUERIES_IN_PARENT = range(3)
+# Numba would compile a step once for each of Python's own True and False.
+_FINISHED = np.True_
+_UNFINISHED = np.False_
 _BLOCK_QUERIES = 480
 _BLOCK_CANDIDATES = 1 << 19  # what the lists of a block hold, unless one query's ties need more
 _GROWTH_FOR_TIES = 3
-_HOME_NEIGHBORHOODS = 2  # a query's home holds at least this many times k points
-_SAMPLE = 64
-_PIECE_ENTRIES = 1 << 18  # what a piece of the table holds, unless one query's ties need more
-_LARGEST = 1e150  # whose square float64 still holds
-_RANGE = 450  # data are kept between 2 to the minus and plus this
-_PARALLEL = 1e-30  # unit vectors this close, squared, differ by rounding alone
+_START_NODE_FACTOR = 2  # a start node holds at least this many times k points
+_SCALE_SAMPLE_ROWS = 64
+_CHUNK_ENTRIES = 1 << 18  # what a chunk of results holds, unless one query's ties need more
+_MAX_VALUE = 1e150  # its square still fits float64
+_MAX_EXPONENT = 450  # data are scaled to lie between 2**-450 and 2**450
+_COSINE_ZERO = 1e-30  # unit vectors this close, squared, differ by rounding alone
 
 
-class Piece(NamedTuple):
+class PreparedQueries(NamedTuple):
+    """Queries sorted by their start nodes, so that nearby queries share a block."""
+
+    rows: FloatArray
+    start_nodes: IntArray
+    bounds: FloatArray  # reduced distances beyond which points may be omitted
+    words: Int32Array  # quantised, with an extra row that pads the last tile
+    stats: FloatArray
+
+    def part(self, start: int, stop: int) -> "PreparedQueries":
+        chosen = slice(start, stop)
+        rows, start_nodes, bounds = self.rows[chosen], self.start_nodes[chosen], self.bounds[chosen]
+        return PreparedQueries(rows, start_nodes, bounds, self.words[start:], self.stats[chosen])
+
+
+class TraversalBuffers(NamedTuple):
+    """Scratch arrays for one block's traversal of the tree."""
+
+    active: IntArray  # (depth, queries): those that reach the node being visited at each depth
+    pending: IntArray  # the stack of nodes to visit
+    scores: Int32Array  # of a group of queries against one tile
+
+
+class NeighborBuffers(NamedTuple):
+    """Query i has the neighbours ``offsets[i]:offsets[i + 1]``."""
+
+    offsets: IntArray
+    distance: FloatArray  # reduced
+    point: IntArray
+
+
+class NeighborChunk(NamedTuple):
     """Query ``positions[i]`` has the entries ``offsets[i]:offsets[i + 1]``, nearest first."""
 
     positions: IntArray
@@ -36,32 +96,32 @@ class Piece(NamedTuple):
 
 
 class PointSearch:
-    """Searches ``values[chosen]``. Point i is ``values[order[i]]``."""
+    """Exact search among the rows ``values[chosen]``. Point i is ``values[order[i]]``."""
 
     def __init__(self, values: FloatArray, chosen: IntArray, metric: Metric) -> None:
         self.metric = metric
         if metric.name == "cosine":
-            values = directions(values, zero_axis=0)
+            values = unit_vectors(values, zero_axis=0)
         values = np.require(values, np.float64, ["C", "W"])
         self.numeric = values.shape[1] - len(metric.mismatch)
         self._power = 1 if metric.name == "manhattan" else 2
         self._mismatch = np.array(metric.mismatch, float)
         self._tree, self.order = build_tree(values, chosen, self._mismatch)
         largest = np.abs([self._tree.low[0], self._tree.high[0]])[:, : self.numeric].max(initial=0)
-        self._unit = _unit(values[:, : self.numeric], largest, bool(metric.mismatch))
-        if self._unit != 1.0 or largest >= _LARGEST:  # too rare to spend a pass on finding out
+        self._scale = _safe_scale(values[:, : self.numeric], largest, bool(metric.mismatch))
+        if self._scale != 1.0 or largest >= _MAX_VALUE:  # rare, so the tree is simply rebuilt
             for _ in range(self._power):
-                self._mismatch *= self._unit
-            self._tree, self.order = build_tree(self._in_units(values), chosen, self._mismatch)
-        self._filters = Filters(self._tree, self._mismatch, metric.name == "manhattan")
+                self._mismatch *= self._scale
+            self._tree, self.order = build_tree(self._scaled(values), chosen, self._mismatch)
+        self._filters = FilterCache(self._tree, self._mismatch, metric.name == "manhattan")
 
     @cached_property
     def coordinates(self) -> FloatArray:
         """The values of each point."""
-        if self._unit == 1.0:
+        if self._scale == 1.0:
             return self._tree.points
         values = self._tree.points.copy()
-        values[:, : self.numeric] /= self._unit
+        values[:, : self.numeric] /= self._scale
         return values
 
     @property
@@ -70,94 +130,262 @@ class PointSearch:
 
     def nearest(
         self, queries: FloatArray, k: int, bounds: FloatArray | None = None
-    ) -> Iterator[Piece]:
-        """Each query's k nearest points and those tied with them, in pieces of bounded size.
+    ) -> Iterator[NeighborChunk]:
+        """Yield each query's k nearest points and their ties, in chunks of bounded size.
 
         Points beyond a query's distance in `bounds` may be left out.
         """
         k = min(k, len(self.order))
-        bounds = np.full(len(queries), np.inf) if bounds is None else self._separation(bounds)
+        bounds = np.full(len(queries), np.inf) if bounds is None else self._to_reduced(bounds)
         if not len(queries):
             none = np.empty(0, np.int64)
-            yield Piece(none, np.zeros(1, np.int64), np.empty(0), none)
+            yield NeighborChunk(none, np.zeros(1, np.int64), np.empty(0), none)
             return
-        grid, rounded = self._filters.suited_to(k)
-        order, asked = self._prepared(queries, k, bounds, grid)
-        floor = _PARALLEL * self._unit**2 if self.metric.name == "cosine" else 0.0
-        columns = asked.rows.shape[1]
-        capacity = usual_capacity(k, columns)
+        grid, quantized = self._filters.for_k(k)
+        order, prepared = self._prepared(queries, k, bounds, grid)
+        floor = _COSINE_ZERO * self._scale**2 if self.metric.name == "cosine" else 0.0
+        columns = prepared.rows.shape[1]
+        capacity = default_capacity(k, columns)
         done = 0
         while done < len(order):
             width = min(_BLOCK_QUERIES, max(_BLOCK_CANDIDATES // capacity, 1), len(order) - done)
-            room = max(_PIECE_ENTRIES, capacity)
-            batch = asked.part(done, done + room // k)
+            max_entries = max(_CHUNK_ENTRIES, capacity)
+            batch = prepared.part(done, done + max_entries // k)
             offsets = np.empty(len(batch.rows) + 1, np.int64)
-            found = Found(offsets, np.empty(room), np.empty(room, np.int64))
-            lists = new_shortlists(k, floor, columns, width, capacity)
-            finished = search_blocks(
-                self._tree, rounded, self._mismatch, batch, lists, new_workspace(width), found
+            out = NeighborBuffers(offsets, np.empty(max_entries), np.empty(max_entries, np.int64))
+            lists = new_candidate_lists(k, floor, columns, width, capacity)
+            buffers = _new_traversal_buffers(width)
+            finished = _search_blocks(
+                self._tree, quantized, self._mismatch, batch, lists, buffers, out
             )
             if not finished:
                 capacity *= _GROWTH_FOR_TIES
                 continue
             entries = slice(offsets[finished])
-            distance = self._distance(found.separation[entries])
+            distance = self._from_reduced(out.distance[entries])
             positions = order[done : done + finished]
-            yield Piece(positions, offsets[: finished + 1], distance, found.point[entries])
+            yield NeighborChunk(positions, offsets[: finished + 1], distance, out.point[entries])
             done += finished
 
     def _prepared(
-        self, queries: FloatArray, k: int, bounds: FloatArray, grid: Grid
-    ) -> tuple[IntArray, Queries]:
-        """The order in which to search the queries, and them in that order."""
+        self, queries: FloatArray, k: int, bounds: FloatArray, grid: QuantizationGrid
+    ) -> tuple[IntArray, PreparedQueries]:
+        """Sort and quantise the queries. Return their order too."""
         if self.metric.name == "cosine":
-            queries = directions(queries, zero_axis=1)
-        queries = self._in_units(queries)
-        homes = home_nodes(self._tree, queries, _HOME_NEIGHBORHOODS * k)
-        order = np.argsort(self._tree.start[homes], kind="stable")
+            queries = unit_vectors(queries, zero_axis=1)
+        queries = self._scaled(queries)
+        start_nodes = find_start_nodes(self._tree, queries, _START_NODE_FACTOR * k)
+        order = np.argsort(self._tree.start[start_nodes], kind="stable")
         rows = queries.take(order, axis=0)
-        return order, Queries(rows, homes[order], bounds[order], *round_queries(grid, rows))
+        words, stats = quantize_queries(grid, rows)
+        return order, PreparedQueries(rows, start_nodes[order], bounds[order], words, stats)
 
-    def _in_units(self, values: FloatArray) -> FloatArray:
+    def _scaled(self, values: FloatArray) -> FloatArray:
         values = np.require(values, np.float64, ["C", "W"])
-        if self._unit == 1.0 and max(values.max(initial=0), -values.min(initial=0)) < _LARGEST:
+        if self._scale == 1.0 and max(values.max(initial=0), -values.min(initial=0)) < _MAX_VALUE:
             return values
         values = values.copy()
         with np.errstate(over="ignore"):
-            numbers = values[:, : self.numeric] * self._unit
-        values[:, : self.numeric] = np.clip(numbers, -_LARGEST, _LARGEST)
+            numbers = values[:, : self.numeric] * self._scale
+        values[:, : self.numeric] = np.clip(numbers, -_MAX_VALUE, _MAX_VALUE)
         return values
 
-    def _separation(self, distance: FloatArray) -> FloatArray:
+    def _to_reduced(self, distance: FloatArray) -> FloatArray:
         with np.errstate(over="ignore"):
             if self.metric.name == "cosine":
-                return distance * (2 * self._unit**2)
-            return (distance * self._unit) ** self._power
+                return distance * (2 * self._scale**2)
+            return (distance * self._scale) ** self._power
 
-    def _distance(self, apart: FloatArray) -> FloatArray:
-        """Turn separations into distances, in place."""
+    def _from_reduced(self, reduced: FloatArray) -> FloatArray:
+        """Convert reduced distances to distances, in place."""
         if self.metric.name == "cosine":
-            apart /= 2 * self._unit**2
-            return apart
+            reduced /= 2 * self._scale**2
+            return reduced
         if self.metric.name == "euclidean":
-            np.sqrt(apart, out=apart)
-        if self._unit != 1.0:
-            apart /= self._unit
-        return apart
+            np.sqrt(reduced, out=reduced)
+        if self._scale != 1.0:
+            reduced /= self._scale
+        return reduced
 
 
-def _unit(numbers: FloatArray, largest: float, has_nominal: bool) -> float:
-    """The power of two nearest to 1 that keeps the squares of the data within float64.
+def _safe_scale(numbers: FloatArray, largest: float, has_nominal: bool) -> float:
+    """Find the power of two nearest to 1 that scales the data so that their squares fit float64.
 
-    Multiplying by it is exact. If no unit suits all values, it suits the typical ones, and the
+    Multiplying by it is exact. If no factor suits all values, it suits the typical ones, and the
     outliers are clipped.
     """
-    sample = np.sort(numbers[:: len(numbers) // _SAMPLE + 1], axis=0)
+    sample = np.sort(numbers[:: len(numbers) // _SCALE_SAMPLE_ROWS + 1], axis=0)
     centre = sample[len(sample) // 2]
     spreads = np.sort(np.abs(sample / 2 - centre / 2).max(axis=1, initial=0.0))
     spreads = spreads[spreads > 0]
     largest = max(largest, 1.0) if has_nominal else largest
     typical = spreads[(len(spreads) - 1) // 2] if len(spreads) else largest
-    at_most = _RANGE - np.frexp(largest)[1]
-    at_least = -_RANGE - np.frexp(typical)[1]
+    at_most = _MAX_EXPONENT - np.frexp(largest)[1]
+    at_least = -_MAX_EXPONENT - np.frexp(typical)[1]
     return 2.0 ** int(max(min(at_most, 0), at_least))
+
+
+def _new_traversal_buffers(queries: int) -> TraversalBuffers:
+    padded = queries + TILE_QUERIES
+    return TraversalBuffers(
+        active=np.empty((MAX_DEPTH, padded), np.int64),
+        pending=np.empty((MAX_DEPTH, 3), np.int64),
+        scores=aligned((GROUP_QUERIES, TILE_POINTS), np.int32),
+    )
+
+
+@step
+def _scan(
+    start: int,
+    stop: int,
+    active: IntArray,
+    size: int,
+    words: Int32Array,
+    quantized: IntegerFilter,
+    inputs: DistanceInputs,
+    lists: CandidateLists,
+    buffers: TraversalBuffers,
+) -> bool:
+    """Filter a range of points for the first `size` active queries. False if a list overflows."""
+    while size % TILE_QUERIES:
+        active[size] = len(inputs.queries)
+        size += 1
+    for first in range(start, stop, TILE_POINTS):
+        panel = quantized.panels[first // PANEL]
+        for at in range(0, size, GROUP_QUERIES):
+            group = active[at:size][:GROUP_QUERIES]
+            hits = filter_tile(
+                panel,
+                words,
+                group,
+                lists.threshold,
+                quantized.costs,
+                quantized.errors.manhattan,
+                quantized.in_bytes,
+                buffers.scores,
+            )
+            while hits:
+                hit = lowest_bit(hits)
+                hits &= hits - 1
+                query = group[hit]
+                filled = append_passing(
+                    buffers.scores[hit],
+                    first,
+                    stop,
+                    lists.threshold[query],
+                    lists.score[query],
+                    lists.point[query],
+                    lists.size[query],
+                )
+                lists.size[query] = filled
+                if filled >= lists.limit[query] and not prune(lists, inputs, query, _UNFINISHED):
+                    return False
+    return True
+
+
+@step
+def _traverse(
+    tree: KDTree,
+    start_nodes: IntArray,
+    words: Int32Array,
+    quantized: IntegerFilter,
+    inputs: DistanceInputs,
+    lists: CandidateLists,
+    buffers: TraversalBuffers,
+) -> bool:
+    """Scan each query's start node to get a small radius, then every other node within it."""
+    active = buffers.active[0]
+    size = 0
+    for query in range(len(start_nodes)):
+        active[size] = query
+        size += 1
+        node = start_nodes[query]
+        if query + 1 == len(start_nodes) or start_nodes[query + 1] != node:
+            start, stop = tree.start[node], tree.stop[node]
+            if not _scan(start, stop, active, size, words, quantized, inputs, lists, buffers):
+                return False
+            size = 0
+    for query in range(len(start_nodes)):
+        active[query] = query
+    manhattan = inputs.errors.manhattan
+    pending = buffers.pending
+    pending[0, _NODE] = 0
+    pending[0, _DEPTH] = 0
+    pending[0, _QUERIES_IN_PARENT] = len(start_nodes)
+    n_pending = 1
+    while n_pending:
+        n_pending -= 1
+        node = pending[n_pending, _NODE]
+        depth = pending[n_pending, _DEPTH]
+        low, high = tree.low[node], tree.high[node]
+        active = buffers.active[depth + 1]
+        size = beyond_split = 0
+        for i in range(pending[n_pending, _QUERIES_IN_PARENT]):
+            query = buffers.active[depth, i]
+            row = inputs.queries[query]
+            box_distance = reduced_distance_to_box(row, low, high, inputs.mismatch, manhattan)
+            in_radius = (box_distance <= lists.radius[query]) & (start_nodes[query] != node)
+            active[size] = query
+            size += 1 if in_radius else 0
+            beyond_split += 1 if in_radius & (row[tree.axis[node]] >= tree.split[node]) else 0
+        if size == 0:
+            continue
+        if tree.child[node] == LEAF:
+            start, stop = tree.start[node], tree.stop[node]
+            if not _scan(start, stop, active, size, words, quantized, inputs, lists, buffers):
+                return False
+            continue
+        nearer = 1 if 2 * beyond_split > size else 0
+        for side in (1 - nearer, nearer):
+            pending[n_pending, _NODE] = tree.child[node] + side
+            pending[n_pending, _DEPTH] = depth + 1
+            pending[n_pending, _QUERIES_IN_PARENT] = size
+            n_pending += 1
+    return True
+
+
+@kernel
+def _search_blocks(
+    tree: KDTree,
+    quantized: IntegerFilter,
+    mismatch: FloatArray,
+    prepared: PreparedQueries,
+    lists: CandidateLists,
+    buffers: TraversalBuffers,
+    out: NeighborBuffers,
+) -> int:
+    """Write the neighbours of as many queries as fit in `out`, and return how many those are.
+
+    The result is 0 if ties overflow the candidate lists of the first block.
+    """
+    width = len(lists.size)
+    used = 0
+    out.offsets[0] = 0
+    for first in range(0, len(prepared.rows), width):
+        block = slice(first, first + width)
+        rows = prepared.rows[block]
+        if used * (first + len(rows)) > first * len(out.point):  # the block is unlikely to fit
+            return first
+        stats = prepared.stats[block]
+        inputs = DistanceInputs(
+            rows, stats, tree.points, mismatch, quantized.total_error, quantized.errors
+        )
+        for query in range(len(rows)):
+            start_list(lists, inputs, query, prepared.bounds[first + query])
+        lists.threshold[len(rows)] = MIN_SCORE
+        start_nodes = prepared.start_nodes[block]
+        words = prepared.words[first:]
+        if not _traverse(tree, start_nodes, words, quantized, inputs, lists, buffers):
+            return first
+        for query in range(len(rows)):
+            prune(lists, inputs, query, _FINISHED)
+            size = lists.size[query]
+            if used + size > len(out.point):
+                return first + query
+            distances, points = out.distance[used:], out.point[used:]
+            for i in range(size):
+                distances[i] = lists.distances[i]
+                points[i] = lists.point[query, i]
+            used += size
+            out.offsets[first + query + 1] = used
+    return len(prepared.rows)

@@ -6,23 +6,23 @@ import numpy as np
 
 from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel, step
-from knn_dask.neighbors.kernels.select import split_at
+from knn_dask.neighbors.kernels.sorting import partition
 from knn_dask.neighbors.kernels.vectors import ROWS_AHEAD, aligned, prefetch
 
 #: Nodes start at multiples of this many points: the widest tile of any processor.
-GRAIN = 64
-#: The child of a node that has none.
+NODE_ALIGNMENT = 64
+#: The `child` of a leaf.
 LEAF = -1
-#: No tree has more levels.
-DEEPEST = 64
-_SAMPLE = 32
-# Boxes prune less and cost more as columns grow, so leaves grow with them: by a grain a column at
-# first, and slowly from then on.
-_EARLY_GRAINS = 12
-_COLUMNS_A_LATER_GRAIN = 16
+MAX_DEPTH = 64
+#: The pairs of rows from which a node's split column is chosen.
+_SPLIT_SAMPLE = 32
+# Boxes prune less and cost more as columns grow, so leaves grow too: by NODE_ALIGNMENT points for
+# each of the first columns, and more slowly from then on.
+_FAST_GROWTH_COLUMNS = 12
+_SLOW_GROWTH_COLUMNS = 16
 
 
-class Tree(NamedTuple):
+class KDTree(NamedTuple):
     """Node i holds ``points[start[i]:stop[i]]``; its children are `child[i]` and the next node."""
 
     points: FloatArray
@@ -35,12 +35,13 @@ class Tree(NamedTuple):
     high: FloatArray
 
 
-def build_tree(rows: FloatArray, chosen: IntArray, mismatch: FloatArray) -> tuple[Tree, IntArray]:
+def build_tree(rows: FloatArray, chosen: IntArray, mismatch: FloatArray) -> tuple[KDTree, IntArray]:
     """A tree over ``rows[chosen]``, and `chosen` in the order of the tree's points."""
     columns = rows.shape[1]
-    grains_in_leaf = max(min(columns - 1, _EARLY_GRAINS + columns // _COLUMNS_A_LATER_GRAIN), 1)
-    start, stop, child = _halved_ranges(len(chosen), grains_in_leaf * GRAIN)
-    tree = Tree(
+    growth = min(columns - 1, _FAST_GROWTH_COLUMNS + columns // _SLOW_GROWTH_COLUMNS)
+    leaf_size = max(growth, 1) * NODE_ALIGNMENT
+    start, stop, child = _node_ranges(len(chosen), leaf_size)
+    tree = KDTree(
         aligned((len(chosen), columns), np.float64),
         start,
         stop,
@@ -56,19 +57,21 @@ def build_tree(rows: FloatArray, chosen: IntArray, mismatch: FloatArray) -> tupl
     return tree, order
 
 
-def _halved_ranges(points: int, leaf: int) -> tuple[IntArray, IntArray, IntArray]:
-    """Each node's start, stop and child, a level at a time. They depend on no point's values."""
+def _node_ranges(points: int, leaf_size: int) -> tuple[IntArray, IntArray, IntArray]:
+    """Compute each node's start, stop and child, level by level, from the number of points."""
     starts, stops, children = [], [], []
     start = np.array([0], np.int64)
     stop = np.array([points], np.int64)
     nodes = 0
     while len(start):
         nodes += len(start)
-        divided = stop - start > leaf
+        divided = stop - start > leaf_size
         starts.append(start)
         stops.append(stop)
         children.append(np.where(divided, nodes + 2 * (divided.cumsum() - 1), LEAF))
-        middle = (start + (stop - start + GRAIN - 1) // GRAIN // 2 * GRAIN)[divided]
+        middle = (
+            start + (stop - start + NODE_ALIGNMENT - 1) // NODE_ALIGNMENT // 2 * NODE_ALIGNMENT
+        )[divided]
         start = start[divided].repeat(2)
         stop = stop[divided].repeat(2)
         start[1::2] = stop[::2] = middle
@@ -77,28 +80,28 @@ def _halved_ranges(points: int, leaf: int) -> tuple[IntArray, IntArray, IntArray
 
 @step
 def _widest_axis(
-    rows: FloatArray, order: IntArray, mismatch: FloatArray, spread: FloatArray
+    rows: FloatArray, order: IntArray, mismatch: FloatArray, variation: FloatArray
 ) -> int:
     """The column that contributes most to the distances among a few of the rows."""
     numeric = rows.shape[1] - len(mismatch)
-    for j in range(len(spread)):
-        spread[j] = 0.0
-    stride = len(order) // (_SAMPLE + 1)
-    for i in range(_SAMPLE):
+    for j in range(len(variation)):
+        variation[j] = 0.0
+    stride = len(order) // (_SPLIT_SAMPLE + 1)
+    for i in range(_SPLIT_SAMPLE):
         a, b = rows[order[i * stride]], rows[order[(i + 1) * stride]]
         for j in range(numeric):
-            spread[j] += abs(a[j] - b[j])
+            variation[j] += abs(a[j] - b[j])
         for j in range(numeric, len(a)):
-            spread[j] += mismatch[j - numeric] if a[j] != b[j] else 0.0
+            variation[j] += mismatch[j - numeric] if a[j] != b[j] else 0.0
     widest = 0
-    for j in range(len(spread)):
-        if spread[j] > spread[widest]:
+    for j in range(len(variation)):
+        if variation[j] > variation[widest]:
             widest = j
     return widest
 
 
 @inlined
-def _widen(low: FloatArray, high: FloatArray, row: FloatArray) -> None:
+def _extend_box(low: FloatArray, high: FloatArray, row: FloatArray) -> None:
     for j in range(len(row)):
         low[j] = row[j] if row[j] < low[j] else low[j]
         high[j] = row[j] if row[j] > high[j] else high[j]
@@ -106,15 +109,15 @@ def _widen(low: FloatArray, high: FloatArray, row: FloatArray) -> None:
 
 @kernel
 def _fill(
-    tree: Tree,
+    tree: KDTree,
     rows: FloatArray,
     order: IntArray,
     mismatch: FloatArray,
     depth_first: IntArray,
     keys: FloatArray,
-    spread: FloatArray,
+    variation: FloatArray,
 ) -> None:
-    """Divide the rows among the nodes, copy them to the leaves, and bound them all."""
+    """Split the rows among the nodes, copy them to the leaves, and compute the bounding boxes."""
     for node in depth_first:
         start = tree.start[node]
         members = order[start : tree.stop[node]]
@@ -126,35 +129,35 @@ def _fill(
                 row, point = rows[members[i]], tree.points[start + i]
                 for j in range(len(row)):
                     point[j] = row[j]
-                _widen(low, high, row)
+                _extend_box(low, high, row)
         else:
-            tree.axis[node] = axis = _widest_axis(rows, members, mismatch, spread)
+            tree.axis[node] = axis = _widest_axis(rows, members, mismatch, variation)
             for i in range(len(members)):
                 keys[i] = rows[members[i], axis]
             half = tree.stop[tree.child[node]] - start
-            tree.split[node] = split_at(keys[: len(members)], members, half)
+            tree.split[node] = partition(keys[: len(members)], members, half)
     for node in range(len(tree.child) - 1, -1, -1):
         if tree.child[node] != LEAF:
-            for below in range(tree.child[node], tree.child[node] + 2):
-                for corner in (tree.low[below], tree.high[below]):
-                    _widen(tree.low[node], tree.high[node], corner)
+            for child in range(tree.child[node], tree.child[node] + 2):
+                for corner in (tree.low[child], tree.high[child]):
+                    _extend_box(tree.low[node], tree.high[node], corner)
 
 
-def home_nodes(tree: Tree, queries: FloatArray, least: int) -> IntArray:
-    """For each query, the smallest node on its path that still has `least` points."""
-    homes = np.zeros(len(queries), np.int64)
-    _descend(tree, queries, least, homes)
-    return homes
+def find_start_nodes(tree: KDTree, queries: FloatArray, min_points: int) -> IntArray:
+    """For each query, find the smallest node on its path that has at least `min_points`."""
+    start_nodes = np.zeros(len(queries), np.int64)
+    _descend(tree, queries, min_points, start_nodes)
+    return start_nodes
 
 
 @kernel
-def _descend(tree: Tree, queries: FloatArray, least: int, homes: IntArray) -> None:
+def _descend(tree: KDTree, queries: FloatArray, min_points: int, start_nodes: IntArray) -> None:
     for query in range(len(queries)):
         node = 0
         while tree.child[node] != LEAF:
             side = 1 if queries[query, tree.axis[node]] >= tree.split[node] else 0
-            below = tree.child[node] + side
-            if tree.stop[below] - tree.start[below] < least:
+            child = tree.child[node] + side
+            if tree.stop[child] - tree.start[child] < min_points:
                 break
-            node = below
-        homes[query] = node
+            node = child
+        start_nodes[query] = node

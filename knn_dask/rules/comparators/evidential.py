@@ -13,15 +13,14 @@ from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.base import Learned, Neighborhood, Rule, Shapes, Training, one_hot
-from knn_dask.rules.comparators.places import Roster
-from knn_dask.rules.vote import Ballot, as_parts, entry_shares
-from knn_dask.rules.weights import GIVEN
+from knn_dask.rules.base import Learned, LearnedShapes, Neighborhood, Rule, RuleTrainingSet, one_hot
+from knn_dask.rules.comparators.ranks import TrainingRowSummary
+from knn_dask.rules.vote import GIVEN, VoteSpec, entry_shares, normalize_per_query
 
 #: The distances within a larger class are estimated from a sample of this many of its rows.
-PAIRED_ROWS = 1000
+MAX_PAIRED_ROWS = 1000
 #: For each class, the distance at which a neighbour's evidence has fallen by a factor of e.
-_REACH = "reach"
+_CLASS_DISTANCE = "reach"
 
 
 @dataclass(frozen=True)
@@ -43,37 +42,41 @@ class Evidential(Rule):
         if self.pair_distance not in ("mean", "sum"):
             raise InputError(f"Unknown pair_distance {self.pair_distance!r}: choose mean or sum.")
 
-    def fit(self, training: Training, k: int) -> Learned:
-        roster = Roster.of(training)
+    def fit(self, training: RuleTrainingSet, k: int) -> Learned:
+        summary = TrainingRowSummary.from_training(training)
         order = training.sample(len(training))
-        reach = np.zeros(training.n_classes)
-        for label in np.unique(roster.label):
-            members = order[roster.label[order] == label]
-            reach[label] = _mean_distance(training.take(members[:PAIRED_ROWS]), training.metric)
+        class_distance = np.zeros(training.n_classes)
+        for label in np.unique(summary.label):
+            members = order[summary.label[order] == label]
+            class_distance[label] = _mean_distance(
+                training.take(members[:MAX_PAIRED_ROWS]), training.metric
+            )
             if self.pair_distance == "sum":
-                reach[label] *= _pair_weight(roster.mass[members])
-        return Learned({_REACH: np.where(reach > 0, reach, 1.0)})
+                class_distance[label] *= _pair_weight(summary.weight[members])
+        return Learned({_CLASS_DISTANCE: np.where(class_distance > 0, class_distance, 1.0)})
 
-    def shapes(self, layout: Layout, classes: int) -> Shapes:
-        return Shapes({_REACH: (classes,)})
+    def shapes(self, layout: Layout, classes: int) -> LearnedShapes:
+        return LearnedShapes({_CLASS_DISTANCE: (classes,)})
 
-    def ballot(self, found: Neighborhood, k: int) -> Ballot:
+    def vote_spec(self, found: Neighborhood, k: int) -> VoteSpec:
         table = found.table
         shares = entry_shares(table, k)
         with np.errstate(over="ignore"):
-            remoteness = (table.distance / found.learned[_REACH][table.label]) ** self.beta
-        evidence = -shares * np.log1p(-self.alpha * np.exp(-remoteness))
+            scaled_distance = (
+                table.distance / found.learned[_CLASS_DISTANCE][table.label]
+            ) ** self.beta
+        evidence = -shares * np.log1p(-self.alpha * np.exp(-scaled_distance))
         belief, ignorance = _dempster(table, evidence, found.n_classes)
         # The pignistic probability: ignorance goes to all classes alike.
-        undecided = as_parts(table, shares) * ignorance[table.query] / found.n_classes
-        grades = belief[:, None] * one_hot(table.label, found.n_classes) + undecided[:, None]
-        return Ballot(GIVEN, grades=grades, given=np.ones(len(grades)))
+        undecided = normalize_per_query(table, shares) * ignorance[table.query] / found.n_classes
+        memberships = belief[:, None] * one_hot(table.label, found.n_classes) + undecided[:, None]
+        return VoteSpec(GIVEN, memberships=memberships, given=np.ones(len(memberships)))
 
 
 def _dempster(
     table: NeighborTable, evidence: FloatArray, classes: int
 ) -> tuple[FloatArray, FloatArray]:
-    """Each entry's part of its class's mass, and each query's ignorance, up to a factor a query.
+    """Each entry's part of its class's mass, and each query's ignorance, up to a factor for each.
 
     With E the sum of a class's `evidence`, its mass is to the ignorance as exp(E) - 1 is to 1.
     """
@@ -85,9 +88,9 @@ def _dempster(
     return evidence * per_evidence.ravel()[cell], np.exp(-top[:, 0])
 
 
-def _pair_weight(mass: FloatArray) -> float:
+def _pair_weight(weight: FloatArray) -> float:
     """The number of unordered pairs, each counted as the product of its rows' weights."""
-    return float(mass[1:] @ np.cumsum(mass)[:-1])
+    return float(weight[1:] @ np.cumsum(weight)[:-1])
 
 
 def _mean_distance(rows: Rows, metric: Metric) -> float:
@@ -97,7 +100,7 @@ def _mean_distance(rows: Rows, metric: Metric) -> float:
     numbers = np.arange(len(rows))
     index = Index(replace(rows, number=numbers), metric)
     both_ways = sum(
-        float(rows.mass[positions][table.query] @ (table.mass * table.distance))
+        float(rows.weight_or_ones[positions][table.query] @ (table.weight * table.distance))
         for positions, table in index.search(rows.values, len(rows), leave_out=numbers)
     )
-    return both_ways / 2 / _pair_weight(rows.mass)
+    return both_ways / 2 / _pair_weight(rows.weight_or_ones)

@@ -1,1 +1,1 @@
-"""The kinds of column, one to a file. `registry` lists them."""
+"""The kinds of column. Each encodes its cells as features."""

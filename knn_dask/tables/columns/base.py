@@ -1,20 +1,22 @@
-"""What a kind of column must do."""
+"""The interface of a fitted column, and the column that had no values in training."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 import pandas as pd
 
 from knn_dask.common.arrays import Arrays, Float32Array, FloatArray
 from knn_dask.tables.parsing.cells import Cells
 
+#: What a feature represents. A "moment" is a timestamp; the next three are its cycles.
 Role = Literal["value", "moment", "season", "weekday", "hour", "text", "list"]
 
 
 @dataclass(frozen=True)
-class Convention:
+class ValueFormat:
     """How a column's values were written in training. Queries are read in the same way."""
 
     unit: str = ""
@@ -24,35 +26,32 @@ class Convention:
 
 @dataclass(frozen=True)
 class Column(ABC):
-    """A column that a model knows. It gives numeric features and, if it is `coded`, a code.
-
-    Attributes:
-        kind: What reports and stored models call such columns.
-        coded: Whether the last feature is the code of one of the `categories`.
-    """
+    """A fitted column. It encodes cells as numeric features and, if `coded`, a category code."""
 
     name: str
+    #: The name of this class in reports and stored models.
     kind: ClassVar[str]
+    #: Whether the last feature is the code of one of the `categories`.
     coded: ClassVar[bool] = False
 
     @classmethod
     def summarise(cls, cells: pd.Series) -> Any:
-        """What `learn` needs to know of one shard's cells. It is small and can be pickled."""
+        """Compute the small, picklable statistics of one shard that `fit` needs."""
         return None
 
     @classmethod
-    def learn(cls, name: str, summaries: Sequence[Any], convention: Convention) -> Self:
-        """The column, which must not depend on how its rows were ordered or divided."""
+    def fit(cls, name: str, summaries: Sequence[Any], value_format: ValueFormat) -> Self:
+        """Fit the column. The result must not depend on how the rows were ordered or sharded."""
         return cls(name)
 
     @classmethod
-    def learn_plain(cls, name: str, summaries: Sequence[Any], convention: Convention) -> Self:
-        """The `plain` column, which some kinds can learn more quickly."""
-        return cls.learn(name, summaries, convention).plain()
+    def fit_plain(cls, name: str, summaries: Sequence[Any], value_format: ValueFormat) -> Self:
+        """Equivalent to `fit(...).plain()`, which some kinds can compute more quickly."""
+        return cls.fit(name, summaries, value_format).plain()
 
     @property
     def roles(self) -> tuple[Role, ...]:
-        """What each numeric feature stands for. The first is NaN where the cell is a gap."""
+        """The role of each numeric feature. The first is NaN where the cell is missing."""
         return ("value",)
 
     @property
@@ -61,22 +60,22 @@ class Column(ABC):
 
     @abstractmethod
     def read(self, cells: Cells, date_order: str | None) -> Any:
-        """A file's cells as values that `encode` takes. `date_order` is that of the file."""
+        """Convert a file's cells to values for `encode`. `date_order` is that of the file."""
 
     @abstractmethod
     def encode(self, cells: pd.Series) -> FloatArray | Float32Array:
-        """A row of features for each cell, which depends on that cell alone."""
+        """Return a row of features for each cell, which depends on that cell alone."""
 
     def decode(self, features: FloatArray) -> Any:
-        """The cells that gave these features, or None if they cannot be recovered."""
+        """Invert `encode`, or return None if the cells cannot be recovered."""
         return None
 
     def plain(self) -> Self:
-        """Without the last numeric features, if only the automatic rule uses those."""
+        """Drop the trailing numeric features that only the automatic rule uses."""
         return self
 
     def extended(self, cells: pd.Series) -> Self:
-        """Ready for more training rows, with every feature and code keeping its meaning."""
+        """Adapt to more training rows. Every existing feature and code keeps its meaning."""
         return self
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
@@ -85,5 +84,21 @@ class Column(ABC):
 
     @classmethod
     def restored(cls, settings: Mapping[str, Any], arrays: Arrays) -> Self:
-        """From what `stored` gave. Format 1 has only a name and categories."""
+        """Invert `stored`. Format 1 has only a name and categories."""
         return cls(str(settings["name"]))
+
+
+@dataclass(frozen=True)
+class EmptyColumn(Column):
+    """A column that had no values in training. Any value in a query is treated as missing."""
+
+    kind = "empty"
+
+    def read(self, cells: Cells, date_order: str | None) -> FloatArray:
+        return np.full(len(cells.raw), np.nan)
+
+    def encode(self, cells: pd.Series) -> FloatArray:
+        return np.full((len(cells), 1), np.nan)
+
+    def decode(self, features: FloatArray) -> FloatArray:
+        return features[:, 0]

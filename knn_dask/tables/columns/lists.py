@@ -13,23 +13,22 @@ from knn_dask.common.arrays import Arrays, FloatArray
 from knn_dask.common.checks import require_count
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
-from knn_dask.tables.columns.base import Column, Convention, Role
+from knn_dask.tables.columns.base import Column, Role, ValueFormat
 from knn_dask.tables.limits import MAX_COLUMNS
-from knn_dask.tables.parsing.cells import Cells
+from knn_dask.tables.parsing.cells import Cells, Notation
+from knn_dask.tables.parsing.errors import CellOrigin
 from knn_dask.tables.parsing.numbers import as_floats
-from knn_dask.tables.parsing.places import Place
-from knn_dask.tables.parsing.spellings import Notation
-from knn_dask.tables.parsing.strings import is_filled
+from knn_dask.tables.parsing.strings import is_not_null
 
 _ROLE: Role = "list"
 _ITEM = r"(?:-?\d+(?:\.\d*)?(?:e[-+]\d+)?|nan|\.\.\.)"
 #: Three floats or more in brackets. Two may be an interval, and integers may be tags.
-_PRINTED = re.compile(rf"(?=[^.]*\.)\[\s*(?:{_ITEM}[\s,]+){{2,}}{_ITEM}\s*\]")
+_PRINTED_LIST = re.compile(rf"(?=[^.]*\.)\[\s*(?:{_ITEM}[\s,]+){{2,}}{_ITEM}\s*\]")
 
 
 @dataclass(frozen=True)
 class ListColumn(Column):
-    """One feature for each place in the list."""
+    """Encodes each element of the list as one feature."""
 
     length: int = 1
     kind = "list"
@@ -37,10 +36,10 @@ class ListColumn(Column):
     @classmethod
     def summarise(cls, cells: pd.Series) -> int:
         first = cells.dropna().iloc[0]
-        return len(_printed_numbers(first) if isinstance(first, str) else first)
+        return len(_parse_printed_list(first) if isinstance(first, str) else first)
 
     @classmethod
-    def learn(cls, name: str, summaries: Sequence[int], convention: Convention) -> Self:
+    def fit(cls, name: str, summaries: Sequence[int], value_format: ValueFormat) -> Self:
         if summaries[0] > MAX_COLUMNS:
             raise InputError(
                 f"Column {quoted(name)} has lists longer than the limit of {MAX_COLUMNS:,}."
@@ -55,10 +54,10 @@ class ListColumn(Column):
         return pd.arrays.ArrowExtensionArray(cells.lists(self.length))
 
     def encode(self, cells: pd.Series) -> FloatArray:
-        place = Place(self.name, np.arange(len(cells)))
-        lists = Cells(self._as_arrow(cells), place, Notation()).lists(self.length)
+        origin = CellOrigin(self.name, np.arange(len(cells)))
+        lists = Cells(self._as_arrow(cells), origin, Notation()).lists(self.length)
         features = np.full((len(cells), self.length), np.nan)
-        features[is_filled(lists)] = as_floats(lists.flatten()).reshape(-1, self.length)
+        features[is_not_null(lists)] = as_floats(lists.flatten()).reshape(-1, self.length)
         return features
 
     def _as_arrow(self, cells: pd.Series) -> pa.Array:
@@ -66,7 +65,7 @@ class ListColumn(Column):
             return pa.nulls(len(cells), pa.list_(pa.float64()))
         try:
             if _is_dask_string(cells):
-                cells = cells.astype(object).map(_printed_numbers, na_action="ignore")
+                cells = cells.astype(object).map(_parse_printed_list, na_action="ignore")
             lists = pa.array(cells, from_pandas=True)
         except (ValueError, pa.ArrowTypeError):
             raise InputError(
@@ -90,18 +89,18 @@ def holds_lists(cells: pd.Series) -> bool:
         return False
     first = cells.iloc[int(cells.notna().to_numpy().argmax())]
     if isinstance(first, str):
-        return _is_dask_string(cells) and bool(_PRINTED.fullmatch(first))
+        return _is_dask_string(cells) and bool(_PRINTED_LIST.fullmatch(first))
     if isinstance(first, tuple):
         return all(isinstance(item, float) for item in first)
     return isinstance(first, list | np.ndarray)
 
 
 def _is_dask_string(cells: pd.Series) -> bool:
-    """Dask gives this type to every column of objects, and so turns lists into their print."""
+    """Whether the dtype is the one to which Dask converts objects, turning lists into strings."""
     return bool(cells.dtype == pd.StringDtype("pyarrow"))
 
 
-def _printed_numbers(cell: str) -> list[float]:
+def _parse_printed_list(cell: str) -> list[float]:
     if "..." in cell:
         raise InputError(
             "Dask has turned a column of long arrays into shortened text. Set its option "

@@ -1,4 +1,4 @@
-"""Dates and times: the moment itself, and its place in the year, the week and the day."""
+"""Date and time columns: the timestamp, and its position in the year, the week and the day."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,21 +8,22 @@ import numpy as np
 import pandas as pd
 
 from knn_dask.common.arrays import Arrays, FloatArray, IntArray
-from knn_dask.tables.columns.base import Column, Convention, Role
-from knn_dask.tables.parsing.cells import Cells
-from knn_dask.tables.parsing.dates import CLOCK_ORDER, Times, proven_order
-from knn_dask.tables.parsing.series import as_strings, string_cells
+from knn_dask.tables.categories import as_strings
+from knn_dask.tables.columns.base import Column, Role, ValueFormat
+from knn_dask.tables.parsing.cells import Cells, string_cells
+from knn_dask.tables.parsing.times import CLOCK_ORDER, Times, detect_date_order
 
-TIME_CONTENTS = ("datetime", "datetime64", "date", "period")
-_MINUTE, _DAY = 60, 86_400
+TIME_DTYPES = ("datetime", "datetime64", "date", "period")
+_MINUTE = 60
+_DAY = 86_400
 #: The steps that make up each cycle: days of the year, days of the week and minutes of the day.
 _STEPS: dict[Role, int] = {"season": 366, "weekday": 7, "hour": _DAY // _MINUTE}
-#: The training dates must go round a cycle, or queries would fall on a part that no row has seen.
-_LEAST_SPAN: dict[Role, int] = {"season": 330 * _DAY, "weekday": 6 * _DAY, "hour": 0}
-MOST_FEATURES = 1 + 2 * len(_STEPS)
+#: The seconds that training must span to use a cycle, or queries would fall on unseen parts.
+MIN_CYCLE_SPAN: dict[Role, int] = {"season": 330 * _DAY, "weekday": 6 * _DAY, "hour": 0}
+MAX_TIME_FEATURES = 1 + 2 * len(_STEPS)
 
 
-class _Coverage(NamedTuple):
+class _TimeCoverage(NamedTuple):
     """The first and last seconds of some times, and the steps of each cycle that they fall on."""
 
     first: float
@@ -32,38 +33,35 @@ class _Coverage(NamedTuple):
 
 @dataclass(frozen=True)
 class TimeColumn(Column):
-    """Seconds since 1970, then a cosine and a sine for each of the `cycles`.
-
-    Attributes:
-        time_of_day: Whether training had only clock times, so that 10.11.12 is one too.
-    """
+    """Encodes a time as seconds since 1970, then a cosine and a sine for each of the `cycles`."""
 
     cycles: tuple[Role, ...] = ()
     date_order: str | None = None
+    #: Whether training had only clock times, so that 10.11.12 is read as one.
     time_of_day: bool = False
     kind = "time"
 
     @classmethod
-    def summarise(cls, cells: pd.Series) -> _Coverage:
+    def summarise(cls, cells: pd.Series) -> _TimeCoverage:
         seconds = cls(str(cells.name))._seconds(cells)
         seconds = seconds[~np.isnan(seconds)]
         steps = {
             cycle: frozenset(np.flatnonzero(np.bincount(_step(cycle, seconds))).tolist())
             for cycle in _STEPS
         }
-        return _Coverage(seconds.min(initial=np.inf), seconds.max(initial=-np.inf), steps)
+        return _TimeCoverage(seconds.min(initial=np.inf), seconds.max(initial=-np.inf), steps)
 
     @classmethod
-    def learn(cls, name: str, summaries: Sequence[_Coverage], convention: Convention) -> Self:
+    def fit(cls, name: str, summaries: Sequence[_TimeCoverage], value_format: ValueFormat) -> Self:
         first = min(part.first for part in summaries)
         last = max(part.last for part in summaries)
         span = last - first
         cycles = tuple(
             cycle
-            for cycle, least in _LEAST_SPAN.items()
-            if span >= least and len({s for part in summaries for s in part.steps[cycle]}) > 1
+            for cycle, min_span in MIN_CYCLE_SPAN.items()
+            if span >= min_span and len({s for part in summaries for s in part.steps[cycle]}) > 1
         )
-        return cls(name, cycles, convention.date_order, bool(0 <= first <= last <= _DAY))
+        return cls(name, cycles, value_format.date_order, bool(0 <= first <= last <= _DAY))
 
     @property
     def roles(self) -> tuple[Role, ...]:
@@ -76,18 +74,18 @@ class TimeColumn(Column):
         seconds = self._seconds(cells)
         if not self.cycles:
             return seconds[:, None]
-        gaps = np.isnan(seconds)
-        filled = np.where(gaps, 0, seconds)
-        points = [_circle(cycle).take(_step(cycle, filled), axis=0) for cycle in self.cycles]
+        missing = np.isnan(seconds)
+        filled = np.where(missing, 0, seconds)
+        points = [_unit_circle(cycle).take(_step(cycle, filled), axis=0) for cycle in self.cycles]
         features = np.hstack([seconds[:, None], *points])
-        features[gaps] = np.nan
+        features[missing] = np.nan
         return features
 
     def _seconds(self, cells: pd.Series) -> FloatArray:
         times = _iso_times(cells)
         if times is None:
             written = string_cells(self.name, as_strings(cells), None)
-            times = self.read(written, proven_order(written.distinct.spellings.values))
+            times = self.read(written, detect_date_order(written.distinct.spellings.values))
         return np.asarray((times - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
 
     def decode(self, features: FloatArray) -> Times:
@@ -136,7 +134,7 @@ def _step(cycle: Role, seconds: FloatArray) -> IntArray:
     return days - new_year.astype(np.int64)
 
 
-def _circle(cycle: Role) -> FloatArray:
-    """A point for each step. Rounding makes them the same on every processor."""
+def _unit_circle(cycle: Role) -> FloatArray:
+    """The cosine and sine of each step, rounded so that they are the same on every processor."""
     angles = 2 * np.pi * np.arange(_STEPS[cycle]) / _STEPS[cycle]
     return np.column_stack([np.cos(angles), np.sin(angles)]).round(9)

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from knn_dask.common.wording import quoted
 from knn_dask.tables.limits import MAX_CELL_BYTES
-from knn_dask.tables.parsing.cells import Cells
+from knn_dask.tables.parsing.cells import Cells, DeclaredType, Notation
+from knn_dask.tables.parsing.errors import CellOrigin
 from knn_dask.tables.parsing.numbers import POINT, Styles
-from knn_dask.tables.parsing.places import Place
-from knn_dask.tables.parsing.spellings import Declared, Notation
 
 
 class Ragged(NamedTuple):
@@ -41,7 +40,7 @@ class Block:
     places: NDArray[np.int64]
     unit: str = "row"
     styles: Styles = (POINT,)
-    declared: Mapping[str, Declared] = field(default_factory=dict)
+    declared: Mapping[str, DeclaredType] = field(default_factory=dict)
     ragged: Mapping[int, Ragged] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -86,7 +85,7 @@ class Block:
 
     def cells(self, name: str, missing: tuple[str, ...] = ()) -> Cells:
         """One column, in which the user's `missing` markers are gaps too."""
-        place = Place(name, self.places, self.file, self.unit)
+        place = CellOrigin(name, self.places, self.file, self.unit)
         return Cells(
             self.columns[name], place, Notation(self.styles, missing, self.declared.get(name))
         )
@@ -95,7 +94,7 @@ class Block:
         for name, cells in self.columns.items():
             if cells.type == pa.string() and cells.nbytes > MAX_CELL_BYTES:
                 sizes = pc.binary_length(cells).fill_null(0).to_numpy()
-                self.cells(name).refuse(
+                self.cells(name).reject(
                     sizes > MAX_CELL_BYTES,
                     f"is larger than the limit of {MAX_CELL_BYTES >> 20} MB a cell",
                     "shorten it or leave the column out",
@@ -136,7 +135,7 @@ class TableFile(ABC):
     def __init__(self) -> None:
         self.names: list[str] = []
         self.has_header = True
-        self.declared: dict[str, Declared] = {}
+        self.declared: dict[str, DeclaredType] = {}
         self.target: str | None = None
         self.inputs: list[str] | None = None
         self.row_names: str | None = None

@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.tables.columns import nominal
-from knn_dask.tables.columns.text import MOST_TOPICS
-from knn_dask.tables.columns.time import MOST_FEATURES
+from knn_dask.tables.columns.text import MAX_TEXT_TOPICS
+from knn_dask.tables.columns.time import MAX_TIME_FEATURES
 from knn_dask.tables.files.blocks import rechunk
 from knn_dask.tables.files.labels import LabelSpellings
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.request import TableRequest
 from knn_dask.tables.files.row_checks import ROW_CHECKS
 from knn_dask.tables.files.typed import TypedTable
-from knn_dask.tables.identifiers import CategoryWatch, NumberWatch
+from knn_dask.tables.identifiers import CategoryIdentifierCheck, NumberIdentifierCheck
 from knn_dask.tables.limits import MAX_CATEGORIES
-from knn_dask.tables.parsing.decision import ColumnType
-from knn_dask.tables.parsing.strings import is_filled
+from knn_dask.tables.parsing.column_type import ColumnType
+from knn_dask.tables.parsing.strings import is_not_null
 
 Chunk = tuple[pd.DataFrame, pd.Series, NDArray[np.int64]]
 
@@ -156,12 +156,12 @@ class LabelledStream:
         }
         kinds = {name: self._typed.types[name] for name in self.features if name != groups}
         numbers = {
-            name: NumberWatch(name, n_kept)
+            name: NumberIdentifierCheck(name, n_kept)
             for name, column in kinds.items()
             if column.kind == "number" and not column.unit and name not in kept
         }
         categories = {
-            name: CategoryWatch(name, n_kept)
+            name: CategoryIdentifierCheck(name, n_kept)
             for name, column in kinds.items()
             if column.kind == "nominal"
         }
@@ -172,10 +172,10 @@ class LabelledStream:
             labels = self._typed.convert(block[self.target])
             self._labels.add(labels)
             for name, check in checks.items():
-                check(block[name], self._typed.convert(block[name]), is_filled(labels))
+                check(block[name], self._typed.convert(block[name]), is_not_null(labels))
             for name, watch in numbers.items():
                 if watch.possible:
-                    watch.add(block[name].numbers(), block[name].place.file, start + positions)
+                    watch.add(block[name].numbers(), block[name].origin.file, start + positions)
             for name, category_watch in categories.items():
                 column = block[name].categories
                 category_watch.add(column.dictionary, len(column) - column.null_count)
@@ -185,7 +185,10 @@ class LabelledStream:
                     self._check_categories(name, len(category_watch.distinct))
             start += len(labelled)
         self._check_labelled(self._labels.n_labelled, n_records)
-        watches: dict[str, NumberWatch | CategoryWatch] = {**numbers, **categories}
+        watches: dict[str, NumberIdentifierCheck | CategoryIdentifierCheck] = {
+            **numbers,
+            **categories,
+        }
         reasons = {name: watch.reason() for name, watch in watches.items() if name not in kept}
         for reason in dict.fromkeys(filter(None, reasons.values())):
             self._leave_out([name for name, why in reasons.items() if why == reason], reason)
@@ -223,11 +226,11 @@ class LabelledStream:
 
 def _most_features(column: ColumnType, n_categories: int) -> int:
     if column.kind == "text":
-        return 1 + MOST_TOPICS
+        return 1 + MAX_TEXT_TOPICS
     if column.kind == "time":
-        return MOST_FEATURES
-    if n_categories >= nominal.LEAST_MESSY_CATEGORIES:
-        return 1 + nominal.MOST_TOPICS
+        return MAX_TIME_FEATURES
+    if n_categories >= nominal.MIN_DIRTY_CATEGORIES:
+        return 1 + nominal.MAX_CATEGORY_TOPICS
     return column.length or 1
 
 

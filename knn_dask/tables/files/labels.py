@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
+from knn_dask.tables.categories import group_by, merge_variants
 from knn_dask.tables.limits import MAX_CLASSES
-from knn_dask.tables.parsing.decision import ColumnType
-from knn_dask.tables.spelling_variants import group_by, merge_variants
+from knn_dask.tables.parsing.column_type import ColumnType
 
 
 class LabelSpellings:

@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.neighbors.rows import Rows
+from knn_dask.tables.columns.base import Column
 from knn_dask.tables.columns.nominal import UNSEEN
 from knn_dask.tables.columns.number import NumberColumn
 from knn_dask.tables.files.blocks import Block
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import Table
-from knn_dask.tables.frames import FrameReading
+from knn_dask.tables.frames import FrameMetadata
 from knn_dask.tables.names import match_names, positional_name
-from knn_dask.tables.schema import Column, Schema
+from knn_dask.tables.schema import Schema
 
 SHOWN_UNSEEN = 3
 
@@ -71,10 +72,12 @@ class QueryReader:
         """Raises `CellError` for the first column with a cell that cannot be read."""
         cells = self.frame(block)
         values = self._schema.encode(cells, warn=False)
-        gaps = zip(self._features, self._schema.gaps(values).tolist(), strict=True)
+        gaps = zip(self._features, self._schema.count_missing(values).tolist(), strict=True)
         missing = {name: count for (name, _), count in gaps if count}
         unseen, examples = {}, {}
-        for (name, column), places in zip(self._features, self._schema.places, strict=True):
+        for (name, column), places in zip(
+            self._features, self._schema.feature_indices, strict=True
+        ):
             if column.coded and (new := values[:, places[-1]] == UNSEEN).any():
                 unseen[name] = int(np.count_nonzero(new))
                 examples[name] = sorted(cells[column.name][new].unique())[:SHOWN_UNSEEN]
@@ -86,7 +89,7 @@ class QueryReader:
         cells = {column.name: self._read(block, name, column) for name, column in self._features}
         frame = pd.DataFrame(cells, copy=False)
         numbers = [column for column in self._schema.columns if isinstance(column, NumberColumn)]
-        FrameReading(units={c.name: c.unit for c in numbers if c.unit}).attach_to(frame)
+        FrameMetadata(units={c.name: c.unit for c in numbers if c.unit}).attach_to(frame)
         return frame
 
     def labels(self, block: Block) -> pd.Series:

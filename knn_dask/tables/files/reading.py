@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 
 from knn_dask.common.paths import PathLike
+from knn_dask.tables.categories import may_have_variants, merge_variants
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import Table
 from knn_dask.tables.files.typed import TypedTable
-from knn_dask.tables.spelling_variants import may_have_variants, merge_variants
-from knn_dask.tables.targets.gap_codes import gap_code_notes
+from knn_dask.tables.missing_codes import missing_code_notes
 
 
 def read_table(path: PathLike | Sequence[PathLike], **options: Any) -> pd.DataFrame:
@@ -42,7 +42,7 @@ def read_table(path: PathLike | Sequence[PathLike], **options: Any) -> pd.DataFr
         if column.kind == "nominal" and not column.categories:
             _merge_spellings(frame, name)
     notes += typed.notes(table.names)
-    notes += gap_code_notes(frame[table.first.target or table.names[-1]])
+    notes += missing_code_notes(frame[table.first.target or table.names[-1]])
     frame.attrs.update(target=table.first.target, ranges=table.first.ranges, notes=notes)
     return frame
 

@@ -27,8 +27,8 @@ from knn_dask.tables.formats.parquet import ParquetFile
 from knn_dask.tables.formats.workbook import WorkbookFile
 from knn_dask.tables.names import match_names, require_names
 from knn_dask.tables.parsing.cells import Cells
-from knn_dask.tables.parsing.dates import have_local_form, proven_order
-from knn_dask.tables.parsing.strings import is_filled
+from knn_dask.tables.parsing.strings import is_not_null
+from knn_dask.tables.parsing.times import detect_date_order, starts_with_day_and_month
 
 _OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".feather", ".npy", ".pkl", ".sav")
 #: Each of a thousand exports may have a footer of its own.
@@ -204,9 +204,9 @@ class Table:
             written = [c for c in columns if c.plain_times is None]
             texts = [cells.distinct.spellings.values for cells in written]
             dates = pa.chunked_array(texts, pa.string()).combine_chunks()
-            if order := proven_order(dates):
+            if order := detect_date_order(dates):
                 return order
-            all_filled = all(is_filled(t).any() for t in (*texts, *(c.raw for c in columns)))
-            if all_filled and not have_local_form(dates).any():
+            all_filled = all(is_not_null(t).any() for t in (*texts, *(c.raw for c in columns)))
+            if all_filled and not starts_with_day_and_month(dates).any():
                 break  # The dates are spelled in a way that needs no order.
         return None

@@ -13,12 +13,12 @@ from knn_dask.common.arrays import BoolArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.tables.files.table import Table
-from knn_dask.tables.frames import FrameReading
+from knn_dask.tables.frames import FrameMetadata
 from knn_dask.tables.parsing.cells import Cells
-from knn_dask.tables.parsing.dates import CLOCK_ORDER
-from knn_dask.tables.parsing.decision import ColumnType, feature_type, target_type
-from knn_dask.tables.parsing.places import FOR_FILES
+from knn_dask.tables.parsing.column_type import ColumnType, feature_type, target_type
+from knn_dask.tables.parsing.errors import FILE_REMEDIES
 from knn_dask.tables.parsing.survey import ColumnSurvey
+from knn_dask.tables.parsing.times import CLOCK_ORDER
 
 _ARROW_TYPES = {
     "number": pa.float64(),
@@ -55,7 +55,7 @@ class TypedTable:
         self._row_names = row_names
         table.check_same_columns()
         stated = self._stated_types()
-        surveys = {name: ColumnSurvey(name, FOR_FILES) for name in names if name not in stated}
+        surveys = {name: ColumnSurvey(name, FILE_REMEDIES) for name in names if name not in stated}
         for name, declared in table.first.declared.items():
             if name in surveys:
                 surveys[name].declare(declared)
@@ -113,7 +113,7 @@ class TypedTable:
 
     def convert(self, cells: Cells) -> pa.Array:
         """The cells in their column's type, with nulls for gaps. Any other cell is an error."""
-        column = self.types[cells.place.column]
+        column = self.types[cells.origin.column]
         match column.kind:
             case "number":
                 return _numbers(cells, column)
@@ -135,7 +135,7 @@ class TypedTable:
         columns = zip(types.items(), batch.columns, strict=True)
         values = {name: _to_pandas(cells, column) for (name, column), cells in columns}
         frame = pd.DataFrame(values, copy=False)
-        FrameReading(
+        FrameMetadata(
             text=[
                 n for n, column in types.items() if column.kind == "text" and n != self._row_names
             ],

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.tables.names import check_width
-from knn_dask.tables.parsing.spellings import Declared
+from knn_dask.tables.parsing.cells import DeclaredType
 
 _QUOTED = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\""""
 # An apostrophe inside a bare word, as in O'Neil, opens nothing.
@@ -32,7 +32,7 @@ class Attribute:
     """A declared column. A date without a `date_format` (for strptime) is in ISO spelling."""
 
     name: str
-    declared: Declared
+    declared: DeclaredType
     range: tuple[float, float] | None = None
     date_format: str | None = None
 
@@ -111,16 +111,16 @@ def _attribute(text: str) -> Attribute:
         raise ArffSyntaxError("@attribute needs a name and a type; add them")
     name, kind, rest = unquoted(match[1]), match[2].lower(), match[3]
     if kind in ("numeric", "real", "integer"):
-        return Attribute(name, Declared("number"), _range(rest))
+        return Attribute(name, DeclaredType("number"), _range(rest))
     if kind == "string":
-        return Attribute(name, Declared("text", literal=True))
+        return Attribute(name, DeclaredType("text", literal=True))
     items = tokens(rest)
     if kind == "date":
         pattern = " ".join(map(unquoted, items))
-        return Attribute(name, Declared("time"), date_format=_strptime_format(pattern) or None)
+        return Attribute(name, DeclaredType("time"), date_format=_strptime_format(pattern) or None)
     if not kind and items[:1] == ["{"] and items[-1] == "}":
         return Attribute(
-            name, Declared("nominal", tuple(_listed_values(items[1:-1])), literal=True)
+            name, DeclaredType("nominal", tuple(_listed_values(items[1:-1])), literal=True)
         )
     raise ArffSyntaxError(
         f"column {quoted(name)} has the type {quoted(kind or rest)}; "

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from knn_dask.tables.parsing.amounts import is_amount
-from knn_dask.tables.parsing.numbers import is_number
-from knn_dask.tables.parsing.spellings import GAP_MARKERS
-from knn_dask.tables.parsing.time_fields import is_time
+from knn_dask.tables.parsing.cells import MISSING_MARKERS
+from knn_dask.tables.parsing.numbers import is_amount, is_number
+from knn_dask.tables.parsing.times import is_time
 
 _ROWS_PER_WORD = 4
 _SURELY_NUMBERED = 4
@@ -22,7 +21,7 @@ def cell_at(row: Row, position: int) -> str:
 
 def filled_cells(rows: Sequence[Row], position: int) -> list[str]:
     """One column of `rows`, without its gaps."""
-    return [cell for row in rows if (cell := cell_at(row, position)).lower() not in GAP_MARKERS]
+    return [cell for row in rows if (cell := cell_at(row, position)).lower() not in MISSING_MARKERS]
 
 
 def holds_values(cells: Sequence[str]) -> bool:
@@ -71,7 +70,7 @@ class _FirstRow:
         if of_values and is_value(top):
             self.values.append(top)
         elif of_values:
-            if top.lower() not in GAP_MARKERS:
+            if top.lower() not in MISSING_MARKERS:
                 self.words += 1
         elif top in below:
             self.recurring += 1

@@ -18,7 +18,7 @@ from knn_dask.tables.files.blocks import Block, Ragged, TableFile
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.names import check_width, tidy_names
-from knn_dask.tables.parsing.numbers import POINT, UNSETTLED
+from knn_dask.tables.parsing.numbers import DEFAULT_STYLES, POINT
 
 _BLOCK_CELLS = 2**19
 _MIN_BLOCK_ROWS = 16
@@ -96,7 +96,7 @@ class JsonLinesFile(TableFile):
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
         mark = self._options.decimal_mark
-        styles = (POINT,) if mark == "." else UNSETTLED
+        styles = (POINT,) if mark == "." else DEFAULT_STYLES
         width = len(self.names) + sum(self._lists.values())
         records = self._records()
         while batch := dict(islice(records, max(_BLOCK_CELLS // width, _MIN_BLOCK_ROWS))):

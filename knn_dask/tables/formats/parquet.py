@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 
 from knn_dask.tables.files.blocks import Block, TableFile
 from knn_dask.tables.files.sources import Source
+from knn_dask.tables.frames import is_text, plain_array
 from knn_dask.tables.names import tidy_names
-from knn_dask.tables.parsing.arrow_types import is_text, plain_array
-from knn_dask.tables.parsing.numbers import UNSETTLED
-from knn_dask.tables.parsing.spellings import Declared
+from knn_dask.tables.parsing.cells import DeclaredType
+from knn_dask.tables.parsing.numbers import DEFAULT_STYLES
 
 _BLOCK_ROWS = 2**16
 _BLOCK_CELLS = 2**20
@@ -48,9 +48,9 @@ class ParquetFile(TableFile):
         categorical = _pandas_categoricals(schema)
         for name, field in self._fields.items():
             if pa.types.is_dictionary(field.type) or field.name in categorical:
-                self.declared[name] = Declared("nominal", literal=True)
+                self.declared[name] = DeclaredType("nominal", literal=True)
             elif is_text(field.type):
-                self.declared[name] = Declared("text")
+                self.declared[name] = DeclaredType("text")
 
     def row_groups(self, groups: range) -> "ParquetFile":
         """The part of the file that these row groups make up."""
@@ -79,7 +79,9 @@ class ParquetFile(TableFile):
                     columns = {name: plain_array(batch[f.name], f) for name, f in fields.items()}
                     places = np.arange(row, row + batch.num_rows)
                     row += batch.num_rows
-                    yield Block(columns, self._source.name, places, "row", UNSETTLED, self.declared)
+                    yield Block(
+                        columns, self._source.name, places, "row", DEFAULT_STYLES, self.declared
+                    )
 
 
 def _open(stream: IO[bytes]) -> pq.ParquetFile:

@@ -11,8 +11,7 @@ from typing import IO, Any
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.tables.limits import MAX_WORKBOOK_BYTES
-from knn_dask.tables.parsing.numbers import COMMA, POINT
-from knn_dask.tables.parsing.percentages import PERCENT_PADDING
+from knn_dask.tables.parsing.numbers import COMMA, PERCENT_PADDING, POINT
 
 #: Parts of a number format that are only shown: quoted and escaped text, and [$ currencies].
 _LITERAL = r'"[^"]*"|\\.|\[[^]]*\]'

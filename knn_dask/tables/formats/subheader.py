@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 
 from knn_dask.tables.formats.first_row import Row, filled_cells, holds_values, is_value, repeats_few
 from knn_dask.tables.formats.footer import SENTENCE_WORDS
-from knn_dask.tables.parsing.spellings import GAP_MARKERS
+from knn_dask.tables.parsing.cells import MISSING_MARKERS
 
 #: Qualtrics writes two, and data loggers up to three.
 _MAX_SUBHEADERS = 3
@@ -67,6 +67,6 @@ def _is_question(cell: str, answers: Sequence[str]) -> bool:
 
 def _is_word(cell: str, missing: Container[str]) -> bool:
     """Gap markers, censored numbers (<0.1) and errors (#REF!) belong in records."""
-    if cell.lower() in GAP_MARKERS or cell in missing or cell.startswith(("<", ">", "#")):
+    if cell.lower() in MISSING_MARKERS or cell in missing or cell.startswith(("<", ">", "#")):
         return False
     return cell == "%" or any(map(str.isalpha, cell))

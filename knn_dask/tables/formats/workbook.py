@@ -19,7 +19,7 @@ from knn_dask.tables.formats.footer import MAX_FOOTER_ROWS, FooterRule, footer_n
 from knn_dask.tables.formats.header import SAMPLE_ROWS, find_layout, refuse_totals_row
 from knn_dask.tables.formats.sheets import Workbook
 from knn_dask.tables.names import match_names
-from knn_dask.tables.parsing.numbers import POINT, UNSETTLED
+from knn_dask.tables.parsing.numbers import DEFAULT_STYLES, POINT
 
 _BLOCK_ROWS = 4096
 _NOTES_TITLE = re.compile(
@@ -80,7 +80,7 @@ class WorkbookFile(TableFile):
         self.twins = layout.twins
         self.notes += layout.notes
         width = len(padded[0])
-        styles = (POINT,) if options.decimal_mark == "." else UNSETTLED
+        styles = (POINT,) if options.decimal_mark == "." else DEFAULT_STYLES
         rule = FooterRule(padded[layout.start :], list(layout.fields))
         rows = self._without_footer(chain(sample[layout.start :], rows), rule)
         row = layout.start + 1

@@ -1,1 +1,1 @@
-"""From the text of cells to values."""
+"""Parse cells: `survey` counts what a column holds, `column_type` decides, `cells` converts."""

@@ -13,9 +13,9 @@ from knn_dask.engine.model import Model
 from knn_dask.inspection.conformal import Intervals, Sets
 from knn_dask.inspection.expected import expected_scores
 from knn_dask.inspection.policy import Policy
+from knn_dask.tables.columns.nominal import MISSING
 from knn_dask.tables.files.queries import Queries
-from knn_dask.tables.schema import MISSING
-from knn_dask.tables.targets.base import Target
+from knn_dask.tables.targets import Target
 from knn_dask.workflows.predict.class_scores import ClassScore, ClassSums
 from knn_dask.workflows.predict.counts import ChunkCounts
 from knn_dask.workflows.predict.extras import Extras

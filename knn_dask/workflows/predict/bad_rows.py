@@ -15,7 +15,7 @@ from knn_dask.storage.folders import publish_file
 from knn_dask.tables.files.blocks import Block
 from knn_dask.tables.files.queries import Queries, QueryReader
 from knn_dask.tables.formats.spreadsheet import csv_bytes
-from knn_dask.tables.parsing.places import CellError
+from knn_dask.tables.parsing.errors import CellError
 
 _OWN_COLUMNS = pa.schema(
     {"row": pa.int64(), "file": pa.string(), "line": pa.int64(), "reason": pa.string()}

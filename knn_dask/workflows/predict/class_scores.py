@@ -7,8 +7,8 @@ import numpy as np
 
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.inspection.per_class import ClassScores, named_class_scores
-from knn_dask.tables.schema import FIRST_CATEGORY, UNSEEN
-from knn_dask.tables.targets.classes import Classes
+from knn_dask.tables.columns.nominal import FIRST_CATEGORY, UNSEEN
+from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation import measures
 from knn_dask.validation.measures import MEASURES, Scored
 
@@ -54,7 +54,9 @@ class ClassScore:
 
     def by_name(self) -> dict[str, float]:
         """Every measure, by the name that a requirement uses."""
-        scores = {name: getattr(self, name) for name in measures.measures_of(Classes.task)}
+        scores = {
+            name: getattr(self, name) for name in measures.measures_of(ClassificationTarget.task)
+        }
         for one in self.classes:
             scores |= named_class_scores(one.label, one.precision, one.recall)
         return scores
@@ -64,7 +66,7 @@ class ClassSums(NamedTuple):
     """Labels that the model lacks are one more class, after its own.
 
     Attributes:
-        losses: What `Classes.sum_losses` gives for the classes that were chosen.
+        losses: What `ClassificationTarget.sum_losses` gives for the classes that were chosen.
         levels: (classes, 2, levels): the rows of the others, and of the class, at each level of
             its probability.
         row_sums: The sum over the rows of each measure in `_ROW_MEANS`.
@@ -85,7 +87,7 @@ class ClassSums(NamedTuple):
         known = codes != UNSEEN
         labels = np.where(known, codes - FIRST_CATEGORY, n_classes)
         target = _numbered(n_classes + 1)
-        totals = Scored(target, labels, target.ideal(chosen), np.ones(len(labels))).totals
+        totals = Scored(target, labels, target.true_answers(chosen), np.ones(len(labels))).totals
         losses = np.column_stack([totals.weight, totals.hits, totals.squared_error])
         scored = Scored(_numbered(n_classes), labels[known], proba[known], np.ones(known.sum()))
         means = [MEASURES[name].score(scored) if known.any() else 0.0 for name in _ROW_MEANS]
@@ -119,8 +121,8 @@ class ClassSums(NamedTuple):
         )
 
 
-def _numbered(n_classes: int) -> Classes:
-    return Classes(np.arange(n_classes), np.ones(n_classes))
+def _numbered(n_classes: int) -> ClassificationTarget:
+    return ClassificationTarget(np.arange(n_classes), np.ones(n_classes))
 
 
 def _levels(scored: Scored) -> FloatArray:

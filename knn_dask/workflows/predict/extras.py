@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from knn_dask.common.errors import InputError
 from knn_dask.inspection.conformal import check_coverage
 from knn_dask.inspection.holding import Gate
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.classes import require_classes
+from knn_dask.tables.targets import Target, require_classes
 
 
 @dataclass(frozen=True)

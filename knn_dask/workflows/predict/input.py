@@ -8,6 +8,7 @@ import pyarrow as pa
 from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import listed
 from knn_dask.engine.model import Model, Origin
+from knn_dask.tables.categories import category_text
 from knn_dask.tables.columns.base import Column
 from knn_dask.tables.columns.nominal import NominalColumn
 from knn_dask.tables.columns.number import NumberColumn
@@ -16,9 +17,8 @@ from knn_dask.tables.files.queries import QueryReader, feature_names
 from knn_dask.tables.files.table import Table, column_names
 from knn_dask.tables.formats.parquet import ParquetFile
 from knn_dask.tables.names import match_names, require_names
-from knn_dask.tables.parsing.amounts import is_currency
 from knn_dask.tables.parsing.cells import ANY_UNIT
-from knn_dask.tables.parsing.series import category_text
+from knn_dask.tables.parsing.numbers import is_currency
 from knn_dask.workflows.source_files import column_unit
 
 #: For guessing the number of rows in a file of text.

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray
-from knn_dask.tables.targets.base import Target
-from knn_dask.tables.targets.numbers import Numbers, NumberTotals
+from knn_dask.tables.targets import NumberTotals, RegressionTarget, Target
 from knn_dask.validation import measures
 
 
@@ -30,11 +29,11 @@ class NumberScore:
 
     def by_name(self) -> dict[str, float]:
         """Every measure, by the name that a requirement uses."""
-        return {name: getattr(self, name) for name in measures.measures_of(Numbers.task)}
+        return {name: getattr(self, name) for name in measures.measures_of(RegressionTarget.task)}
 
 
 class NumberSums(NamedTuple):
-    """`losses` has what `Numbers.sum_losses` gives for the predictions, and for the mean."""
+    """`losses` is `RegressionTarget.sum_losses` of the predictions, and of the mean."""
 
     losses: FloatArray
     covered: FloatArray

@@ -14,7 +14,7 @@ from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.reading import read_table
 from knn_dask.tables.files.table import Table
 from knn_dask.tables.limits import MAX_CELL_BYTES, MAX_COLUMNS, MAX_LINE_BYTES
-from knn_dask.tables.parsing.places import CellError
+from knn_dask.tables.parsing.errors import CellError
 
 pytestmark = pytest.mark.usefixtures("any_blocks")
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from knn_dask import InputError, KNNRegressor, load_model, read_table
-from knn_dask.tables.targets.gap_codes import gap_code_notes
+from knn_dask.tables.missing_codes import missing_code_notes
 from tests.tables.files.test_layouts import workbook
 
 PLAIN = ("--rule", "knn", "--k", "3")
@@ -152,4 +152,4 @@ def test_the_note_on_a_gap_code_gives_an_option_that_works(cli, tmp_path):
 )
 def test_gap_codes_are_told_from_real_extremes(extra, codes):
     target = pd.Series([*np.linspace(20, 95, 200), *extra], name="y")
-    assert len(gap_code_notes(target)) == codes
+    assert len(missing_code_notes(target)) == codes

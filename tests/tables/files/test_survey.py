@@ -8,7 +8,7 @@ import pytest
 
 from knn_dask.common.errors import InputError
 from knn_dask.tables.files.reading import read_table
-from knn_dask.tables.parsing.places import CellError
+from knn_dask.tables.parsing.errors import CellError
 
 
 @pytest.fixture

@@ -1,1 +1,0 @@
-"""Rules whose neighbours vote with degrees of membership."""

@@ -1,1 +1,0 @@
-"""The geometric rule, with its angles and its hull test."""

@@ -1,1 +1,0 @@
-"""The neutrosophic rule and its class centres."""

@@ -1,1 +1,0 @@
-"""What is predicted: one file a kind of target."""
