@@ -22,7 +22,7 @@ from timing import gaussian, hardware, heading, row
 from knn_dask import AutoKNNClassifier, Splitting
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 
 SETS = pd.read_csv(Path(__file__).with_name("auto-sets.csv"))
 #: Plain stratified folds, which deal a table's copies like any other rows.

@@ -29,11 +29,11 @@ from knn_dask.auto.effort import plan_for
 from knn_dask.auto.preparation import prepare_trial, split_for
 from knn_dask.auto.views import RECIPE_NAMED
 from knn_dask.engine.dataset import Dataset
-from knn_dask.metamodel.features import describe
+from knn_dask.metamodel.profile import describe
 from knn_dask.parallel.scheduler import as_task
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import check_drift
 

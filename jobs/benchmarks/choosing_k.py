@@ -11,25 +11,25 @@ import argparse
 import pandas as pd
 
 from knn_dask.engine.dataset import Dataset
-from knn_dask.metamodel.features import describe
 from knn_dask.metamodel.model import MetaModel, capped_regrets, load_meta_model
+from knn_dask.metamodel.profile import describe
 from knn_dask.metamodel.training import family_folds, train
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.rules.weighted import Weighted
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.validation.splits import given_split
 from knn_dask.validation.sweeper import Sweeper
 
 
 def choices(model: MetaModel, training: Dataset) -> dict[str, int]:
     described = [describe(training)]
-    forest_curve = model.likeness(described)[0] @ capped_regrets(model.sets)
+    forest_curve = model.similarity_weights(described)[0] @ capped_regrets(model.sets)
     return {
         "k=5": 5,
         "paper": model.recommend(described, "paper")[0],
-        "curve's forest alone": forest_curve[: described[0].largest_k].argmin() + 1,
+        "curve's forest alone": forest_curve[: described[0].max_k].argmin() + 1,
         "curve": model.recommend(described, "curve")[0],
         "leave-one-out sweep": Sweeper().sweep(training, [Weighted()])[0].best_k,
     }

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from timing import corpus_table, heading, row
 
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows.fit import fit
 
 CORPUS = [

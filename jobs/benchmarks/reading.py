@@ -16,8 +16,7 @@ from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.queries import QueryReader
 from knn_dask.tables.files.reading import read_table
-from knn_dask.tables.files.request import TableRequest
-from knn_dask.tables.files.table import Table, named_blocks
+from knn_dask.tables.files.table import Table, TableRequest, named_blocks
 from knn_dask.tables.schema import Schema
 
 

@@ -41,7 +41,7 @@ def peak_megabytes():
 def larger_than_the_workers(folder, limit, rule):
     # Local workers import this script, and would hold scikit-learn for nothing.
     from knn_dask.estimators.by_name import make_estimator
-    from knn_dask.tables.files.request import TableRequest
+    from knn_dask.tables.files.table import TableRequest
     from knn_dask.workflows.fit import fit
     from knn_dask.workflows.predict.run import predict
 

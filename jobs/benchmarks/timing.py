@@ -10,7 +10,7 @@ import pandas as pd
 
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 
 
 def gaussian(rows, columns, seed=0, classes=3):

@@ -16,7 +16,7 @@ from knn_dask.study.result import Study
 from knn_dask.study.statistics import compare_pairs
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation.measures import MEASURES, Scored
 from knn_dask.validation.scoring import RuleAtKs, Scorer

@@ -12,7 +12,7 @@ import pandas as pd
 from jobs.reproductions.common import Tables, corpus_table, held_out_scores, run, wilcoxon_tests
 from knn_dask import KNNClassifier, local_complexity
 from knn_dask.common.arrays import FloatArray
-from knn_dask.metamodel.data import FOLDS, PastSet
+from knn_dask.metamodel.data import FOLDS, MetaExample
 from knn_dask.metamodel.model import load_meta_model
 from knn_dask.metamodel.profile import profile_features
 from knn_dask.metamodel.training import family_folds, held_out_regrets, summarise, train
@@ -80,7 +80,7 @@ def pred(_: Path) -> pd.DataFrame:
     return pd.DataFrame(rows.values(), index, ["regret", "PRED(4)", "PRED(5)"])
 
 
-def predicted_ks(sets: Sequence[PastSet]) -> dict[str, int]:
+def predicted_ks(sets: Sequence[MetaExample]) -> dict[str, int]:
     """The k of each set by its name, from the paper's forest trained without the set's family."""
     ks: dict[str, int] = {}
     for held in family_folds(sets):

@@ -5,8 +5,7 @@ from math import isnan, nan
 from typing import Any
 
 from knn_dask.cli.output import say, say_table
-from knn_dask.common.amounts import percent
-from knn_dask.common.wording import listed
+from knn_dask.common.wording import listed, percent
 from knn_dask.inspection.per_class import CLASS_MEASURES, class_score_name
 
 _MOST_CLASSES = 12

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from knn_dask.cli.output import say
-from knn_dask.common.amounts import amount
-from knn_dask.common.wording import counted, listed, quoted
+from knn_dask.common.wording import amount, counted, listed, quoted
 from knn_dask.engine.statistics import Estimate
 from knn_dask.validation.measures import MEASURES
 from knn_dask.workflows.fit import BySubject

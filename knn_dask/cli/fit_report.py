@@ -8,8 +8,7 @@ from knn_dask.cli.class_report import class_summary, say_classes
 from knn_dask.cli.estimate_report import estimate_summary, say_estimate, say_replaced
 from knn_dask.cli.output import note, say, say_table
 from knn_dask.cli.sweep import say_searched
-from knn_dask.common.amounts import amount
-from knn_dask.common.wording import counted, listed
+from knn_dask.common.wording import amount, counted, listed
 from knn_dask.engine.dataset import Dataset
 from knn_dask.estimators.auto import Automatic
 from knn_dask.estimators.single_rule import SingleRule, rule_of, sweeper_of

@@ -16,7 +16,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.tables.files.options import ReadOptions
 
 if TYPE_CHECKING:
-    from knn_dask.tables.files.request import TableRequest
+    from knn_dask.tables.files.table import TableRequest
 
 
 def option(*names: str, metavar: str, help: str) -> Any:
@@ -149,7 +149,7 @@ class Columns:
         groups: str | None = None,
         shard_rows: int | None = None,
     ) -> "TableRequest":
-        from knn_dask.tables.files.request import TableRequest
+        from knn_dask.tables.files.table import TableRequest
 
         drop, keep, options = names(self.drop), names(self.keep), reading.options()
         return TableRequest(path, self.target, drop, keep, options, groups, shard_rows)

@@ -6,8 +6,7 @@ from typing import Any
 
 from knn_dask.cli.class_table import say_class_table
 from knn_dask.cli.output import say, say_table
-from knn_dask.common.amounts import amount
-from knn_dask.common.wording import counted, listed, quoted
+from knn_dask.common.wording import amount, counted, listed, quoted
 from knn_dask.validation.measures import MEASURES
 from knn_dask.workflows.predict.class_scores import ClassScore
 from knn_dask.workflows.predict.number_scores import NumberScore

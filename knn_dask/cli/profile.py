@@ -30,7 +30,7 @@ def profile(
     from knn_dask.cli.plotting import plotting
     from knn_dask.metamodel import profile as profiling
     from knn_dask.storage.folders import publish_file
-    from knn_dask.tables.formats.spreadsheet import csv_bytes
+    from knn_dask.tables.formats.safe_csv import csv_bytes
     from knn_dask.validation.copies import flattery_notes
     from knn_dask.workflows.training import open_training
 

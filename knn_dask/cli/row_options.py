@@ -9,7 +9,7 @@ from knn_dask.cli.options import Groups, option
 from knn_dask.common.errors import InputError
 
 if TYPE_CHECKING:
-    from knn_dask.tables.files.request import TableRequest
+    from knn_dask.tables.files.table import TableRequest
 
 
 @dataclass(frozen=True)

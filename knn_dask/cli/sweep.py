@@ -7,8 +7,8 @@ from knn_dask.cli import options
 from knn_dask.cli.options import Columns, Compute, Reading, option
 from knn_dask.cli.output import note, say, say_json, say_table
 from knn_dask.cli.row_options import AboutRows
-from knn_dask.common.amounts import amount
 from knn_dask.common.errors import InputError
+from knn_dask.common.wording import amount
 
 if TYPE_CHECKING:
     from knn_dask.validation.sweep_result import Sweep

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, array types, compiling, checks, wording and plot style."""
+"""What every layer uses: errors, array types, Numba decorators, wording and plot style."""

@@ -12,7 +12,7 @@ Int32Array: TypeAlias = NDArray[np.int32]
 IntArray: TypeAlias = NDArray[np.int64]
 BoolArray: TypeAlias = NDArray[np.bool_]
 HashArray: TypeAlias = NDArray[np.uint64]
-#: Numeric arrays by name: the form in which anything learned is stored.
+#: Numeric arrays by name. Every fitted parameter is stored in this form.
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
-#: Named arrays, each with a line a query, or summed over the queries.
+#: Named arrays, each with one row per query or summed over the queries.
 Answer: TypeAlias = dict[str, NDArray[Any]]

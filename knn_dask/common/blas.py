@@ -1,4 +1,4 @@
-"""The limit on BLAS threads, which belongs to the whole process and so to all its threads."""
+"""Limiting BLAS to one thread. The limit applies to the whole process."""
 
 import sys
 import threading
@@ -10,7 +10,10 @@ from threadpoolctl import ThreadpoolController
 
 
 class _SharedLimit:
-    """The last holder restores what the first found. Each restoring its own would leave 1."""
+    """A reference-counted limit: the last thread to leave restores what the first one found.
+
+    If each thread restored what it had found itself, overlapping blocks would leave the limit at 1.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -18,36 +21,29 @@ class _SharedLimit:
         self._limits = ExitStack()
         self._limited: ThreadpoolController | None = None
 
-    def acquire(self) -> None:
+    @contextmanager
+    def hold(self) -> Iterator[None]:
         with self._lock:
-            libraries = _libraries(len(sys.modules))
+            libraries = _blas_libraries(len(sys.modules))
             if libraries is not self._limited:
                 self._limits.enter_context(libraries.limit(limits=1))
                 self._limited = libraries
             self._holders += 1
-
-    def release(self) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._limits.close()
-                self._limited = None
-
-
-_LIMIT = _SharedLimit()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limits.close()
+                    self._limited = None
 
 
-@contextmanager
-def limited_blas() -> Iterator[None]:
-    """BLAS uses one thread for as long as any thread is in such a block."""
-    _LIMIT.acquire()
-    try:
-        yield
-    finally:
-        _LIMIT.release()
+#: A context manager. BLAS uses one thread while any thread of the process is inside it.
+limited_blas = _SharedLimit().hold
 
 
 @lru_cache(maxsize=1)
-def _libraries(modules_loaded: int) -> ThreadpoolController:
-    """Finding them takes milliseconds, and only an import can add one."""
+def _blas_libraries(modules_loaded: int) -> ThreadpoolController:
+    """The loaded BLAS libraries. The search takes milliseconds, and only an import can add one."""
     return ThreadpoolController().select(user_api="blas")

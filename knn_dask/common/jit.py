@@ -1,4 +1,4 @@
-"""How kernels are compiled and cached.
+"""Numba decorators for kernels and their helpers, with an on-disk cache.
 
 Before a process first compiles, it logs why it waits to this module's logger, at level INFO.
 """
@@ -48,10 +48,10 @@ def _imported_files(file: Path, package: Path) -> list[Path]:
 
 @cache
 def _fingerprint(file: Path, module: str) -> str:
-    """A digest of a module's source, and of all that it imports from its package at any remove."""
+    """Hash a module's source and all that it imports from its package, directly or not."""
     package = file.parents[max(module.count(".") - 1, 0)]
     files = [file]
-    for reached in files:
+    for reached in files:  # The list grows during the loop.
         files += [other for other in _imported_files(reached, package) if other not in files]
     return hashlib.sha256("".join(map(_source, files)).encode()).hexdigest()
 
@@ -64,14 +64,14 @@ def _announce_compiling() -> None:
 
 
 def kernel(function: _F) -> _F:
-    """Called from Python. Releases the GIL, so that Dask's threads run side by side.
+    """Compile a function that Python calls. It releases the GIL for Dask's threads.
 
-    Numba's own cache watches a kernel's file only, though it compiles in the steps and constants
-    of others. This one follows them all.
+    Numba's own cache watches only the kernel's file, although helpers and constants from other
+    files are compiled in. This cache is invalidated by a change to any of them.
     """
     fingerprint = _fingerprint(Path(function.__code__.co_filename), function.__module__)
-    # Numba names a cache's files after the function. So it never opens those of other source,
-    # which may name classes that no longer exist.
+    # Numba names a cache's files after the function. With this suffix it never opens the cache
+    # of other source code, which may name classes that no longer exist.
     function.__qualname__ += f"_{fingerprint[:16]}"
     if USES_NUMBA_INTERNALS:
         compiled = numba.njit(**_OPTIONS)(function)
@@ -82,7 +82,7 @@ def kernel(function: _F) -> _F:
 
 
 def _plain_kernel(function: _F) -> _F:
-    """With Numba's public interface alone."""
+    """Compile a kernel with Numba's public interface only."""
     try:
         return cast(_F, numba.njit(**_OPTIONS, cache=True)(function))
     except RuntimeError:  # neither the package nor the user's cache folder is writable
@@ -90,14 +90,14 @@ def _plain_kernel(function: _F) -> _F:
 
 
 def step(function: _F) -> _F:
-    """A step of a kernel that allocates nothing."""
+    """Compile a helper that only compiled code calls. It must not allocate arrays."""
     return cast(_F, numba.njit(**_OPTIONS, **STEP_OPTIONS)(function))
 
 
 def inlined(function: _F) -> _F:
-    """A small step that is merged into its callers.
+    """Compile a small `step` that is inlined into its callers.
 
     Its sums may be reordered, which vectorises them; NaN and infinity keep their meaning.
     """
-    merged = {"forceinline": True, "fastmath": {"reassoc", "contract", "nsz"}}
-    return cast(_F, numba.njit(**_OPTIONS, **STEP_OPTIONS, **merged)(function))
+    inlining = {"forceinline": True, "fastmath": {"reassoc", "contract", "nsz"}}
+    return cast(_F, numba.njit(**_OPTIONS, **STEP_OPTIONS, **inlining)(function))

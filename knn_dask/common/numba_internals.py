@@ -69,21 +69,21 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
         self._read_index = self._cache_file._load_index
         self.lock_file = Path(self.cache_path, f"{self._impl.filename_base}.lock")
 
-    def holds(self, signature: Any, context: Any) -> bool:
+    def contains(self, signature: Any, context: Any) -> bool:
         # Windows refuses to open the index while another process replaces it.
         with self._guard_against_spurious_io_errors():
             return self._index_key(signature, context.codegen()) in self._read_index()
         return False
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import its whole compiler, though loading needs only the runtime."""
+        """Load without importing Numba's whole compiler, since only its runtime is needed."""
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
 
 
 def _replace_attribute(owner: Any, name: str, new: Any) -> None:
-    """Raises AttributeError where plain assignment would add a name that Numba never reads."""
+    """Set an existing attribute. Raise AttributeError if Numba no longer has it."""
     getattr(owner, name)
     setattr(owner, name, new)
 
@@ -121,25 +121,24 @@ STEP_OPTIONS = {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": _St
 
 
 def add_shared_cache(compiled: Any, fingerprint: str, on_compile: Callable[[], None]) -> None:
-    """Of the processes that share the cache, one compiles, and the others wait and load.
+    """Add a disk cache with a lock, so that one process compiles while the others wait and load.
 
-    Raises:
-        AttributeError: Numba's objects are not as expected.
+    Raises AttributeError if Numba's objects are not as expected.
     """
     load_or_compile = compiled.compile
-    stored = None
+    disk_cache = None
     with suppress(RuntimeError):  # neither the package nor the user's cache folder is writable
-        stored = _KernelCache(compiled.py_func, fingerprint)
-        _replace_attribute(compiled, "_cache", stored)
+        disk_cache = _KernelCache(compiled.py_func, fingerprint)
+        _replace_attribute(compiled, "_cache", disk_cache)
 
-    def compile_in_turn(signature: Any) -> Any:
-        with global_compiler_lock, _rare_garbage_collection(), ExitStack() as turn:
-            if stored is None:
+    def compile_under_lock(signature: Any) -> Any:
+        with global_compiler_lock, _rare_garbage_collection(), ExitStack() as stack:
+            if disk_cache is None:
                 on_compile()
-            elif not stored.holds(signature, compiled.targetctx):
+            elif not disk_cache.contains(signature, compiled.targetctx):
                 on_compile()
                 with suppress(OSError):  # some network file systems have no locks
-                    turn.enter_context(locket.lock_file(stored.lock_file))
+                    stack.enter_context(locket.lock_file(disk_cache.lock_file))
             return load_or_compile(signature)
 
-    compiled.compile = compile_in_turn
+    compiled.compile = compile_under_lock

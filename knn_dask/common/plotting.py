@@ -9,10 +9,12 @@ from matplotlib.figure import Figure
 
 from knn_dask.common.errors import InputError
 
-ACCENT, SECOND, INK = "#2563eb", "#d97706", "#1f2937"
-_SIZE = (7.5, 4.2)
+ACCENT = "#2563eb"
+SECONDARY = "#d97706"
+INK = "#1f2937"
+_SIZE_INCHES = (7.5, 4.2)
 _FORMATS = ("png", "svg", "pdf")
-_MARK = "knn-dask"
+_CREATOR = "knn-dask"
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
@@ -20,7 +22,7 @@ def axes_or_new(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots(figsize=_SIZE, layout="constrained")[1]
+        ax = pyplot.subplots(figsize=_SIZE_INCHES, layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(axis="y", alpha=0.3)
     return ax
@@ -34,14 +36,16 @@ def figure_format(path: str) -> str:
 
 
 def is_our_figure(head: bytes) -> bool:
-    """Whether a file that starts so came from `figure_bytes`, and may be replaced."""
-    return _MARK.encode() in head
+    """Whether a file with these first bytes came from `figure_bytes`, and so may be replaced."""
+    return _CREATOR.encode() in head
 
 
 def figure_bytes(draw: Callable[[Axes], object], path: str) -> bytes:
-    """A drawing in the format that `path` asks for, made without a display."""
-    figure, image = Figure(_SIZE, dpi=130, layout="constrained"), io.BytesIO()
+    """Render a figure in the format that `path` asks for, without a display."""
+    figure = Figure(_SIZE_INCHES, dpi=130, layout="constrained")
     draw(figure.subplots())
     kind = figure_format(path)
-    figure.savefig(image, format=kind, metadata={"Software" if kind == "png" else "Creator": _MARK})
+    creator_key = "Software" if kind == "png" else "Creator"
+    image = io.BytesIO()
+    figure.savefig(image, format=kind, metadata={creator_key: _CREATOR})
     return image.getvalue()

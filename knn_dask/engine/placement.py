@@ -13,8 +13,7 @@ from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.scheduler import thread_count
-from knn_dask.parallel.shards import ShardedRows, Shards, largest_shard_bytes
-from knn_dask.parallel.shuffle import shuffled
+from knn_dask.parallel.shards import ShardedRows, Shards, max_shard_bytes, shuffled
 
 #: Covers the tie tolerance and all rounding.
 REACH_SLACK = 1 + 1e-8
@@ -163,7 +162,7 @@ class Placement:
     ) -> Self | None:
         """Partition the `embedded` rows, of this width; or None if that would not pay."""
         # Each partition costs tasks, so small shards are joined as far as memory and threads allow.
-        n_needed = math.ceil(replace(rows, width=width).nbytes / largest_shard_bytes())
+        n_needed = math.ceil(replace(rows, width=width).nbytes / max_shard_bytes())
         n_partitions = min(max(n_needed, thread_count(), 2), len(rows.sizes))
         if n_partitions < 2 or metric.name == "cosine":
             return None

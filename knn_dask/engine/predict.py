@@ -15,7 +15,7 @@ from knn_dask.engine.search import Batches, SearchResult, join, map_batches
 from knn_dask.engine.view import View
 from knn_dask.learners.transform import Transform, apply_in_turn
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.shards import even_spans
+from knn_dask.parallel.shards import even_slices
 from knn_dask.spaces.space import Space, predict_baseline
 from knn_dask.tables.schema import Schema
 from knn_dask.tables.targets import Target
@@ -99,5 +99,5 @@ def _searcher(view: View, outputs: Outputs) -> Searcher:
 def predict_rows(model: Model, queries: Rows, outputs: Outputs) -> Answer:
     """The answer to encoded rows in memory, in blocks that suit the scheduler."""
     runner = make_runner(model, outputs)
-    spans = even_spans(len(queries), runner.block_rows(len(queries), fixed=False))
+    spans = even_slices(len(queries), runner.block_rows(len(queries), fixed=False))
     return join(runner.run([queries[span] for span in spans]))

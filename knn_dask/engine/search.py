@@ -12,7 +12,7 @@ from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.parallel.shards import even_spans
+from knn_dask.parallel.shards import even_slices
 from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
 from knn_dask.rules.vote import Ks
 from knn_dask.tables.targets import Target
@@ -166,7 +166,7 @@ class LocalSearcher:
         """The neighbours of embedded queries."""
         request = self.request
         max_queries = max(MAX_TABLE_CELLS // (request.k * self.target.width), 1)
-        for span in even_spans(len(queries), max_queries):
+        for span in even_slices(len(queries), max_queries):
             block = queries[span]
             for positions, table in search_index(self.index, request, block):
                 result = SearchResult(

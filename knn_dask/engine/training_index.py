@@ -28,7 +28,7 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.parallel.running import persist
-from knn_dask.parallel.shards import ShardedRows, Shards, has_room
+from knn_dask.parallel.shards import ShardedRows, Shards, workers_have_room
 from knn_dask.parallel.tasks import task, value
 from knn_dask.rules.base import RowData
 from knn_dask.spaces.space import Space, predict_baseline
@@ -134,7 +134,7 @@ class TrainingIndex:
         if not self.sharded or self.placement:
             return self
         size = INDEX_COPIES * n_indexes * self.nbytes
-        if not has_room(size):
+        if not workers_have_room(size):
             # Running the models on a shard again costs far more than reading it back from a disk.
             return replace(self, indexes=self.indexes.spilled()) if self.baseline else self
         voters = self._embedded().map(self.target.clip_outliers)

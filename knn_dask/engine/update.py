@@ -18,7 +18,7 @@ from knn_dask.engine.search import Member
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.engine.view import View
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.shards import ShardedRows, Shards, even_spans
+from knn_dask.parallel.shards import ShardedRows, Shards, even_slices
 from knn_dask.parallel.tasks import Call
 from knn_dask.spaces.updates import CalibrateKnownClasses, with_new_categories
 from knn_dask.tables.categories import category_text
@@ -152,7 +152,7 @@ def _appended(rows: ShardedRows, batch: UpdateBatch) -> ShardedRows:
         items[-1] = Call(_joined, items[-1], batch.rows)
         sizes[-1] += len(batch.rows)
     else:
-        blocks = [batch.rows[span] for span in even_spans(len(batch.rows), most)]
+        blocks = [batch.rows[span] for span in even_slices(len(batch.rows), most)]
         items += blocks
         sizes += map(len, blocks)
     together: Shards[Rows] = Shards(items, lazy=True)

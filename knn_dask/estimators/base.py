@@ -15,9 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from knn_dask.common.arrays import Answer, FloatArray
-from knn_dask.common.checks import require_count
-from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
+from knn_dask.common.errors import InputError, require_count
 from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.known_rows import RowComparison
@@ -34,11 +32,18 @@ from knn_dask.inspection.ranges import with_feature_statistics
 from knn_dask.inspection.shift import Shift, ShiftCheck
 from knn_dask.inspection.updates import refit_reasons, update_model
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.collections import computed, example_of, is_lazy, lazy_arrays
-from knn_dask.parallel.pickling import dumps_with_results
-from knn_dask.parallel.row_order import require_same_order, warn_if_shuffled
-from knn_dask.parallel.shards import has_room_here
+from knn_dask.parallel.collections import (
+    computed,
+    empty_like,
+    is_lazy,
+    lazy_arrays,
+    require_same_order,
+    warn_if_shuffled,
+)
+from knn_dask.parallel.running import dumps_with_results
+from knn_dask.parallel.shards import process_has_room
 from knn_dask.parallel.tasks import Task, task
+from knn_dask.storage.locations import PathLike
 from knn_dask.tables.frames import FrameMetadata
 from knn_dask.tables.identifiers import identifier_columns
 from knn_dask.tables.missing_codes import missing_code_notes
@@ -312,7 +317,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         model = self._fitted_model()
         if not is_lazy(X):
             return predict_rows(model, encode(model.schema, self._select(X)), outputs)
-        self._select(example_of(X))
+        self._select(empty_like(X))
         runner = make_runner(model, outputs)
         return lazy_arrays(X, partial(runner.task, lazy=True), examples, runner.max_block_rows)
 
@@ -324,7 +329,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         if not is_lazy(X):
             queries = encode(model.schema, self._select(X))
             return postprocess(queries.values, predict_rows(model, queries, outputs))
-        self._select(example_of(X))
+        self._select(empty_like(X))
         warn_if_shuffled(X)
         runner = make_runner(model, outputs)
 
@@ -359,7 +364,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         model = state.get("model_")
         if model is None or not model.rows.shards.lazy:
             return state
-        if not has_room_here(model.nbytes):
+        if not process_has_room(model.nbytes):
             raise InputError(
                 f"This model is too large to pickle ({model.nbytes / 1e6:,.0f} MB); "
                 "use save_model, which writes it a shard at a time."

@@ -8,7 +8,7 @@ import numpy as np
 from knn_dask.engine.outputs import Outputs
 from knn_dask.estimators.single_rule import SingleRule
 from knn_dask.estimators.tasks import Classifier, Regressor
-from knn_dask.parallel.row_order import warn_if_shuffled
+from knn_dask.parallel.collections import warn_if_shuffled
 from knn_dask.rules.base import Rule
 from knn_dask.rules.fuzzy import Fuzzy
 from knn_dask.rules.geometric import Geometric

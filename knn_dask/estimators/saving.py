@@ -6,12 +6,12 @@ from typing import Any
 from sklearn.base import is_classifier
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.estimators.base import Estimator, complete_model
 from knn_dask.estimators.by_name import ESTIMATORS
 from knn_dask.persistence.reading import invalid_as_damage, read_saved
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel, write_saved
 from knn_dask.storage.folders import open_folder, publish
+from knn_dask.storage.locations import PathLike
 from knn_dask.tables.targets import require_classes
 
 

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from knn_dask.common.arrays import Answer
-from knn_dask.common.checks import require_count
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, require_count
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.search import Member, SearchResult
 from knn_dask.engine.view import View
 from knn_dask.estimators.base import Estimator
-from knn_dask.parallel.row_order import warn_if_shuffled
+from knn_dask.parallel.collections import warn_if_shuffled
 from knn_dask.rules.base import Rule
 from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import DriftCheck, check_drift

@@ -16,7 +16,7 @@ from knn_dask.inspection.conformal import Intervals, Sets
 from knn_dask.inspection.familiarity import require_held_out
 from knn_dask.inspection.per_class import ClassScores, Cutoff, cutoffs
 from knn_dask.inspection.policy import Policy, class_position
-from knn_dask.parallel.row_order import warn_if_shuffled
+from knn_dask.parallel.collections import warn_if_shuffled
 from knn_dask.tables.targets import ClassificationTarget, RegressionTarget
 from knn_dask.validation.measures import Scored
 

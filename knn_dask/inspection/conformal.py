@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from knn_dask.common.arrays import Answer, BoolArray, FloatArray, IntArray
-from knn_dask.common.checks import require_number
+from knn_dask.common.errors import require_number
 from knn_dask.common.wording import listed
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import DISAGREEMENT, NEAREST_DISTANCE

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from knn_dask.common.checks import require_number
-from knn_dask.common.errors import InputError, RunError
+from knn_dask.common.errors import InputError, RunError, require_number
 from knn_dask.common.wording import quoted
 from knn_dask.inspection.per_class import CLASS_MEASURES, class_score_name
 from knn_dask.inspection.policy import ROUNDING, class_position

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.amounts import percent
 from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.common.wording import percent
 from knn_dask.inspection.policy import ROUNDING
 from knn_dask.tables.categories import category_text
 from knn_dask.validation.measures import Scored

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.common.checks import require_number
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, require_number
 from knn_dask.common.wording import listed, quoted
 from knn_dask.tables.categories import category_text
 from knn_dask.tables.targets import Target, require_classes

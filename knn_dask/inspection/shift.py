@@ -5,9 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from knn_dask.common.amounts import amount
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
-from knn_dask.common.wording import counted, quoted
+from knn_dask.common.wording import amount, counted, quoted
 from knn_dask.engine.model import Model
 from knn_dask.engine.statistics import N_QUANTILES
 from knn_dask.inspection.ranges import plain_numbers, widened

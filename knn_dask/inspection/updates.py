@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.amounts import amount
 from knn_dask.common.arrays import BoolArray, FloatArray
-from knn_dask.common.wording import counted, listed
+from knn_dask.common.wording import amount, counted, listed
 from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import Outputs

@@ -1,4 +1,4 @@
-"""The meta store: a result for each data set, numbered models, and which model is current."""
+"""The meta store: a measurement for each data set, numbered models, and which one is current."""
 
 import re
 import uuid
@@ -8,27 +8,28 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.storage.folders import FolderReader, FolderWriter, open_folder, publish
-from knn_dask.storage.locations import Location, is_draft
-from knn_dask.storage.lock import LOCK_NAME, exclusive
+from knn_dask.storage.locations import Location, PathLike, is_temporary
+from knn_dask.storage.locks import LOCK_NAME, lock_folder
 from knn_dask.storage.marker import (
     MARKER,
     Marker,
     damaged,
     encode_json,
-    inside,
+    file_inside,
     read_json_inside,
     read_marker,
 )
 
-STORE_KIND, STORE_VERSION = "meta-store", 1
-MODEL_KIND, MODEL_VERSION = "meta-model", 1
-_POINTER = "current.json"
-_RESULT = re.compile(r"([0-9a-f]{32})\.json")
+STORE_KIND = "meta-store"
+STORE_VERSION = 1
+MODEL_KIND = "meta-model"
+MODEL_VERSION = 1
+_POINTER_FILE = "current.json"
+_RESULT_FILE = re.compile(r"([0-9a-f]{32})\.json")
 
 
-class Pointer(NamedTuple):
+class VersionPointer(NamedTuple):
     current: int | None
     earlier: list[int]  # Versions that were current before, oldest first.
     withdrawn: list[int]  # Rolled back, so a scheduled rebuild must not promote them again.
@@ -42,7 +43,7 @@ class MetaStore:
 
     @classmethod
     def open(cls, path: PathLike) -> "MetaStore":
-        root = Location.of(path)
+        root = Location.from_path(path)
         if read_marker(root, STORE_KIND, STORE_VERSION) is None:
             raise InputError(
                 f"{path} is not a meta store; make one with `knn-dask rebuild CORPUS --store DIR`."
@@ -53,15 +54,15 @@ class MetaStore:
         numbers = (int(name) for name in (self.root / "versions").children() if name.isdecimal())
         return sorted(number for number in numbers if (self._folder(number) / MARKER).is_file())
 
-    def pointer(self) -> Pointer:
-        if not (self.root / _POINTER).is_file():
-            return Pointer(None, [], [])
-        fields = read_json_inside(self.root, _POINTER)
+    def pointer(self) -> VersionPointer:
+        if not (self.root / _POINTER_FILE).is_file():
+            return VersionPointer(None, [], [])
+        fields = read_json_inside(self.root, _POINTER_FILE)
         try:
             earlier, withdrawn = (list(map(int, fields[key])) for key in ("earlier", "withdrawn"))
-            return Pointer(int(fields["current"]), earlier, withdrawn)
+            return VersionPointer(int(fields["current"]), earlier, withdrawn)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise damaged(self.root, f"{_POINTER} names no version") from error
+            raise damaged(self.root, f"{_POINTER_FILE} names no version") from error
 
     def previous_version(self) -> int:
         """The last version that was current before the present one and is still stored."""
@@ -87,10 +88,10 @@ class MetaStore:
 
     def result_keys(self) -> set[str]:
         names = (self.root / "results").children()
-        return {match[1] for match in map(_RESULT.fullmatch, names) if match}
+        return {match[1] for match in map(_RESULT_FILE.fullmatch, names) if match}
 
     def _folder(self, version: int) -> Location:
-        return inside(self.root, f"versions/{version:04}")
+        return file_inside(self.root, f"versions/{version:04}")
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class LockedStore(MetaStore):
     confirm_lock: Callable[[], None]
 
     def put_result(self, key: str, result: Any) -> None:
-        inside(self.root, f"results/{key}.json").write(encode_json(result))
+        file_inside(self.root, f"results/{key}.json").write(encode_json(result))
 
     def next_version(self) -> int:
         """No number is used twice, not even that of a version that was damaged or deleted."""
@@ -115,7 +116,9 @@ class LockedStore(MetaStore):
     def promote(self, version: int) -> None:
         current, earlier, withdrawn = self.pointer()
         earlier = [other for other in [*earlier, current] if other and other != version]
-        self._point(Pointer(version, earlier, [other for other in withdrawn if other != version]))
+        self._write_pointer(
+            VersionPointer(version, earlier, [other for other in withdrawn if other != version])
+        )
 
     def roll_back(self, version: int) -> None:
         """Make a version current. Going back withdraws every version promoted since."""
@@ -123,8 +126,10 @@ class LockedStore(MetaStore):
         if current is None or version not in earlier:
             self.promote(version)
             return
-        place = earlier.index(version)
-        self._point(Pointer(version, earlier[:place], [*withdrawn, *earlier[place + 1 :], current]))
+        index = earlier.index(version)
+        self._write_pointer(
+            VersionPointer(version, earlier[:index], [*withdrawn, *earlier[index + 1 :], current])
+        )
 
     def remove_version(self, version: int) -> None:
         self.confirm_lock()
@@ -135,33 +140,33 @@ class LockedStore(MetaStore):
     def remove_results(self, keys: Iterable[str]) -> None:
         self.confirm_lock()
         for key in keys:
-            inside(self.root, f"results/{key}.json").remove()
+            file_inside(self.root, f"results/{key}.json").remove()
 
-    def _point(self, pointer: Pointer) -> None:
+    def _write_pointer(self, pointer: VersionPointer) -> None:
         self.confirm_lock()
-        (self.root / _POINTER).write(encode_json(pointer._asdict()))
+        (self.root / _POINTER_FILE).write(encode_json(pointer._asdict()))
 
 
 @contextmanager
 def lock_store(path: PathLike, create: bool = False) -> Iterator[LockedStore]:
-    """Take the store's lock or raise BusyError; with `create`, start a store in an empty place."""
-    root = Location.of(path)
-    if create and _is_vacant(root):
+    """Take the store's lock or raise BusyError. With `create`, an empty folder becomes a store."""
+    root = Location.from_path(path)
+    if create and _is_empty_folder(root):
         Marker(STORE_KIND, STORE_VERSION, uuid.uuid4().hex, []).write(root)
     MetaStore.open(path)
     lock = root / LOCK_NAME / "file" if root.is_local else root / LOCK_NAME
-    with exclusive(root, lock) as confirm_lock:
+    with lock_folder(root, lock) as confirm_lock:
         yield LockedStore(root, confirm_lock)
 
 
-def _is_vacant(root: Location) -> bool:
+def _is_empty_folder(root: Location) -> bool:
     if root.is_file():
         raise InputError(f"{root} is a file, not a folder; choose another path for the store.")
     names = root.children()
     if MARKER in names:
         return False
     # A new volume has `lost+found`, and a first run that was killed may have left a draft.
-    foreign = [n for n in names if n != "lost+found" and not is_draft(n)]
+    foreign = [n for n in names if n != "lost+found" and not is_temporary(n)]
     if foreign:
         raise InputError(
             f"{root} holds {foreign[0]}, which knn-dask did not write; choose a new or empty "

@@ -1,1 +1,1 @@
-"""The only code that knows Dask: schedulers, progress, chunked and sharded plans."""
+"""The only package that imports Dask: schedulers, tasks, shards and progress."""

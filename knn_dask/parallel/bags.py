@@ -1,7 +1,6 @@
-"""Dask Bags of dear items, such as tables or folds, and their results as they arrive."""
+"""Dask Bags of expensive items, such as tables or folds."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 import dask.threaded
@@ -16,13 +15,13 @@ from knn_dask.parallel.tasks import Task, task, task_name, value
 
 
 class _ThreadedBag(Bag):
-    """With no client, a Bag starts processes. Our kernels release the GIL, and load slowly."""
+    """A Bag that defaults to threads: the kernels release the GIL, and are slow to load."""
 
     __dask_scheduler__ = staticmethod(dask.threaded.get)
 
 
 def bag_of(items: Bag | Iterable[Any]) -> Bag:
-    """A Bag as it is, or one with an item a partition, which Dask neither searches nor hashes."""
+    """Wrap a Bag, or make one with one item per partition. Dask does not search or hash them."""
     if isinstance(items, Bag):
         return _ThreadedBag(items.dask, items.name, items.npartitions)
     partitions = [task(value, [item]) for item in items]
@@ -30,15 +29,15 @@ def bag_of(items: Bag | Iterable[Any]) -> Bag:
 
 
 def map_items(bag: Bag, function: Callable[..., Any], *shared: Any) -> Bag:
-    """``bag.map(function, *shared)``, with each call kept to one thread.
+    """``bag.map(function, *shared)``, with each call limited to one thread.
 
-    What is `shared` is sent to a cluster now, and only once.
+    The `shared` arguments are sent to a cluster now, and only once.
     """
-    held = [task(value, broadcast(item)) for item in shared]
-    return bag_of(bag.map(_OneThread(function), *held))
+    shared_tasks = [task(value, broadcast(item)) for item in shared]
+    return bag_of(bag.map(_SingleThreaded(function), *shared_tasks))
 
 
-class _OneThread:
+class _SingleThreaded:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self.__name__ = task_name(function)  # Dask names the tasks by it.
@@ -49,7 +48,7 @@ class _OneThread:
 
 
 def numbered(bag: Bag) -> Bag:
-    """Each item after its number: its partition's, and then its own if it is not the first."""
+    """Pair each item with an ID: "3" for the first of partition 3, then "3.1", "3.2" and so on."""
     partitions = from_sequence(range(bag.npartitions), partition_size=1)
     return bag_of(bag.map_partitions(_number_items, partitions))
 
@@ -57,31 +56,28 @@ def numbered(bag: Bag) -> Bag:
 def _number_items(items: Iterable[Any], partition: Iterable[int]) -> list[tuple[str, Any]]:
     (number,) = partition
     return [
-        (f"{number}.{place}" if place else str(number), item) for place, item in enumerate(items)
+        (f"{number}.{position}" if position else str(number), item)
+        for position, item in enumerate(items)
     ]
 
 
 def stream_bags(
     bags: Iterable[Bag], label: str | None, total: int, on_killed: Callable[[int], Any]
 ) -> Generator[tuple[int, Any], None, None]:
-    """For Bags with an item a partition: each item's position among all, and its value.
+    """Yield each item's overall position and value, for Bags with one item per partition.
 
-    Unlike `compute`, this gives items as they finish, starts them in order and a few at a time,
-    and draws a Bag only when its turn comes. An item that kills its workers is given by
-    `on_killed`, and takes no other with it.
+    Unlike `compute`, this yields items as they finish, starts them in order and a few at a time,
+    and takes the next Bag only when it is needed. If an item kills its workers, `on_killed`
+    supplies its value and the other items go on.
     """
     tasks = (work for bag in bags for work in _partition_tasks(bag))
-    killed = partial(_as_partition, on_killed)
-    for place, (item,) in stream(tasks, label, total=total, on_killed=killed):
-        yield place, item
-
-
-def _as_partition(make: Callable[[int], Any], place: int) -> Sequence[Any]:
-    return [make(place)]
+    results = stream(tasks, label, total=total, on_killed=lambda position: [on_killed(position)])
+    for position, (item,) in results:
+        yield position, item
 
 
 def _partition_tasks(bag: Bag) -> Iterator[Task]:
-    """Each with its own part of the graph only, or every one would carry all the items."""
+    """Make a task per partition. The graph is culled, or each task would carry all the items."""
     keys = bag.__dask_keys__()
     graph = dict(bag.__dask_optimize__(bag.__dask_graph__(), keys))
     for key in keys:

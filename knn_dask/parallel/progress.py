@@ -4,24 +4,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_WANTED = ContextVar("progress_wanted", default=False)
+_ENABLED = ContextVar("progress_enabled", default=False)
 
 
 @contextmanager
 def show_progress(wanted: bool = True) -> Iterator[None]:
     """Draw bars for the labelled work inside the block. The library is silent by default."""
-    before = _WANTED.get()
-    _WANTED.set(wanted)
+    before = _ENABLED.get()
+    _ENABLED.set(wanted)
     try:
         yield
     finally:
-        _WANTED.set(before)
+        _ENABLED.set(before)
 
 
 @contextmanager
 def progress(label: str | None, total: int | None) -> Iterator[Callable[[], None]]:
-    """A function to call after each of `total` steps. Work within a step draws no bar."""
-    if label is None or not _WANTED.get():
+    """Yield a function to call after each of `total` steps. Nested work draws no bar."""
+    if label is None or not _ENABLED.get():
         yield lambda: None
         return
     from rich import progress as bars

@@ -1,31 +1,158 @@
-"""Running tasks on the current scheduler: a few at a time, with progress and a deadline."""
+"""Running tasks in this process or on a cluster, a few at a time and with progress."""
 
+import io
 import queue
-from collections.abc import Callable, Generator, Iterable, Sequence, Sized
-from contextlib import suppress
-from typing import Any
+import time
+import warnings
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
+import cloudpickle
+
+from knn_dask.common.errors import RunError
+from knn_dask.parallel.cluster import ClusterMonitor
 from knn_dask.parallel.progress import progress
-from knn_dask.parallel.runners import InProcess, KilledWorkersError, OnCluster
-from knn_dask.parallel.scheduler import current_client
-from knn_dask.parallel.tasks import Task, task, value
+from knn_dask.parallel.scheduler import current_client, local_scheduler, thread_count
+from knn_dask.parallel.tasks import PersistedTask, Task, task, value
+from knn_dask.parallel.worker_files import serve_reads
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+_TASKS_PER_THREAD = 2
+#: An adaptive cluster grows only while it has more than five seconds of work for each thread.
+_TASKS_PER_ADAPTIVE_THREAD = 16
+#: A worker can die for reasons of its own, so a task is retried before it is blamed.
+_MAX_ISOLATED_RETRIES = 3
+_POLL_SECONDS = 0.05
 _WAIT_SECONDS = 0.5
 
 
-class _Window:
-    """The tasks that are under way or waiting to be taken, by their position."""
+class _KilledWorkersError(RunError):
+    """A task kills its worker even when it runs alone."""
 
-    def __init__(self, runner: InProcess | OnCluster, tasks: Iterable[Task], size: int | None):
+    def __init__(self) -> None:
+        super().__init__(
+            "One task killed every worker that ran it, most likely for lack of memory: "
+            "use smaller chunks or shards, or larger workers."
+        )
+
+
+class _LocalRunner:
+    """Hands each task to Dask's configured local scheduler as soon as a thread is free."""
+
+    def __init__(self) -> None:
+        threads = thread_count()
+        self.window = _TASKS_PER_THREAD * threads + 1
+        self._pool = ThreadPoolExecutor(threads)
+        self._scheduler = local_scheduler()
+
+    def submit(self, work: Task, position: int) -> Any:
+        return self._pool.submit(work.compute, scheduler=self._scheduler)
+
+    def result(self, future: Any, others: Collection[Any]) -> Any:
+        return future.result()
+
+    def check(self, force: bool = False) -> None:
+        """Do nothing, since threads cannot be lost."""
+
+    def close(self, unfinished: list[Any]) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+class _ClusterRunner:
+    """Submits to a client, even one with no workers yet, and follows the cluster's size."""
+
+    def __init__(self, client: "Client") -> None:
+        self._client = client
+        self._monitor = ClusterMonitor(client)
+        # A client made from an address has no cluster object, so assume adaptive if it is empty.
+        adaptive = getattr(client.cluster, "_adaptive", None) or not self._monitor.threads
+        self._per_thread = _TASKS_PER_ADAPTIVE_THREAD if adaptive else _TASKS_PER_THREAD
+        serve_reads(client)
+
+    @property
+    def window(self) -> int:
+        """How many tasks should be in flight at the cluster's current size."""
+        return self._per_thread * max(self._monitor.threads, 1) + 1
+
+    def submit(self, work: Task, position: int) -> Any:
+        with _large_graphs_allowed():
+            return self._client.compute(work, priority=-position)
+
+    def result(self, future: Any, others: Collection[Any]) -> Any:
+        """Wait for a result. If its worker died, retry once the `others` have finished.
+
+        Dask blames a death on every task that the worker held, so only a retry alone finds the
+        cause.
+        """
+        from distributed import KilledWorker
+
+        with suppress(KilledWorker):
+            return self._await(future)
+        for _ in range(_MAX_ISOLATED_RETRIES):
+            while not all(other.done() for other in others):
+                time.sleep(_POLL_SECONDS)
+                self.check()
+            # Not `future.retry`, which fails if the task that died was one of its inputs, and can
+            # miss a result that comes at once.
+            scheduler: Any = self._client.scheduler
+            self._client.sync(scheduler.retry, keys=[future.key])
+            retried = self._client.submit(value, future, pure=False)
+            with suppress(KilledWorker):
+                return self._await(retried)
+        raise _KilledWorkersError
+
+    def _await(self, future: Any) -> Any:
+        while True:
+            try:
+                return future.result(timeout=1)
+            except TimeoutError:  # its worker died, and it is being computed again
+                if future.status == "error" and isinstance(future.exception(), TimeoutError):
+                    raise
+                self.check()
+            except CancelledError as error:
+                raise RunError(
+                    "The cluster cancelled the job, or its scheduler is gone."
+                ) from error
+            except (ImportError, AttributeError, TypeError):
+                self.check(force=True)  # A new worker with another version is a likely cause.
+                raise
+
+    def check(self, force: bool = False) -> None:
+        """Raise if the cluster is lost, or if a new worker has another version."""
+        self._monitor.refresh(force)
+
+    def close(self, unfinished: list[Any]) -> None:
+        if unfinished and self._client.status == "running":
+            self._client.cancel(unfinished)
+
+
+@contextmanager
+def _large_graphs_allowed() -> Iterator[None]:
+    """Silence Dask's warning. Data go in graphs because scattered data die with their worker."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
+
+
+class _TaskWindow:
+    """The tasks that are running, or finished but not yet consumed, by position."""
+
+    def __init__(
+        self, runner: _LocalRunner | _ClusterRunner, tasks: Iterable[Task], size: int | None
+    ) -> None:
         self._runner = runner
         self._waiting = enumerate(tasks)
         self._size = size
-        self._announced = queue.SimpleQueue[int]()
+        self._completions = queue.SimpleQueue[int]()
         self._finished = set[int]()
         self.futures = dict[int, Any]()
 
     def next_finished(self, in_order: bool) -> int | None:
-        """Keep the window full until a result can be taken. None when all have been."""
+        """Keep the window full until a result is ready. Return its position, or None at the end."""
         while True:
             self._runner.check()
             self._fill()
@@ -34,23 +161,23 @@ class _Window:
             if self._finished and (not in_order or min(self.futures) in self._finished):
                 return min(self._finished)
             with suppress(queue.Empty):
-                self._finished.add(self._announced.get(timeout=_WAIT_SECONDS))
+                self._finished.add(self._completions.get(timeout=_WAIT_SECONDS))
 
-    def take(self, place: int) -> Any:
-        self._finished.remove(place)
-        return self._runner.result(self.futures.pop(place), self.futures.values())
+    def take(self, position: int) -> Any:
+        self._finished.remove(position)
+        return self._runner.result(self.futures.pop(position), self.futures.values())
 
     def _fill(self) -> None:
         while len(self.futures) < (self._size or self._runner.window):
-            if (drawn := next(self._waiting, None)) is None:
+            if (upcoming := next(self._waiting, None)) is None:
                 return
-            self._start(*drawn)
-            del drawn  # or its data would be held while the next task's are read
+            self._start(*upcoming)
+            del upcoming  # Free its data before the next task's data are read.
 
-    def _start(self, place: int, work: Task) -> None:
-        announce = self._announced.put  # A callback that held the window would keep its results.
-        self.futures[place] = self._runner.submit(work, place)
-        self.futures[place].add_done_callback(lambda _: announce(place))
+    def _start(self, position: int, work: Task) -> None:
+        notify = self._completions.put  # Holding `self` would keep the results alive.
+        self.futures[position] = self._runner.submit(work, position)
+        self.futures[position].add_done_callback(lambda _: notify(position))
 
 
 def stream(
@@ -62,53 +189,81 @@ def stream(
     in_order: bool = False,
     on_killed: Callable[[int], Any] | None = None,
 ) -> Generator[tuple[int, Any], None, None]:
-    """Each task's position and result, as it finishes or `in_order`.
+    """Yield each task's position and result, as it finishes or `in_order`.
 
-    Tasks are drawn and started in the order given, and at most `window` are under way or
-    waiting to be taken, which bounds memory. By default the window follows the number of threads.
-    Leaving the loop cancels the rest. A task that kills its workers even when it runs alone ends
-    the job, unless `on_killed` gives a result for its position.
+    Tasks are started in the order given, and at most `window` are running or waiting to be
+    consumed, which bounds memory. By default the window follows the number of threads. Leaving the
+    loop cancels the rest. A task that kills its workers even when it runs alone ends the job,
+    unless `on_killed` gives a result for its position.
     """
     client = current_client()
-    runner = OnCluster(client) if client else InProcess()
-    under_way = _Window(runner, tasks, window)
+    runner = _ClusterRunner(client) if client else _LocalRunner()
+    in_flight = _TaskWindow(runner, tasks, window)
     with progress(label, len(tasks) if isinstance(tasks, Sized) else total) as advance:
         try:
-            while (place := under_way.next_finished(in_order)) is not None:
+            while (position := in_flight.next_finished(in_order)) is not None:
                 try:
-                    result = under_way.take(place)
-                except KilledWorkersError:
+                    result = in_flight.take(position)
+                except _KilledWorkersError:
                     if on_killed is None:
                         raise
-                    result = on_killed(place)
-                yield place, result
+                    result = on_killed(position)
+                yield position, result
                 advance()
-            runner.check(last=True)
+            runner.check(force=True)  # A worker that has just joined may have another version.
         finally:
-            runner.close(list(under_way.futures.values()))
+            runner.close(list(in_flight.futures.values()))
 
 
 def gather(tasks: Sequence[Task], label: str | None = None, window: int | None = None) -> list[Any]:
-    """The results of all the tasks."""
+    """Run the tasks, and return their results in order."""
     results = dict(stream(tasks, label, window=window))
-    return [results[place] for place in range(len(tasks))]
+    return [results[position] for position in range(len(tasks))]
 
 
 def broadcast(item: Any) -> Any:
-    """A stand-in for a large argument of many tasks, which is sent to a cluster only once."""
+    """Send a large argument of many tasks to the cluster once. Pass the result in its place."""
     return persist(task(value, item), wait=False) if current_client() else item
 
 
 def persist(work: Task, wait: bool = True) -> Any:
-    """A stand-in for a task's result, computed once. A cluster keeps it on its workers."""
+    """Compute a task once. Return its result, or on a cluster a task whose result workers keep."""
+    if current_client() is None:
+        return gather([work])[0]
+    (persisted,) = persist_together([work])
+    if wait:
+        gather([task(_wait_for, persisted)])
+    return persisted
+
+
+def _wait_for(_: Any) -> None:
+    """Do nothing. As a task, this finishes once its argument is computed."""
+
+
+def persist_together(tasks: Sequence[Task]) -> list[Any]:
+    """`persist` several tasks without waiting. Work that they have in common is done once."""
     client = current_client()
     if client is None:
-        return gather([work])[0]
-    (held,) = OnCluster(client).persist([work])
-    if wait:
-        gather([task(_nothing, held)])
-    return held
+        return list(gather([task(_as_tuple, *tasks)])[0])
+    ClusterMonitor(client)  # This checks the connection and the workers' versions.
+    serve_reads(client)
+    with _large_graphs_allowed():
+        return list(map(PersistedTask, client.persist(list(tasks))))
 
 
-def _nothing(_: Any) -> None:
-    """Finishes when its argument has."""
+def _as_tuple(*results: Any) -> tuple[Any, ...]:
+    return results
+
+
+def dumps_with_results(item: Any) -> bytes:
+    """Pickle with each task replaced by its result, so that the copy needs no cluster or files."""
+    buffer = io.BytesIO()
+    _ResultPickler(buffer).dump(item)
+    return buffer.getvalue()
+
+
+class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, Task):
+            return value, (gather([task(value, item)])[0],)
+        return super().reducer_override(item)

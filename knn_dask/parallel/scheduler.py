@@ -1,33 +1,42 @@
-"""Choosing where tasks run, and what that place can offer."""
+"""Choosing where tasks run, and finding how many threads and how much memory they have."""
 
 import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import dask
+import psutil
 from dask.base import named_schedulers
 from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
 from knn_dask.common.blas import limited_blas
 from knn_dask.common.errors import InputError, RunError
-from knn_dask.parallel.cluster import PATIENCE_KEY, ClusterWatch, patience, worker_reports
-from knn_dask.parallel.local import local_cluster
-from knn_dask.parallel.memory import process_memory
+from knn_dask.parallel.cluster import (
+    PATIENCE_KEY,
+    ClusterMonitor,
+    local_cluster,
+    patience,
+    worker_reports,
+)
 
 if TYPE_CHECKING:
     from distributed import Client
 
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+#: For versions 2 and 1 of control groups: the controller's name and folder, and its limit files.
+_LIMIT_FILES = {"": ("memory.max", "memory.high"), "memory": ("memory.limit_in_bytes",)}
 _DISTRIBUTED = ("distributed", "dask.distributed")
 _SYNCHRONOUS = ("sync", "synchronous", "single-threaded")
-_LONGEST_CONNECT_SECONDS = 15
+_MAX_CONNECT_SECONDS = 15
 #: Clients of the processes that this one was forked from.
-_INHERITED: list["Client"] = []
-_LOCAL = threading.local()
+_INHERITED_CLIENTS: list["Client"] = []
+_THREAD_STATE = threading.local()
 
 
 @contextmanager
@@ -63,45 +72,45 @@ def use_scheduler(
         yield
 
 
-def _connect(where: str) -> "Client":
+def _connect(address: str) -> "Client":
     from distributed import Client
 
-    is_file = Path(where).is_file()
-    if not is_file and ":" not in where:
+    is_file = Path(address).is_file()
+    if not is_file and ":" not in address:
         raise InputError(
-            f"--scheduler {where!r} is none of threads, local, an address such as "
+            f"--scheduler {address!r} is none of threads, local, an address such as "
             "tcp://127.0.0.1:8786, or an existing scheduler file."
         )
-    timeout = min(patience(), _LONGEST_CONNECT_SECONDS)
+    timeout = min(patience(), _MAX_CONNECT_SECONDS)
     try:
         if is_file:
-            return Client(scheduler_file=where, timeout=timeout)
-        return Client(where, timeout=timeout)
+            return Client(scheduler_file=address, timeout=timeout)
+        return Client(address, timeout=timeout)
     except (OSError, RuntimeError) as error:
-        raise RunError(f"No Dask scheduler answered at {where}: {error}") from error
+        raise RunError(f"No Dask scheduler answered at {address}: {error}") from error
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"Cannot use the scheduler {where!r}: {error}") from error
+        raise InputError(f"Cannot use the scheduler {address!r}: {error}") from error
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """For work that spreads linear algebra over tasks. A task cannot set the limit: they race."""
+    """Limit BLAS around work that is split into tasks. Tasks would race to set the limit."""
     return nullcontext() if in_task() else limited_blas()
 
 
 @contextmanager
 def as_task() -> Iterator[None]:
-    """Mark this thread as running a task, whose own work must not spread any further."""
-    before = getattr(_LOCAL, "in_task", False)
-    _LOCAL.in_task = True
+    """Mark this thread as running a task, so that nested work stays in this thread."""
+    before = getattr(_THREAD_STATE, "in_task", False)
+    _THREAD_STATE.in_task = True
     try:
         yield
     finally:
-        _LOCAL.in_task = before
+        _THREAD_STATE.in_task = before
 
 
 def in_task() -> bool:
-    """Whether this thread runs one of our tasks, or anybody's on a worker."""
-    return getattr(_LOCAL, "in_task", False) or current_worker() is not None
+    """Whether this thread runs one of this package's tasks, or any task on a worker."""
+    return getattr(_THREAD_STATE, "in_task", False) or current_worker() is not None
 
 
 def current_worker() -> Any:
@@ -120,11 +129,11 @@ def current_client() -> "Client | None":
     """The client that tasks would go to, or None if they run in this process."""
     if "distributed" not in sys.modules or in_task():
         return None
-    client = _chosen_client()
-    return None if client in _INHERITED else client
+    client = _configured_client()
+    return None if client in _INHERITED_CLIENTS else client
 
 
-def _chosen_client() -> "Client | None":
+def _configured_client() -> "Client | None":
     from distributed import Client, default_client
 
     chosen = dask.config.get("scheduler", None)
@@ -136,14 +145,14 @@ def _chosen_client() -> "Client | None":
         return None
 
 
-def _disown_client() -> None:
+def _ignore_inherited_client() -> None:
     """A fork copies a client but not its thread, so a call on the copy would never return."""
-    if "distributed" in sys.modules and (client := _chosen_client()):
-        _INHERITED.append(client)
+    if "distributed" in sys.modules and (client := _configured_client()):
+        _INHERITED_CLIENTS.append(client)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_client)
+    os.register_at_fork(after_in_child=_ignore_inherited_client)
 
 
 def local_scheduler() -> Any:
@@ -151,7 +160,7 @@ def local_scheduler() -> Any:
     if in_task():
         return named_schedulers["sync"]
     chosen = dask.config.get("scheduler", None)
-    if chosen in (None, *_DISTRIBUTED, *_INHERITED):
+    if chosen in (None, *_DISTRIBUTED, *_INHERITED_CLIENTS):
         chosen = "threads"
     return named_schedulers.get(chosen, chosen)
 
@@ -166,11 +175,41 @@ def thread_count() -> int:
 
 
 def worker_memories() -> list[int]:
-    """The bytes that each worker may use, once there is one. With threads, it is this process."""
+    """Each worker's memory limit in bytes, waiting for one to start. Threads count as one."""
     client = current_client()
     if client is None:
         return [process_memory()]
     while not (workers := worker_reports(client)):
-        ClusterWatch(client).await_worker()
+        ClusterMonitor(client).await_worker()
     limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
     return limits or [process_memory()]
+
+
+def process_memory() -> int:
+    """The bytes that this process may use: the machine's memory, or a lower limit.
+
+    Dask's own function takes most of a second to import and reads only the root control group. That
+    holds a container's limit, but not that of a Slurm job or a systemd unit.
+    """
+    limits = [psutil.virtual_memory().total]
+    if sys.platform == "linux":
+        limits += [*_cgroup_limits(), psutil.Process().rlimit(psutil.RLIMIT_RSS)[1]]
+    return int(min(limit for limit in limits if limit > 0))
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Yield the memory limits of this process's control groups and of their ancestors."""
+    for line in _read_or_empty(_OWN_CGROUPS).splitlines():
+        _, controller, path = line.split(":", 2)
+        group = PurePosixPath(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            for name in _LIMIT_FILES.get(controller, ()):
+                if (limit := _read_or_empty(_CGROUP_ROOT / controller / folder / name)).isdecimal():
+                    yield int(limit)
+
+
+def _read_or_empty(file: Path) -> str:
+    try:
+        return file.read_text().strip()
+    except OSError:
+        return ""

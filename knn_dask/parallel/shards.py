@@ -1,12 +1,14 @@
-"""Values that are either one in hand or many shards put off, behind the same few operations.
+"""Data that is either one value in memory or many lazy shards, behind the same operations.
 
-Fitting is written once against these, and so gives the same answers with and without shards.
+Fitting is written once against these classes, and so gives the same answers with and without
+shards.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import getitem
+from operator import getitem, itemgetter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,25 +16,23 @@ from numpy.typing import NDArray
 
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.memory import process_memory
-from knn_dask.parallel.runners import OnCluster
-from knn_dask.parallel.running import gather
-from knn_dask.parallel.scheduler import current_client, worker_memories
+from knn_dask.parallel.running import gather, persist_together
+from knn_dask.parallel.scheduler import as_task, current_client, process_memory, worker_memories
 from knn_dask.parallel.tasks import Call, Task, task, value
 
 _T = TypeVar("_T")
 _U = TypeVar("_U")
 
 #: The share of the workers' memory that one set of shards may occupy between tasks.
-_KEPT_SHARE = 0.15
+_MAX_MEMORY_SHARE = 0.15
 #: A worker needs about this many copies of a shard to search it.
-_COPIES_OF_SHARD = 32
-_LARGEST_SHARD_BYTES = 1 << 27
+_SHARD_COPIES_PER_SEARCH = 32
+_MAX_SHARD_BYTES = 1 << 27
 
 
 @dataclass(frozen=True)
 class Shards(Generic[_T]):
-    """If `lazy`, each item is a value, a `Call` or a task; otherwise there is one, a value."""
+    """If `lazy`, each item is a value, a `Call` or a task. Otherwise there is a single value."""
 
     items: Sequence[Any]
     lazy: bool
@@ -44,7 +44,7 @@ class Shards(Generic[_T]):
     def map(
         self, function: Callable[..., _U], *others: "Shards[Any] | Sequence[Any]"
     ) -> "Shards[_U]":
-        """``function(item, *the others' items)`` for each shard."""
+        """Apply `function` to each shard and the corresponding item of each of the `others`."""
         columns = [other.items if isinstance(other, Shards) else other for other in others]
         apply = partial(Call, function) if self.lazy else function
         return Shards([apply(*row) for row in zip(self.items, *columns, strict=True)], self.lazy)
@@ -60,20 +60,20 @@ class Shards(Generic[_T]):
         return gather(self.tasks(), label) if self.lazy else list(self.items)
 
     def persisted(self, size: float) -> "Shards[_T]":
-        """The shards computed once and held, if the workers have room for `size` bytes.
+        """Compute the shards once and keep them, if the workers have room for `size` bytes.
 
-        Otherwise they stay recipes, and each task that needs one makes it again.
+        Otherwise they stay deferred, and each task that needs a shard computes it again.
         """
-        if not self.lazy or not has_room(size):
+        if not self.lazy or not workers_have_room(size):
             return self
         if current_client() is None:
             return replace(self, items=self.gather())
         return self.spilled()
 
     def spilled(self) -> "Shards[_T]":
-        """Held by a cluster whatever their size: Dask moves what does not fit to their disks.
+        """Keep the shards on a cluster whatever their size, since Dask can spill them to disk.
 
-        Threads have no such place, so there they stay recipes.
+        Threads cannot spill, so without a cluster the shards stay deferred.
         """
         if not self.lazy or current_client() is None:
             return self
@@ -100,25 +100,25 @@ class ShardedRows:
         return 8 * len(self) * (self.width + 2)
 
     def split(self, lines: NDArray[Any]) -> list[NDArray[Any]]:
-        """An array with a line a row, cut as the shards are."""
+        """Split an array with one entry per row at the shard boundaries."""
         return np.split(lines, np.cumsum(self.sizes)[:-1])
 
     def alongside(self, lines: Any) -> Shards[FloatArray]:
-        """A matrix with a line a row, sharded like these rows if it is not yet."""
+        """Shard a matrix like these rows, unless it is sharded already."""
         if isinstance(lines, Shards):
             return lines
         return Shards(self.split(np.asarray(lines, float)), self.shards.lazy)
 
     def select(self, shards: Shards[_T], chosen: BoolArray) -> Shards[_T]:
-        """The chosen lines of anything that is sharded like these rows."""
-        flags = self.split(chosen)
-        picked: Shards[Any] = shards.map(getitem, flags)
-        used = (item for item, some in zip(picked.items, flags, strict=True) if some.any())
+        """Apply the mask `chosen` to anything that is sharded like these rows."""
+        masks = self.split(chosen)
+        picked: Shards[Any] = shards.map(getitem, masks)
+        used = (item for item, mask in zip(picked.items, masks, strict=True) if mask.any())
         return replace(picked, items=list(used)) if picked.lazy else picked
 
     def where(self, chosen: BoolArray) -> "ShardedRows":
-        """The rows picked by a flag for each, across all shards."""
-        sizes = [int(some.sum()) for some in self.split(chosen)]
+        """Select rows by a mask that spans all the shards."""
+        sizes = [int(mask.sum()) for mask in self.split(chosen)]
         sizes = list(filter(None, sizes)) if self.shards.lazy else sizes
         return ShardedRows(self.select(self.shards, chosen), sizes, self.width)
 
@@ -127,56 +127,80 @@ class ShardedRows:
         return replace(self, shards=self.shards.map(partial(_with_field, name), self.split(lines)))
 
     def take(self, positions: IntArray) -> Rows:
-        """A few distinct rows on the client, in the order given."""
+        """Fetch a few distinct rows to the client, in the order given."""
         chosen = np.zeros(len(self), bool)
         chosen[positions] = True
         return self.where(chosen).collected()[np.argsort(np.argsort(positions))]
 
     def collected(self) -> Rows:
-        """All the rows on the client: for samples."""
+        """Fetch all the rows to the client. This is meant for samples."""
         return (
             Rows.concatenate(self.shards.gather()) if self.shards.lazy else self.shards.gather()[0]
         )
 
     def blocks(self, most: int) -> list[list[Any]]:
-        """For each shard, its rows in blocks of equal size up to `most`."""
+        """Split each shard evenly into blocks of at most `most` rows."""
         cut = partial(Call, Rows.__getitem__) if self.shards.lazy else Rows.__getitem__
         return [
-            [cut(item, span) for span in even_spans(size, most)]
+            [cut(item, block) for block in even_slices(size, most)]
             for item, size in zip(self.shards.items, self.sizes, strict=True)
         ]
 
 
-def persist_together(tasks: Sequence[Task]) -> list[Any]:
-    """Stand-ins for the results of tasks that may have work in common, which is done once."""
-    if client := current_client():
-        return OnCluster(client).persist(tasks)
-    return list(gather([task(_together, *tasks)])[0])
+def max_shard_bytes() -> float:
+    return min(min(worker_memories()) / _SHARD_COPIES_PER_SEARCH, _MAX_SHARD_BYTES)
 
 
-def _together(*results: Any) -> tuple[Any, ...]:
-    return results
+def workers_have_room(size: float) -> bool:
+    """Whether the workers can keep `size` bytes of shards between tasks."""
+    return size <= _MAX_MEMORY_SHARE * sum(worker_memories())
 
 
-def largest_shard_bytes() -> float:
-    return min(min(worker_memories()) / _COPIES_OF_SHARD, _LARGEST_SHARD_BYTES)
+def process_has_room(size: float) -> bool:
+    """Whether this process can keep `size` bytes of shards."""
+    return size <= _MAX_MEMORY_SHARE * process_memory()
 
 
-def has_room(size: float) -> bool:
-    """Whether the workers can hold so many bytes of shards between tasks."""
-    return size <= _KEPT_SHARE * sum(worker_memories())
+def _with_field(name: str, rows: Rows, values: Any) -> Rows:
+    return replace(rows, **{name: values})
 
 
-def has_room_here(size: float) -> bool:
-    """Whether this process can hold so many bytes of shards."""
-    return size <= _KEPT_SHARE * process_memory()
-
-
-def _with_field(name: str, rows: Rows, lines: Any) -> Rows:
-    return replace(rows, **{name: lines})
-
-
-def even_spans(size: int, most: int) -> list[slice]:
-    """The fewest equal slices of at most `most` rows; one, if there are no rows."""
-    count = max(-(-size // most), 1)
+def even_slices(size: int, max_rows: int) -> list[slice]:
+    """Split `size` rows evenly into the fewest slices of at most `max_rows`, and at least one."""
+    count = max(math.ceil(size / max_rows), 1)
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+
+
+def shuffled(
+    shards: Shards[Any], destinations: Shards[IntArray], count: int, join: Callable[[list[Any]], _T]
+) -> Shards[_T]:
+    """Redistribute rows into `count` persisted shards, with Dask's shuffle.
+
+    Row j of shard i goes to shard ``destinations[i][j]``, where `join` gets the pieces in the order
+    of their source shards. `count` is at most the current number of shards, and each new shard must
+    receive a row.
+    """
+    from dask.bag.core import from_delayed, groupby_tasks
+
+    pieces = shards.map(_split_by_destination, destinations, range(len(shards.items)))
+    bag = from_delayed(pieces.tasks()).repartition(count)
+    # `Bag.groupby` would hash the destinations, and so leave mask workers idle.
+    joined = groupby_tasks(bag, itemgetter(0), hash=int).map_partitions(partial(_join_pieces, join))
+    return Shards(persist_together(joined.to_delayed()[:count]), lazy=True).map(itemgetter(0))
+
+
+def _split_by_destination(
+    shard: Any, destinations: IntArray, source: int
+) -> list[tuple[int, int, Any]]:
+    order = np.argsort(destinations.astype(np.min_scalar_type(destinations.max())), kind="stable")
+    groups = np.split(order, np.cumsum(np.bincount(destinations))[:-1])
+    return [
+        (destination, source, shard[rows]) for destination, rows in enumerate(groups) if len(rows)
+    ]
+
+
+def _join_pieces(join: Callable[[list[Any]], _T], groups: Iterable[Any]) -> list[_T]:
+    with as_task():
+        return [
+            join([piece[2] for piece in sorted(pieces, key=itemgetter(1))]) for _, pieces in groups
+        ]

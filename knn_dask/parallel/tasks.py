@@ -1,8 +1,14 @@
-"""Building Dask tasks out of plain functions."""
+"""Building Dask tasks out of plain functions.
+
+A `Call` is evaluated inside the task that uses it, as a nested ``dask.task_spec.Task`` is. Dask's
+class will not do, because it evaluates a nested task again for every use. For example, a saved
+shard's rows and their class memberships come from one call, and a prediction that needs both would
+read every shard's file twice.
+"""
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from dask.delayed import Delayed, delayed
 
@@ -32,85 +38,76 @@ class PersistedTask(Delayed):
 
 
 class Call:
-    """A function call that is put off, and made inside whichever task needs its result.
+    """A deferred function call, evaluated once inside each task that needs its result.
 
-    A shard that is loaded, scaled and indexed by calls exists only while that task runs,
-    so a worker can search more shards than it could hold.
+    A shard that is loaded, scaled and indexed by calls exists only while that task runs, so a
+    worker can search more shards than it could hold.
     """
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.function, self.arguments = function, arguments
+        self.function = function
+        self.arguments = arguments
 
 
-class _Input:
-    """Stands for the result of another task."""
+class _TaskInput(NamedTuple):
+    """A placeholder for the result of another task."""
 
-    def __init__(self, position: int) -> None:
-        self.position = position
+    position: int
 
 
-class _Body:
-    """A task's calls. Being opaque, their arguments are neither searched nor hashed by Dask."""
+class _TaskBody:
+    """The function that Dask runs for a task. Dask neither searches nor hashes what it holds."""
 
     def __init__(self, call: Call, inputs: list[Task]) -> None:
-        self.call = _detach(call, inputs, {})
-        self.reused = _reused(self.call)
+        """Append the tasks that `call` depends on to `inputs`."""
+        #: The calls whose result is needed twice. Any other result is freed once it is used.
+        self._shared: set[Call] = set()
+        self._call = self._replace_tasks(call, inputs, {})
 
     def __call__(self, *inputs: Any) -> Any:
         with as_task():
-            return _evaluate(self.call, inputs, self.reused, {})
+            return self._evaluate(self._call, inputs, {})
 
-
-def _detach(value: Any, inputs: list[Task], seen: dict[int, Any]) -> Any:
-    if not isinstance(value, Call | Delayed):
-        return value
-    if isinstance(value, PersistedTask):
-        value.require_open_client()
-    if id(value) not in seen:
-        if isinstance(value, Call):
-            arguments = (_detach(argument, inputs, seen) for argument in value.arguments)
-            seen[id(value)] = Call(value.function, *arguments)
+    def _replace_tasks(self, node: Any, inputs: list[Task], copies: dict[int, Any]) -> Any:
+        """Copy a graph of calls, with a placeholder for each task in it."""
+        if not isinstance(node, Call | Delayed):
+            return node
+        if id(node) in copies:
+            if isinstance(node, Call):
+                self._shared.add(copies[id(node)])
+        elif isinstance(node, Call):
+            arguments = [self._replace_tasks(child, inputs, copies) for child in node.arguments]
+            copies[id(node)] = Call(node.function, *arguments)
         else:
-            seen[id(value)] = _Input(len(inputs))
-            inputs.append(value)
-    return seen[id(value)]
+            if isinstance(node, PersistedTask):
+                node.require_open_client()
+            copies[id(node)] = _TaskInput(len(inputs))
+            inputs.append(node)
+        return copies[id(node)]
 
-
-def _reused(call: Call) -> list[Call]:
-    """The calls whose result is needed twice. Any other is freed as soon as it has been used."""
-    pending, met, reused = [call], set[int](), []
-    while pending:
-        if id(one := pending.pop()) in met:
-            reused.append(one)
-        else:
-            met.add(id(one))
-            pending += [argument for argument in one.arguments if isinstance(argument, Call)]
-    return reused
-
-
-def _evaluate(value: Any, inputs: Sequence[Any], reused: list[Call], seen: dict[int, Any]) -> Any:
-    if isinstance(value, _Input):
-        return inputs[value.position]
-    if not isinstance(value, Call):
-        return value
-    if id(value) in seen:
-        return seen[id(value)]
-    result = value.function(*(_evaluate(a, inputs, reused, seen) for a in value.arguments))
-    if value in reused:
-        seen[id(value)] = result
-    return result
+    def _evaluate(self, node: Any, inputs: Sequence[Any], results: dict[Call, Any]) -> Any:
+        if isinstance(node, _TaskInput):
+            return inputs[node.position]
+        if not isinstance(node, Call):
+            return node
+        if node in results:
+            return results[node]
+        result = node.function(*(self._evaluate(one, inputs, results) for one in node.arguments))
+        if node in self._shared:
+            results[node] = result
+        return result
 
 
 def task(function: Callable[..., Any], *arguments: Any) -> Task:
-    """A task for ``function(*arguments)``, where arguments may be tasks or `Call`s.
+    """Make a task for ``function(*arguments)``, where arguments may be tasks or `Call`s.
 
-    Its key is unique, so no cluster ever answers with a result made from a file since replaced.
+    Its key is unique, so a cluster never reuses a result that was computed from an outdated file.
     """
     inputs: list[Task] = []
-    body = _Body(Call(function, *arguments), inputs)
+    body = _TaskBody(Call(function, *arguments), inputs)
     name = task_name(function)
-    made: Task = delayed(body, name=name)(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
-    return made
+    result: Task = delayed(body, name=name)(*inputs, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+    return result
 
 
 def task_name(function: Callable[..., Any]) -> str:
@@ -119,12 +116,12 @@ def task_name(function: Callable[..., Any]) -> str:
 
 
 def value(item: Any) -> Any:
-    """Its argument: ``task(value, x)`` is a task for a value or a `Call`."""
+    """Return the argument. ``task(value, x)`` makes a task of a value or a `Call`."""
     return item
 
 
 def tree_reduce(combine: Callable[..., Any], tasks: Sequence[Task], fan_in: int = 4) -> Task:
-    """``combine(*results)`` applied in rounds, on the workers, until one result is left."""
+    """Apply ``combine(*results)`` in rounds, on the workers, until one result is left."""
     while len(tasks) > 1:
         tasks = [task(combine, *tasks[i : i + fan_in]) for i in range(0, len(tasks), fan_in)]
     return tasks[0]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray
-from knn_dask.common.checks import require_count
+from knn_dask.common.errors import require_count
 from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model, Origin, SourceFile, UpdateHistory
 from knn_dask.engine.row_metadata import RowIds

@@ -7,8 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray
-from knn_dask.common.checks import require_count, require_number
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, require_count, require_number
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable

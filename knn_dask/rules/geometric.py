@@ -11,8 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
-from knn_dask.common.checks import require_number
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, require_number
 from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.neighbors.index import ClassColumns, Index
 from knn_dask.neighbors.kernels.sorting import argmin_below

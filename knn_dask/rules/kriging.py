@@ -14,8 +14,7 @@ from typing import ClassVar
 import numpy as np
 
 from knn_dask.common.arrays import Arrays, FloatArray, IntArray
-from knn_dask.common.checks import require_number
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, require_number
 from knn_dask.common.jit import kernel, step
 from knn_dask.neighbors.kernels.vectors import add_multiple
 from knn_dask.neighbors.metric import reduced_distance

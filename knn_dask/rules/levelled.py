@@ -15,7 +15,7 @@ from typing import ClassVar
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.common.checks import require_count, require_number
+from knn_dask.common.errors import require_count, require_number
 from knn_dask.common.jit import kernel, step
 from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
 from knn_dask.rules.vote import GIVEN, UNIFORM, VoteSpec, entry_weights

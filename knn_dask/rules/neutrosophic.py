@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.common.checks import require_number
+from knn_dask.common.errors import require_number
 from knn_dask.common.jit import kernel
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric

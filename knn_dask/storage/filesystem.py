@@ -1,9 +1,10 @@
-"""An fsspec file system on which a failure is never taken for an absence.
+"""An fsspec file system that never mistakes a failure for a missing file.
 
-fsspec's `exists`, `isfile`, `find` and `glob` answer "nothing there" to any error, a 503 or a
-folder that may not be listed included. So only `info` and `ls` are asked, and only here.
+fsspec's `exists`, `isfile`, `find` and `glob` report "not found" after any error, including a 503
+or a folder that may not be listed. So the package calls only `info` and `ls`, and only here.
 """
 
+import io
 import os
 import posixpath
 import re
@@ -11,13 +12,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import fsspec
 
 from knn_dask.common.errors import InputError, RunError
 
-_LISTINGS_AT_ONCE = 16
+_MAX_CONCURRENT_LISTINGS = 16
 _HTTP_ABSENT = (404, 410)
 #: What operating systems and file servers put into any folder, or at the top of any volume.
 _SYSTEM_FILE = re.compile(
@@ -37,12 +38,12 @@ _SYSTEM_FILE = re.compile(
 
 
 class StorageError(RunError, OSError):
-    """Storage failed or refused. It says nothing of what is stored, so no caller carries on."""
+    """A storage operation failed. What is stored is then unknown, so callers must stop."""
 
 
-def storage_error(place: object, verb: str, error: BaseException) -> StorageError:
+def storage_error(url: object, verb: str, error: BaseException) -> StorageError:
     reason = getattr(error, "strerror", None) or " ".join(str(error).split())
-    failure = StorageError(f"{place} cannot be {verb}: {(reason or repr(error)).rstrip('.')}.")
+    failure = StorageError(f"{url} cannot be {verb}: {(reason or repr(error)).rstrip('.')}.")
     failure.errno = getattr(error, "errno", None)
     return failure
 
@@ -58,7 +59,7 @@ class Entry:
     is_link: bool
 
     @classmethod
-    def of(cls, path: str, info: dict[str, Any]) -> "Entry":
+    def from_info(cls, path: str, info: dict[str, Any]) -> "Entry":
         return cls(
             path,
             size=info.get("size") or 0,
@@ -70,12 +71,12 @@ class Entry:
 
 @dataclass(frozen=True)
 class FileSystem:
-    """It can be pickled. `fs` is for calls made inside `reaching`."""
+    """A picklable wrapper. Call the methods of `fs` only inside `translating_errors`."""
 
     fs: Any
 
     @classmethod
-    def of(cls, url: str) -> tuple["FileSystem", str]:
+    def from_url(cls, url: str) -> tuple["FileSystem", str]:
         """The file system of a path or URL, and the path within it."""
         try:
             fs, path = fsspec.url_to_fs(url)
@@ -84,11 +85,11 @@ class FileSystem:
             raise InputError(f"{url} cannot be opened until you install {extra}.") from error
         except (ValueError, FileNotFoundError) as error:
             raise InputError(f"{url} cannot be opened ({error}); check the path.") from error
-        except Exception as error:  # Some connect at once, and each has its own errors.
+        except Exception as error:  # Some file systems connect here, and raise their own errors.
             raise storage_error(url, "reached", error) from error
         return cls(fs), path
 
-    def speaks(self, *protocols: str) -> bool:
+    def has_protocol(self, *protocols: str) -> bool:
         own = self.fs.protocol
         return not set(protocols).isdisjoint([own] if isinstance(own, str) else own)
 
@@ -96,9 +97,9 @@ class FileSystem:
         return str(self.fs.unstrip_protocol(path))
 
     @contextmanager
-    def reaching(self, path: str, verb: str) -> Iterator[None]:
-        """In the block, absence is FileNotFoundError, and any other failure a StorageError."""
-        place = self.url(path).removeprefix("file://")
+    def translating_errors(self, path: str, verb: str) -> Iterator[None]:
+        """Raise FileNotFoundError for a missing file, and StorageError for any other failure."""
+        url = self.url(path).removeprefix("file://")
         try:
             self.fs.invalidate_cache()  # Workers and other runs write here too.
             yield
@@ -107,43 +108,49 @@ class FileSystem:
         except (FileNotFoundError, NotADirectoryError) as error:
             cause = error.__cause__
             # Over HTTP, fsspec says "not found" whatever went wrong.
-            if self.speaks("http") and cause and getattr(cause, "status", 0) not in _HTTP_ABSENT:
-                raise storage_error(place, verb, cause) from error
-            raise FileNotFoundError(f"{place} was not found.") from error
-        except Exception as error:  # Storage clients have exception trees of their own.
-            raise storage_error(place, verb, error) from error
+            if (
+                self.has_protocol("http")
+                and cause
+                and getattr(cause, "status", 0) not in _HTTP_ABSENT
+            ):
+                raise storage_error(url, verb, cause) from error
+            raise FileNotFoundError(f"{url} was not found.") from error
+        except Exception as error:  # Each storage client has its own exception classes.
+            raise storage_error(url, verb, error) from error
 
     def entry(self, path: str) -> Entry | None:
-        """What is at a path, or at the end of its link."""
-        with suppress(FileNotFoundError), self.reaching(path, "read"):
-            return Entry.of(path, self.fs.info(path))
+        """Describe what is at `path`, following links. Return None if nothing is."""
+        with suppress(FileNotFoundError), self.translating_errors(path, "read"):
+            return Entry.from_info(path, self.fs.info(path))
         return None
 
     def entries(self, folder: str) -> list[Entry]:
-        """What lies directly in a folder, but for system files; nothing if there is no folder."""
-        with suppress(FileNotFoundError), self.reaching(folder, "listed"):
+        """List a folder's children, except system files. A missing folder has none."""
+        with suppress(FileNotFoundError), self.translating_errors(folder, "listed"):
             listing = self.fs.ls(folder, detail=True)
-            found = [Entry.of(info["name"].rstrip("/"), info) for info in listing]
+            found = [Entry.from_info(info["name"].rstrip("/"), info) for info in listing]
             found = [e for e in found if not _SYSTEM_FILE.fullmatch(posixpath.basename(e.path))]
             # A file lists itself, and so does the empty key by which consoles mark a folder.
             return [entry for entry in found if entry.path != folder.rstrip("/")]
         return []
 
     def walk(self, root: str, wanted: Callable[[str], bool] = lambda _: True) -> list[Entry]:
-        """What lies at any depth in a folder. Only subfolders with a `wanted` path are entered."""
+        """List a folder recursively, entering only the subfolders whose path is `wanted`."""
         found: list[Entry] = []
         folders = [root]
-        with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(_MAX_CONCURRENT_LISTINGS) as pool:
             while folders:
-                each = map if len(folders) == 1 or self.speaks("file") else pool.map
-                level = [entry for entries in each(self.entries, folders) for entry in entries]
+                map_folders = map if len(folders) == 1 or self.has_protocol("file") else pool.map
+                level = [
+                    entry for entries in map_folders(self.entries, folders) for entry in entries
+                ]
                 folders = [one.path for one in level if one.is_folder and wanted(one.path)]
                 found += level
         return found
 
     def walk_through_links(self, root: str, wanted: Callable[[str], bool]) -> list[Entry]:
         """As `walk`, following `wanted` links. A folder that has two names is entered once."""
-        if not self.speaks("file"):
+        if not self.has_protocol("file"):
             return self.walk(root, wanted)
         found: list[Entry] = []
         starts = [root]
@@ -161,7 +168,7 @@ class FileSystem:
             entered.add(real)
             for entry in sorted(self.walk(start, is_new), key=lambda entry: entry.path):
                 if entry.is_link and wanted(entry.path):
-                    entry = self._followed(entry)
+                    entry = self._link_target(entry)
                     if entry.is_folder:
                         starts.append(entry.path)
                 elif entry.is_folder and wanted(entry.path):
@@ -169,7 +176,7 @@ class FileSystem:
                 found.append(entry)
         return found
 
-    def _followed(self, link: Entry) -> Entry:
+    def _link_target(self, link: Entry) -> Entry:
         if (entry := self.entry(link.path)) is None:
             raise StorageError(
                 f"{link.path} is a link to {os.path.realpath(link.path)}, which is not there; "
@@ -181,3 +188,41 @@ class FileSystem:
 def is_under(path: str, folder: str) -> bool:
     """Whether a path is the folder or lies in it."""
     return posixpath.join(path, "").startswith(posixpath.join(folder, ""))
+
+
+class ErrorRecordingStream(io.BufferedIOBase):
+    """A stream that records a failed read, which a parser may hide or report as a bad file."""
+
+    def __init__(self, stream: IO[bytes], url: str) -> None:
+        self._stream = stream
+        self._url = url
+        self._failure: StorageError | None = None
+
+    def raise_any_failure(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+
+    def read(self, size: int | None = -1) -> bytes:
+        try:
+            return self._stream.read(-1 if size is None else size)
+        except MemoryError:
+            raise
+        except Exception as error:  # Each storage client has its own exception classes.
+            self._failure = storage_error(self._url, "read", error)
+            raise self._failure from error
+
+    def read1(self, size: int = -1) -> bytes:
+        return self.read(size)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._stream.seekable()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._stream.seek(offset, whence)
+        return self.tell()
+
+    def tell(self) -> int:
+        return self._stream.tell()

@@ -1,4 +1,4 @@
-"""Versioned folders of Parquet and JSON, published whole or not at all."""
+"""Versioned folders of Parquet and JSON, and single files, published atomically."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -10,24 +10,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from knn_dask.common.errors import InputError, RunError
-from knn_dask.common.paths import PathLike
-from knn_dask.storage.claim import claim
 from knn_dask.storage.filesystem import StorageError
-from knn_dask.storage.ledger import Ledger, Receipt
-from knn_dask.storage.locations import Location, is_draft, refuse_inputs
+from knn_dask.storage.locations import Location, PathLike, is_temporary, refuse_inputs
 from knn_dask.storage.marker import (
     MARKER,
     Marker,
+    WriteLog,
+    WrittenFile,
     damaged,
     digest,
     encode_json,
-    inside,
+    file_inside,
     is_plain_name,
     parse_json,
     read_inside,
     read_marker,
 )
-from knn_dask.storage.staging import destination_for
+from knn_dask.storage.staging import destination_for, lock_and_stage
 
 #: The subfolder for files that are needed only while a folder is being made.
 SCRATCH = "_input"
@@ -35,16 +34,11 @@ _HEAD_BYTES = 65536
 
 
 @dataclass(frozen=True)
-class _Files:
+class _FolderFiles:
     location: Location
 
-    @property
-    def is_local(self) -> bool:
-        """If so, only workers that share this machine's disk can use the folder."""
-        return self.location.is_local
-
     def url(self, name: str) -> str:
-        return inside(self.location, name).url
+        return file_inside(self.location, name).url
 
     def read_bytes(self, name: str) -> bytes:
         return read_inside(self.location, name)
@@ -66,71 +60,73 @@ class _Files:
 
 
 @dataclass(frozen=True)
-class FolderWriter(_Files):
-    """A folder in the making. A file may be written twice.
+class FolderWriter(_FolderFiles):
+    """A folder that is being written. A file may be written twice.
 
-    It can be sent to workers. What they write counts once its receipt is given to the `ledger`
-    of the writer that `publish` gave.
+    It can be sent to workers. Record the `WrittenFile` that a worker returns in the `write_log` of
+    the original writer, which `publish` checks.
     """
 
-    ledger: Ledger = field(default_factory=Ledger, compare=False, repr=False)
+    write_log: WriteLog = field(default_factory=WriteLog, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[type["FolderWriter"], tuple[Location]]:
         return FolderWriter, (self.location,)
 
-    def write_bytes(self, name: str, data: bytes | memoryview, rows: int | None = None) -> Receipt:
+    def write_bytes(
+        self, name: str, data: bytes | memoryview, rows: int | None = None
+    ) -> WrittenFile:
         # On another machine's disk the folder is not there, and what is written would be lost.
-        if self.is_local and not self.location.exists():
+        if self.location.is_local and not self.location.exists():
             raise StorageError(f"{self.location} cannot be written: it is no longer there.")
-        inside(self.location, name).write(data)
-        return self.ledger.record(Receipt(name, len(data), digest(data), rows))
+        file_inside(self.location, name).write(data)
+        return self.write_log.record(WrittenFile(name, len(data), digest(data), rows))
 
-    def write_json(self, name: str, content: Any) -> Receipt:
+    def write_json(self, name: str, content: Any) -> WrittenFile:
         return self.write_bytes(name, encode_json(content))
 
-    def write_table(self, name: str, table: pa.Table, **parquet_options: Any) -> Receipt:
+    def write_table(self, name: str, table: pa.Table, **parquet_options: Any) -> WrittenFile:
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, write_page_checksum=True, **parquet_options)
         return self.write_bytes(name, memoryview(sink.getvalue()), table.num_rows)
 
     def resume_table(self, name: str) -> pa.Table:
-        """A table that an interrupted run left, which now counts as written."""
+        """Read a table that an interrupted run left, and record it as written."""
         data = self.read_bytes(name)
         table = self._parse_table(name, data)
-        self.ledger.record(Receipt(name, len(data), digest(data), table.num_rows))
+        self.write_log.record(WrittenFile(name, len(data), digest(data), table.num_rows))
         return table
 
     def names(self) -> list[str]:
-        """The files that are finished, an interrupted run's included."""
-        return [name for name in self.location.files() if _belongs(name)]
+        """The finished files, including those of an interrupted run."""
+        return [name for name in self.location.files() if _is_content(name)]
 
     def remove(self, name: str) -> None:
-        inside(self.location, name).remove()
-        self.ledger.forget(name)
+        file_inside(self.location, name).remove()
+        self.write_log.files.pop(name, None)
 
-    def prove_whole(self) -> list[str]:
-        """The files, after checking them against all that was expected and written."""
+    def check_complete(self) -> list[str]:
+        """Check the files against the write log, remove temporary ones, and list the rest."""
         sizes = self.location.sizes()
-        self.ledger.check(sizes, self.location)
+        self.write_log.check(sizes, self.location)
         for name in sizes:
-            if not _belongs(name):
+            if not _is_content(name):
                 (self.location / name).remove()
-        return sorted(filter(_belongs, sizes))
+        return sorted(filter(_is_content, sizes))
 
-    def digests(self, names: list[str]) -> dict[str, str]:
-        """From the writers' receipts. Only a file that has none is read."""
-        known = self.ledger.digests()
-        return {name: known.get(name) or digest(self.read_bytes(name)) for name in names}
+    def checksum(self, name: str) -> str:
+        """A file's digest. The file is read only if the write log does not have it."""
+        written = self.write_log.files.get(name)
+        return written.digest if written else digest(self.read_bytes(name))
 
 
-def _belongs(name: str) -> bool:
-    """Drafts, scratch files and the marker are no part of a folder's content."""
+def _is_content(name: str) -> bool:
+    """Temporary files, scratch files and the marker are not part of a folder's content."""
     return is_plain_name(name) and name != MARKER and not name.startswith(f"{SCRATCH}/")
 
 
 @dataclass(frozen=True)
-class FolderReader(_Files):
-    """A published folder. It can be sent to workers, and never mixes two publications."""
+class FolderReader(_FolderFiles):
+    """A published folder. It can be sent to workers, and raises if the folder is replaced."""
 
     root: Location
     marker: Marker
@@ -148,25 +144,20 @@ class FolderReader(_Files):
         return list(self.marker.files)
 
     def read_bytes(self, name: str) -> bytes:
-        with self._unreplaced():
+        try:
             data = super().read_bytes(name)
             if self.marker.digests and digest(data) != self.marker.digests.get(name):
                 raise damaged(self.root, f"{name} is not the file that {MARKER} lists")
             return data
-
-    @contextmanager
-    def _unreplaced(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            now = read_marker(self.root, self.marker.kind, self.version)
-            if now is None or now.id != self.fingerprint:
+        finally:  # If the folder was replaced, that is the error to report.
+            current = read_marker(self.root, self.marker.kind, self.version)
+            if current is None or current.id != self.fingerprint:
                 raise RunError(f"{self.root} was replaced or removed while in use; run again.")
 
 
 def open_folder(path: PathLike | Location, kind: str, newest_version: int) -> FolderReader:
     """Open a published folder of the given kind, in any format up to `newest_version`."""
-    folder = Location.of(path)
+    folder = Location.from_path(path)
     marker = read_marker(folder, kind, newest_version)
     if marker is None:
         problem = f"has no {MARKER}" if folder.exists() else "was not found"
@@ -184,21 +175,20 @@ def publish(
 ) -> Iterator[FolderWriter]:
     """Write a folder that replaces `destination` when the block ends without an error.
 
-    The destination is checked and locked on entry, before any work is spent. With a `resume_key`,
-    finished files outlive a failure, and the next run with an equal key finds them in `names()`.
-
-    Raises:
-        BusyError: Another run is writing the destination.
-        IncompleteError: The folder lacks a file that was written, or rows that were expected.
+    The destination is checked and locked on entry, before any work is done. With a `resume_key`,
+    finished files survive a failure, and the next run with an equal key finds them in `names()`.
+    Raises `BusyError` if another run is writing the destination, and `IncompleteError` if a written
+    file or expected rows are missing.
     """
-    target = destination_for(Location.of(destination), kind, version)
+    target = destination_for(Location.from_path(destination), kind, version)
     refuse_inputs(target.folder, inputs)
-    with claim(target, resume_key, target.folder) as (staging, confirm_lock):
+    with lock_and_stage(target, resume_key, target.folder) as (staging, confirm_lock):
         writer = FolderWriter(staging)
         yield writer
         target.refuse_foreign_files()  # Again: a long run gives time to put files there.
-        names = writer.prove_whole()
-        marker = Marker(kind, version, uuid.uuid4().hex, names, digests=writer.digests(names))
+        names = writer.check_complete()
+        digests = {name: writer.checksum(name) for name in names}
+        marker = Marker(kind, version, id=uuid.uuid4().hex, files=names, digests=digests)
         confirm_lock()
         target.commit(staging, marker)
 
@@ -212,16 +202,16 @@ def publish_joined(
     is_ours: Callable[[bytes], bool],
 ) -> Iterator[FolderWriter]:
     """As `publish`, for parts that become one file: ``join(folder, names)`` gives its bytes."""
-    file = Location.of(path)
+    file = Location.from_path(path)
     _check_file(file, inputs, is_ours)
-    parts = destination_for(file.parent / f".{file.name}.parts", "parts", 1)
-    with claim(parts, resume_key, file) as (staging, confirm_lock):
+    parts = destination_for(file.parent / f".{file.name}.parts", kind="parts", version=1)
+    with lock_and_stage(parts, resume_key, file) as (staging, confirm_lock):
         for name in file.parent.children() if file.is_local else []:
-            if is_draft(name) and name.rsplit(".", 2)[0] == f".{file.name}":
+            if is_temporary(name) and name.rsplit(".", 2)[0] == f".{file.name}":
                 (file.parent / name).remove()
         writer = FolderWriter(staging)
         yield writer
-        names = writer.prove_whole()
+        names = writer.check_complete()
         with publish_file(path, is_ours=is_ours) as handle:
             for data in join(writer, names):
                 handle.write(data)
@@ -234,11 +224,12 @@ def publish_file(
     inputs: Iterable[PathLike] = (),
     is_ours: Callable[[bytes], bool] | None = None,
 ) -> Iterator[BinaryIO]:
-    """A stream that replaces the file at `path` when the block ends without an error.
+    """Open a stream that replaces the file at `path` when the block ends without an error.
 
-    A single file has no marker, so `is_ours` judges an existing one by its first bytes.
+    A single file has no marker, so `is_ours` decides from its first bytes whether an existing file
+    may be replaced.
     """
-    file = Location.of(path)
+    file = Location.from_path(path)
     _check_file(file, inputs, is_ours)
     with file.replacing() as handle:
         yield handle

@@ -1,13 +1,14 @@
-"""The one file that says what a stored folder is and which files belong to it."""
+"""The marker file, which lists a stored folder's files, and the checks of those files."""
 
 import json
 import re
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from knn_dask import __version__
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, RunError
 from knn_dask.storage.locations import Location
 
 MARKER = "_knn-dask.json"
@@ -20,16 +21,22 @@ class DamagedError(InputError):
     """A stored folder is not as it was written."""
 
 
+class IncompleteError(RunError):
+    """A result lacks files or rows."""
+
+
 @dataclass(frozen=True)
 class Marker:
+    """The content of a folder's `MARKER` file."""
+
     kind: str
     format_version: int
     id: str
     files: list[str]
     written_by: str = f"knn-dask {__version__}"
-    # Set only while a folder is being replaced in place: the subfolder that holds the new
-    # files whole, and the earlier result's files that are still to be removed.
+    #: While a folder is being replaced in place: the subfolder that holds all the new files.
     staging: str | None = None
+    #: While a folder is being replaced in place: the old files that are still to be removed.
     obsolete: list[str] = field(default_factory=list)
     #: The `digest` of each file. Folders written by knn-dask 0.2 or earlier have none.
     digests: dict[str, str] = field(default_factory=dict)
@@ -43,7 +50,7 @@ def is_plain_name(name: object) -> bool:
 
 
 def digest(data: bytes | memoryview) -> str:
-    """Tells a file from one that took its place by accident, at little cost beside reading it."""
+    """A cheap checksum that detects a file that was replaced by accident."""
     return f"{zlib.crc32(data):08x}"
 
 
@@ -55,15 +62,19 @@ def damaged(folder: object, reason: str) -> DamagedError:
     return DamagedError(f"{folder} is damaged ({reason}); restore it from a copy or make it again.")
 
 
-def inside(folder: Location, name: str) -> Location:
-    """A file of the folder, refused if its name or a link on the way leads elsewhere."""
-    if not is_plain_name(name) or not folder.holds(Location.of((folder / name).url)):
+def incomplete(url: str, problem: str) -> IncompleteError:
+    return IncompleteError(f"{url} {problem}, so nothing was published; run again.")
+
+
+def file_inside(folder: Location, name: str) -> Location:
+    """Locate a file of the folder. Raise if its name or a link leads out of the folder."""
+    if not is_plain_name(name) or not folder.holds(Location.from_path((folder / name).url)):
         raise damaged(folder, f"{name!r} points outside it")
     return folder / name
 
 
 def read_inside(folder: Location, name: str) -> bytes:
-    file = inside(folder, name)
+    file = file_inside(folder, name)
     if not file.is_file():
         raise damaged(folder, f"{name} is missing")
     return file.read()
@@ -100,7 +111,8 @@ def read_marker(folder: Location, kind: str, newest_version: int) -> Marker | No
             f"{folder} has {kind} format version {version}, which is newer than version "
             f"{newest_version} that knn-dask {__version__} reads; upgrade knn-dask."
         )
-    files, obsolete = fields.get("files"), fields.get("obsolete", [])
+    files = fields.get("files")
+    obsolete = fields.get("obsolete", [])
     staging = fields.get("staging")
     if not (isinstance(files, list) and isinstance(obsolete, list) and "id" in fields):
         raise damaged(folder, f"{MARKER} is incomplete")
@@ -111,3 +123,40 @@ def read_marker(folder: Location, kind: str, newest_version: int) -> Marker | No
         raise damaged(folder, f"{MARKER} does not have a digest for each file")
     written_by = str(fields.get("written_by"))
     return Marker(kind, version, str(fields["id"]), files, written_by, staging, obsolete, digests)
+
+
+@dataclass(frozen=True)
+class WrittenFile:
+    """A writer's report of a file that it stored. Only tables have `rows`."""
+
+    name: str
+    size: int
+    digest: str
+    rows: int | None = None
+
+
+@dataclass
+class WriteLog:
+    """The files that were planned and written, to be compared with those that are stored."""
+
+    expected_rows: dict[str, int] = field(default_factory=dict)
+    files: dict[str, WrittenFile] = field(default_factory=dict)
+
+    def expect(self, name: str, rows: int) -> None:
+        """Require a table of this many rows."""
+        self.expected_rows[name] = rows
+
+    def record(self, file: WrittenFile) -> WrittenFile:
+        self.files[file.name] = file
+        return file
+
+    def check(self, sizes: Mapping[str, int], folder: object) -> None:
+        """Raise `IncompleteError` unless a folder whose files have these `sizes` is complete."""
+        for name, rows in self.expected_rows.items():
+            written = self.files[name].rows if name in self.files else 0
+            if name not in self.files or written != rows:
+                raise incomplete(f"{folder}/{name}", f"was given {written} of its {rows} rows")
+        for name, file in self.files.items():
+            if sizes.get(name) != file.size:
+                problem = f"has {sizes.get(name, 0):,} of the {file.size:,} bytes written"
+                raise incomplete(f"{folder}/{name}", problem)

@@ -1,31 +1,34 @@
-"""Where a folder is put together, and how it then takes the place of the earlier one."""
+"""Building a folder in a staging folder, and then replacing the earlier result with it."""
 
 import ctypes
+import hashlib
 import os
 import re
 import sys
 import uuid
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, RunError
 from knn_dask.storage.filesystem import StorageError, storage_error
-from knn_dask.storage.leases import is_lease
-from knn_dask.storage.locations import Location, is_draft
-from knn_dask.storage.lock import LOCK_NAME
-from knn_dask.storage.marker import MARKER, Marker, inside, read_marker
-from knn_dask.storage.permissions import copy_folder_permissions
+from knn_dask.storage.locations import Location, copy_folder_permissions, is_temporary
+from knn_dask.storage.locks import LOCK_NAME, is_lease, lock_folder
+from knn_dask.storage.marker import MARKER, Marker, file_inside, read_marker
 
 # Not Parquet, sorted first and not hidden: while old and new parts lie side by side, Parquet
 # readers fail on this file instead of returning a mixture.
 _GUARD = "0-being-replaced"
+# Linux's constants for renameat2.
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
 
 @dataclass(frozen=True)
 class Destination(ABC):
+    """A folder to be published, with the way in which it is staged and committed."""
+
     folder: Location
     kind: str
     version: int
@@ -47,17 +50,21 @@ class Destination(ABC):
     def recover(self) -> None:
         """Finish or undo a commit that was cut short."""
 
-    def stagings(self) -> list[Location]:
+    def staging_folders(self) -> list[Location]:
         """Staging folders that runs have left for this destination."""
         stem = self.staging("")
         pattern = re.compile(re.escape(stem.name) + "[0-9a-f]{16}")
         return [stem.parent / name for name in stem.parent.children() if pattern.fullmatch(name)]
 
+    def remove_staging_folders(self) -> None:
+        for staging in self.staging_folders():
+            staging.remove_folder()
+
     def marker(self) -> Marker | None:
         return read_marker(self.folder, self.kind, self.version)
 
     def points_to(self, staging: Location) -> bool:
-        """Whether the published result lives in this staging folder for now."""
+        """Whether the marker currently points to this staging folder."""
         marker = self.marker()
         return marker is not None and marker.staging == staging.name
 
@@ -67,10 +74,10 @@ class Destination(ABC):
         names = self.folder.files()
         marker = self.marker()
         ours = {MARKER, _GUARD, *marker.files, *marker.obsolete} if marker else set()
-        working = [self.lock, *self.stagings()]
+        working = [self.lock, *self.staging_folders()]
         for name in names:
-            staged = any(place.holds(self.folder / name) for place in working)
-            temporary = is_draft(name) or is_lease(self.folder / name, self.lock)
+            staged = any(path.holds(self.folder / name) for path in working)
+            temporary = is_temporary(name) or is_lease(self.folder / name, self.lock)
             if not (name in ours or staged or temporary):
                 raise InputError(
                     f"{self.folder} holds {name}, which knn-dask did not write, so it is not "
@@ -94,10 +101,10 @@ class RenamedDestination(Destination):
 
     @property
     def lock(self) -> Location:
-        return self._beside("lock")
+        return self._sibling("lock")
 
     def staging(self, token: str) -> Location:
-        return self._beside(f"staging-{token}")
+        return self._sibling(f"staging-{token}")
 
     def commit(self, staging: Location, marker: Marker) -> None:
         marker.write(staging)
@@ -106,22 +113,22 @@ class RenamedDestination(Destination):
             return
         self._keep_permissions(staging, [MARKER, *marker.files])
         # Under the staging folder's name, the earlier result could be taken for work to resume.
-        swap = self._beside("swap")
+        swap = self._sibling("swap")
         try:
             staging.rename(swap)
             if not _exchange(swap, self.folder):
-                self.folder.rename(self._beside("earlier-result"))
+                self.folder.rename(self._sibling("earlier-result"))
                 swap.rename(self.folder)
         finally:
             self.recover()
 
     def recover(self) -> None:
-        earlier = self._beside("earlier-result")
+        earlier = self._sibling("earlier-result")
         if self.folder.exists():
             self._discard(earlier)
         elif earlier.exists():
             earlier.rename(self.folder)
-        self._discard(self._beside("swap"))
+        self._discard(self._sibling("swap"))
 
     def _discard(self, folder: Location) -> None:
         """Free a folder's name, even if NFS keeps a file in it that is still open somewhere."""
@@ -130,12 +137,12 @@ class RenamedDestination(Destination):
             with suppress(StorageError):  # As a staging folder, it is cleared by a later run.
                 folder.rename(self.staging(uuid.uuid4().hex[:16]))
 
-    def _beside(self, suffix: str) -> Location:
+    def _sibling(self, suffix: str) -> Location:
         return self.folder.parent / f".{self.folder.name}.{suffix}"
 
 
 def _exchange(one: Location, other: Location) -> bool:
-    """Swap two folders in one step, if the system can. Python has no call for it."""
+    """Swap two folders atomically, and return whether that worked. Python has no call for it."""
     rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     if rename is None:
         return False
@@ -143,11 +150,11 @@ def _exchange(one: Location, other: Location) -> bool:
     return bool(rename(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE) == 0)
 
 
-class MarkedDestination(Destination):
+class InPlaceDestination(Destination):
     """A folder that cannot be renamed: staged inside it, and switched by writing the marker.
 
-    The marker points to a whole result at every moment: the earlier files, then the staged
-    ones, then their copies under the plain names.
+    The marker points to a complete result at every moment: first the earlier files, then the staged
+    ones, then their copies under the final names.
     """
 
     @property
@@ -172,21 +179,51 @@ class MarkedDestination(Destination):
         marker = self.marker()
         if marker is None or marker.staging is None:
             return
-        staging = inside(self.folder, marker.staging)
+        staging = file_inside(self.folder, marker.staging)
         (self.folder / _GUARD).write(b"This folder is being replaced. Run the command again.\n")
         for name in marker.files:
-            inside(staging, name).copy_to(inside(self.folder, name))
+            file_inside(staging, name).copy_to(file_inside(self.folder, name))
         sizes = self.folder.sizes()
         for name in marker.files:
             if sizes.get(name) != sizes.get(f"{marker.staging}/{name}"):
                 raise StorageError(f"{self.folder / name} was not copied whole; run again.")
         for name in [*marker.obsolete, _GUARD]:
-            inside(self.folder, name).remove()
+            file_inside(self.folder, name).remove()
         replace(marker, staging=None, obsolete=[]).write(self.folder)
         staging.remove_folder()
 
 
 def destination_for(folder: Location, kind: str, version: int) -> Destination:
-    # A mounted volume cannot be renamed, and renaming the working directory strands the shell.
-    renamable = folder.is_local and not (os.path.ismount(folder.url) or folder == Location.of("."))
-    return (RenamedDestination if renamable else MarkedDestination)(folder, kind, version)
+    # A mounted volume cannot be renamed, and the shell would stay in a renamed working directory.
+    renamable = folder.is_local and not (
+        os.path.ismount(folder.url) or folder == Location.from_path(".")
+    )
+    return (RenamedDestination if renamable else InPlaceDestination)(folder, kind, version)
+
+
+@contextmanager
+def lock_and_stage(
+    target: Destination, resume_key: str | None, output: Location
+) -> Iterator[tuple[Location, Callable[[], None]]]:
+    """Lock a destination. Yield a staging folder, and a function that raises if the lock is lost.
+
+    Under the lock, any other staging folder belongs to a run that died. A resumable run keeps those
+    until it has succeeded, since other options could resume them. Messages name the `output`.
+    """
+    target.refuse_foreign_files()
+    key = uuid.uuid4().hex if resume_key is None else f"{target.kind} {target.version} {resume_key}"
+    staging = target.staging(hashlib.sha256(key.encode()).hexdigest()[:16])
+    with lock_folder(output, target.lock) as confirm_lock:
+        target.recover()
+        if resume_key is None:
+            target.remove_staging_folders()
+        try:
+            staging.make_folder(to_replace=output)
+            yield staging, confirm_lock
+        except BaseException:
+            with suppress(RunError, InputError):  # The first failure is the one to report.
+                resumable = resume_key is not None and staging.files()
+                if not resumable and not target.points_to(staging):
+                    staging.remove_folder()
+            raise
+        target.remove_staging_folders()

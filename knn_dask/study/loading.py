@@ -16,7 +16,7 @@ from knn_dask.study.row_columns import split_row_columns
 from knn_dask.study.sources import StudySource
 from knn_dask.study.splits import FoldRows, Splitting
 from knn_dask.tables.files.labelled import read_labelled
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.missing_codes import missing_code_notes
 from knn_dask.tables.targets import ClassificationTarget, RegressionTarget, target_kind
 from knn_dask.validation.task import Task, evident_task, order_matters, task_of_file

@@ -9,8 +9,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
-from knn_dask.common.checks import require_count
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, require_count
 from knn_dask.estimators.by_name import AUTO, COMMON_SETTINGS, make_estimator, predicts_numbers
 from knn_dask.neighbors.metric import Metric
 from knn_dask.rules.registry import RULES, listed_rules, parameters

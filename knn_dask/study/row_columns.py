@@ -3,7 +3,7 @@
 import pandas as pd
 
 from knn_dask.common.errors import InputError
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.names import require_names
 
 

@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from knn_dask.common.paths import PathLike
-from knn_dask.storage.locations import Location
+from knn_dask.storage.locations import Location, PathLike
 from knn_dask.tables.files.corpus import CorpusEntry, list_corpus
 
 # glass-10-3tra.dat is the training side of fold 3 in the scheme glass-10.

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.amounts import amount
 from knn_dask.common.arrays import FloatArray
 from knn_dask.common.errors import InputError
+from knn_dask.common.wording import amount
 from knn_dask.engine.statistics import HeldOut
 from knn_dask.tables.targets import (
     ClassificationTarget,

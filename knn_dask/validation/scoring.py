@@ -12,7 +12,7 @@ from knn_dask.common.arrays import Answer, FloatArray, IntArray
 from knn_dask.engine.search import LeaveOut, Member, SearchRequest, SearchResult, join
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.engine.view import View
-from knn_dask.parallel.shards import ShardedRows, even_spans
+from knn_dask.parallel.shards import ShardedRows, even_slices
 from knn_dask.rules.base import Rule
 
 #: Scored rows fall into this many parts, each of which can judge a choice made by the others.
@@ -95,7 +95,7 @@ def _answer(
     """A few queries at a time, so that their answers at every k stay in the cache."""
     queries = max(_CACHED_CELLS // (max(map(len, ks)) * found.target.width), 1)
     blocks = []
-    for span in even_spans(len(found.table), queries):
+    for span in even_slices(len(found.table), queries):
         some = found[span]
         answers = map(some.answers, some.members, ks)
         blocks.append({str(i): reduce(some, one) for i, one in enumerate(answers)})

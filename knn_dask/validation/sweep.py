@@ -3,10 +3,9 @@
 import warnings
 from typing import Any
 
-from knn_dask.common.checks import require_count
+from knn_dask.common.errors import require_count
 from knn_dask.engine.dataset import Dataset
-from knn_dask.parallel.collections import computed
-from knn_dask.parallel.row_order import require_same_order
+from knn_dask.parallel.collections import computed, require_same_order
 from knn_dask.validation.sweep_result import Sweep
 from knn_dask.validation.sweeper import Sweeper
 from knn_dask.validation.task import evident_task

@@ -67,13 +67,13 @@ class Sweep:
         """Draw the scores against k."""
         from matplotlib.ticker import MaxNLocator
 
-        from knn_dask.common.plotting import ACCENT, INK, SECOND, axes_or_new
+        from knn_dask.common.plotting import ACCENT, INK, SECONDARY, axes_or_new
 
         ax = axes_or_new(ax)
         chosen = MEASURES[self.scoring]
         alike = [name for name in self.scores if chosen.unit and MEASURES[name].unit == chosen.unit]
         for name in [*(name for name in alike if name != self.scoring), self.scoring]:
-            colour = ACCENT if name == self.scoring else SECOND
+            colour = ACCENT if name == self.scoring else SECONDARY
             ax.plot(chosen.factor * self.scores[name], color=colour, label=MEASURES[name].noun)
         best = chosen.factor * self.scores.loc[self.best_k, self.scoring]
         ax.plot([self.best_k], [best], "o", color=INK, label=f"best: k = {self.best_k}")

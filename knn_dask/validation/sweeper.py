@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from knn_dask.common.arrays import FloatArray
-from knn_dask.common.checks import require_count
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, require_count
 from knn_dask.common.wording import listed
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.search import Member

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from knn_dask import __version__
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.storage.folders import FolderWriter, publish
+from knn_dask.storage.locations import PathLike
 from knn_dask.study import collect
 from knn_dask.study.baselines import describe
 from knn_dask.study.data import SplitData
@@ -23,7 +23,7 @@ from knn_dask.study.running import Grid
 from knn_dask.study.sources import StudySource, list_sources
 from knn_dask.study.splits import Splitting
 from knn_dask.tables.files.options import ReadOptions
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.targets import ClassificationTarget, RegressionTarget, target_kind
 from knn_dask.validation.measures import measure_named
 
@@ -122,7 +122,7 @@ def evaluate(
         _require_a_score(study)
         if folder:
             cells = len(estimators) * sum(len(one.folds) for one in usable.values())
-            folder.ledger.expect("scores.parquet", cells)
+            folder.write_log.expect("scores.parquet", cells)
             _write(study, folder)
     return study
 

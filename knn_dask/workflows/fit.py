@@ -8,7 +8,6 @@ from typing import Any, BinaryIO, NamedTuple
 from sklearn.base import clone
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Origin
 from knn_dask.engine.row_metadata import RowIds
@@ -22,8 +21,8 @@ from knn_dask.inspection.holding import Gate, HeldBackError, Requirement, failur
 from knn_dask.persistence.reading import read_expected_scores
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
 from knn_dask.storage.folders import open_folder, publish, publish_file
-from knn_dask.storage.locations import Location
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.storage.locations import Location, PathLike
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.targets import target_kind
 from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import check_drift
@@ -136,7 +135,7 @@ def _page_file(
 
     if not str(report).lower().endswith((".html", ".htm")):
         raise InputError(f"--report takes a name that ends in .html, not {report}.")
-    if Location.of(model).holds(Location.of(report)):
+    if Location.from_path(model).holds(Location.from_path(report)):
         raise InputError(f"--report {report} lies inside the model folder; choose another path.")
     return publish_file(report, request.inputs, is_our_page)
 

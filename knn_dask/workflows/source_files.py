@@ -13,9 +13,8 @@ from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.engine.model import SourceFile
 from knn_dask.tables.files.options import ReadOptions
-from knn_dask.tables.files.request import TableRequest
 from knn_dask.tables.files.sources import Source
-from knn_dask.tables.files.table import Table, named_blocks
+from knn_dask.tables.files.table import Table, TableRequest, named_blocks
 from knn_dask.tables.parsing.times import DURATION
 
 

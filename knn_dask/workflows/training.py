@@ -15,13 +15,13 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.scheduler import worker_memories
 from knn_dask.parallel.shard_files import FrameShards
-from knn_dask.parallel.shards import largest_shard_bytes
+from knn_dask.parallel.shards import max_shard_bytes
 from knn_dask.storage.folders import SCRATCH, FolderWriter
 from knn_dask.storage.locations import Location
 from knn_dask.study.row_columns import split_row_columns
 from knn_dask.tables.files.labelled import LabelledStream, read_labelled, stream_labelled
 from knn_dask.tables.files.options import ReadOptions
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.missing_codes import missing_code_notes
 from knn_dask.validation.task import Task, as_regression, order_matters, task_of_file
 
@@ -90,7 +90,7 @@ def _read(request: TableRequest, scratch: FolderWriter | None, stack: ExitStack)
         if shard_rows := request.shard_rows or _shard_rows(stream, room):
             if scratch is None:
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
-                scratch = FolderWriter(Location.of(folder))
+                scratch = FolderWriter(Location.from_path(folder))
             stack.callback((scratch.location / SCRATCH).remove_folder)
             return _cut(request, stream, shard_rows, scratch)
         table = stream.whole()
@@ -103,7 +103,7 @@ def _shard_rows(stream: LabelledStream, room: float) -> int | None:
     row_bytes = 8 * (stream.width + 2)
     if stream.n_rows * row_bytes <= room:
         return None
-    return max(int(largest_shard_bytes() / row_bytes), 1)
+    return max(int(max_shard_bytes() / row_bytes), 1)
 
 
 def _cut(

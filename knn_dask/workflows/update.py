@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.engine.known_rows import RowComparison
 from knn_dask.engine.model import Model, SourceFile
@@ -22,6 +21,7 @@ from knn_dask.estimators.saving import as_saved, load_model
 from knn_dask.persistence.migrations import added_in_format_2
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
 from knn_dask.storage.folders import open_folder, publish
+from knn_dask.storage.locations import PathLike
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.files.table import Table, named_blocks

@@ -14,12 +14,12 @@ from jobs.chaos.run import content, table
 from knn_dask import evaluate, measure_tables
 from knn_dask.common.errors import RunError
 from knn_dask.parallel import shard_files
-from knn_dask.parallel.disks import workers_can_see
 from knn_dask.parallel.running import gather, stream
 from knn_dask.parallel.scheduler import use_scheduler, worker_memories
 from knn_dask.parallel.tasks import task
+from knn_dask.parallel.worker_files import workers_can_see
 from knn_dask.study.splits import Splitting
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows.fit import fit
 from knn_dask.workflows.predict import chunks, run
 from knn_dask.workflows.predict import tasks as predict_tasks

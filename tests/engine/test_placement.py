@@ -9,8 +9,7 @@ from knn_dask import KNNClassifier, KNNRegressor, load_model, save_model
 from knn_dask.engine import placement
 from knn_dask.estimators.by_name import make_estimator
 from knn_dask.neighbors.index import Index
-from knn_dask.parallel.shards import Shards
-from knn_dask.parallel.shuffle import shuffled
+from knn_dask.parallel.shards import Shards, shuffled
 from tests import made
 
 

@@ -70,7 +70,7 @@ def test_neighbours_and_explanations_go_by_global_row(seed, shard_rows, metric):
 @pytest.fixture
 def cramped(monkeypatch):
     """As if nothing fitted in memory: shards are remade for every task, and blocks are small."""
-    monkeypatch.setattr(sharding, "_KEPT_SHARE", 0)
+    monkeypatch.setattr(sharding, "_MAX_MEMORY_SHARE", 0)
     monkeypatch.setattr(training_index, "MAX_COLLECTED_BYTES", 0)
     monkeypatch.setattr(sharded_search, "MIN_TABLE_WORDS", 1000)
 

@@ -6,10 +6,8 @@ import pytest
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 from knn_dask.metamodel import training as meta_training
-from knn_dask.metamodel.data import PastSet
-from knn_dask.metamodel.families import join_families
-from knn_dask.metamodel.forest import Forest
-from knn_dask.metamodel.model import load_meta_model
+from knn_dask.metamodel.data import MetaExample, join_families
+from knn_dask.metamodel.model import Forest, load_meta_model
 from knn_dask.metamodel.training import compare, held_out_regrets, summarise
 
 RNG = np.random.default_rng(0)
@@ -25,7 +23,7 @@ def test_the_stored_forest_predicts_as_scikit_learn_does():
 def test_shares_of_the_training_curves_are_the_multi_output_prediction():
     curves = np.sin(X @ RNG.normal(size=(4, 7)))
     fitted = ExtraTreesRegressor(10, min_samples_leaf=3, random_state=0).fit(X, curves, WEIGHTS)
-    shares = Forest.from_sklearn(fitted).shares(QUERIES, X, WEIGHTS)
+    shares = Forest.from_sklearn(fitted).training_weights(QUERIES, X, WEIGHTS)
     np.testing.assert_allclose(shares @ curves, fitted.predict(QUERIES))
 
 
@@ -71,7 +69,7 @@ def test_the_comparison_notices_meta_data_that_teaches_the_wrong_k():
 
 def past(name, counts, columns=10, family="", shipped=False):
     accuracy = [len(name) / 100]
-    return PastSet(counts, columns, {}, accuracy, accuracy, name, name, family, shipped)
+    return MetaExample(counts, columns, {}, accuracy, accuracy, name, name, family, shipped)
 
 
 def families(own, shipped=()):

@@ -10,8 +10,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from knn_dask import InputError, KNNClassifier, local_complexity, recommend_k, sweep_k
-from knn_dask.metamodel import features as meta_features
 from knn_dask.metamodel import model as meta_model
+from knn_dask.metamodel import profile as meta_features
 from knn_dask.metamodel.model import SHIPPED, load_meta_model
 
 
@@ -43,7 +43,7 @@ def test_noisy_labels_get_a_large_k_and_fine_structure_a_small_one():
 
 
 def test_shards_do_not_change_a_sampled_answer(penguins, monkeypatch):
-    monkeypatch.setattr(meta_features, "QUERY_ROWS", 100)
+    monkeypatch.setattr(meta_features, "MAX_QUERY_ROWS", 100)
     X, y = penguins
     whole, sharded = recommend_k(X, y), recommend_k(dd.from_pandas(X, npartitions=3), y)
     assert sharded.features == pytest.approx(whole.features)

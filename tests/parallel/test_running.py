@@ -18,10 +18,10 @@ from distributed import Client, LocalCluster, default_client
 from knn_dask import InputError, KNNClassifier
 from knn_dask.common.errors import RunError
 from knn_dask.parallel.bags import bag_of, map_items, stream_bags
-from knn_dask.parallel.disks import workers_can_see
 from knn_dask.parallel.running import gather, stream
 from knn_dask.parallel.scheduler import thread_count, use_scheduler
 from knn_dask.parallel.tasks import Call, task
+from knn_dask.parallel.worker_files import workers_can_see
 from tests import made
 
 
@@ -38,9 +38,9 @@ def test_results_come_in_order_and_few_tasks_are_drawn_ahead(anywhere):
             drawn.append(i)
             yield task(lambda n, _: n * n, i, Call(time.sleep, 0.05 * (i % 3 == 0)))
 
-    for expected, (place, result) in enumerate(stream(tasks(), window=3, in_order=True)):
-        assert (place, result) == (expected, expected**2)
-        assert len(drawn) <= place + 3
+    for expected, (position, result) in enumerate(stream(tasks(), window=3, in_order=True)):
+        assert (position, result) == (expected, expected**2)
+        assert len(drawn) <= position + 3
     assert len(drawn) == 12
 
 

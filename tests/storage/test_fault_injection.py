@@ -17,7 +17,7 @@ from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.storage.folders import open_folder
 from knn_dask.storage.locations import Location
 from knn_dask.study.splits import Splitting
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows import evaluate as evaluating
 from knn_dask.workflows.fit import fit
 from knn_dask.workflows.predict.run import predict
@@ -31,7 +31,7 @@ ANY_VERSION = 99
 def put_table(url, rows):
     x = np.random.default_rng(rows).integers(9, size=rows)
     frame = pd.DataFrame({"x": x, "label": np.resize(["a", "b"], rows)})
-    Location.of(url).write(frame.to_csv(index=False).encode())
+    Location.from_path(url).write(frame.to_csv(index=False).encode())
 
 
 def folder_content(url, kind):
@@ -76,7 +76,7 @@ class PredictCsv(Predict):
     out = "out.csv"
 
     def result(self):
-        return Location.of(f"{self.root}/out.csv").read()
+        return Location.from_path(f"{self.root}/out.csv").read()
 
 
 class Evaluate(Fit):
@@ -170,7 +170,7 @@ def quick(monkeypatch):
 
 def layout(root):
     """The files, without their random names. Most faults leave what an earlier one has left."""
-    return sorted(re.sub("[0-9a-f]{8,}", "*", name) for name in Location.of(root).files())
+    return sorted(re.sub("[0-9a-f]{8,}", "*", name) for name in Location.from_path(root).files())
 
 
 def status_of(command):

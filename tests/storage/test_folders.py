@@ -11,10 +11,9 @@ import pytest
 from knn_dask.common.errors import InputError, RunError
 from knn_dask.storage import staging
 from knn_dask.storage.folders import open_folder, publish, publish_file, write_file
-from knn_dask.storage.ledger import IncompleteError
 from knn_dask.storage.locations import Location
-from knn_dask.storage.lock import BusyError
-from knn_dask.storage.marker import MARKER
+from knn_dask.storage.locks import BusyError
+from knn_dask.storage.marker import MARKER, IncompleteError
 
 
 def write_parts(path, values, **options):
@@ -48,7 +47,7 @@ def test_a_shorter_rerun_leaves_exactly_the_new_rows(root):
     write_parts(f"{root}/out", [1, 2, 3, 4, 5])
     write_parts(f"{root}/out", [6, 7])
     assert through_pandas(f"{root}/out") == through_reader(f"{root}/out") == [6, 7]
-    assert len(Location.of(root).files()) == 4
+    assert len(Location.from_path(root).files()) == 4
 
 
 @pytest.mark.parametrize("resume_key", [None, "key"])
@@ -67,7 +66,7 @@ def test_finished_parts_are_reused_only_under_an_equal_key(root, key, found):
         assert folder.names() == found
         for _ in range(2):
             pickle.loads(pickle.dumps(folder)).write_table("part-0.parquet", pa.table({"x": [1]}))
-    assert Location.of(root).files() == [f"out/{MARKER}", "out/part-0.parquet"]
+    assert Location.from_path(root).files() == [f"out/{MARKER}", "out/part-0.parquet"]
 
 
 def test_storage_lost_in_mid_switch_never_shows_a_mixture(s3, monkeypatch):
@@ -120,7 +119,7 @@ def test_the_working_directory_is_filled_in_place(tmp_path, monkeypatch):
 def test_files_of_the_user_are_never_replaced(root, ours_before):
     if ours_before:
         write_parts(f"{root}/out", [1])
-    notes = Location.of(f"{root}/out/mine/notes.txt")
+    notes = Location.from_path(f"{root}/out/mine/notes.txt")
     notes.write(b"keep")
     with pytest.raises(InputError, match=r"mine/notes\.txt"):
         write_parts(f"{root}/out", [2])
@@ -160,7 +159,7 @@ def test_a_second_run_steps_aside_and_harms_nothing(root):
 def test_an_incomplete_folder_is_not_published(root, fault):
     def write_badly():
         with publish(f"{root}/out", "sample", 1) as folder:
-            folder.ledger.expect("a.parquet", 3 if fault == "too few rows" else 2)
+            folder.write_log.expect("a.parquet", 3 if fault == "too few rows" else 2)
             if fault != "never written":
                 folder.write_table("a.parquet", pa.table({"x": [1, 2]}))
             if fault == "lost":
@@ -183,9 +182,9 @@ def test_a_failed_run_with_other_options_keeps_what_could_be_resumed(root):
 
 
 def test_an_empty_file_is_replaced(root):
-    Location.of(f"{root}/out.csv").write(b"")
+    Location.from_path(f"{root}/out.csv").write(b"")
     write_file(f"{root}/out.csv", b"rows", is_ours=lambda head: False)
-    assert Location.of(f"{root}/out.csv").read() == b"rows"
+    assert Location.from_path(f"{root}/out.csv").read() == b"rows"
 
 
 def test_a_full_disk_is_reported_with_the_file(tmp_path, monkeypatch):
@@ -252,5 +251,5 @@ def test_a_single_file_is_replaced_whole_and_only_if_ours(root):
         write_file(path, b"second", inputs=[path])
     with pytest.raises(InputError, match="folder"):
         write_file(f"{root}/new", b"second")
-    assert Location.of(path).read() == b"first"
-    assert Location.of(root).files() == ["new/out.csv"]
+    assert Location.from_path(path).read() == b"first"
+    assert Location.from_path(root).files() == ["new/out.csv"]

@@ -12,10 +12,10 @@ import pytest
 
 from knn_dask import load_model, read_table
 from knn_dask.metamodel.store import lock_store
-from knn_dask.storage import leases
+from knn_dask.storage import locks
 from knn_dask.storage.folders import open_folder, publish
 from knn_dask.storage.locations import Location
-from knn_dask.storage.lock import BusyError
+from knn_dask.storage.locks import BusyError
 
 HOLDER = """
 import errno, fcntl, sys
@@ -80,8 +80,8 @@ def test_without_working_locks_a_living_writer_blocks_and_a_dead_one_does_not(
 def own_lease(root):
     """Where a run to root/out keeps its lease, and what this process writes there."""
     with publish(f"{root}/out", "sample", 1):
-        (name,) = (name for name in Location.of(root).files() if len(name) > 32)
-        lease = Location.of(root) / name
+        (name,) = (name for name in Location.from_path(root).files() if len(name) > 32)
+        lease = Location.from_path(root) / name
         return lease, json.loads(lease.read())
 
 
@@ -98,7 +98,7 @@ def test_a_container_with_the_same_host_name_keeps_its_lease(root, other):
         write(f"{root}/out", 1)
     assert refusal.value.exit_status == 75
     assert lease.exists()
-    lease.write(json.dumps(terms | {"expires": terms["expires"] - leases.LEASE_SECONDS}).encode())
+    lease.write(json.dumps(terms | {"expires": terms["expires"] - locks.LEASE_SECONDS}).encode())
     write(f"{root}/out", 2)
     assert read(f"{root}/out") == 2
 
@@ -116,13 +116,13 @@ SYSTEM_FILES += ["desktop.ini", "lost+found/12", "@eaDir/x/y", "model.json:Zone.
 
 def leave_system_files(folder):
     for name in SYSTEM_FILES:
-        (Location.of(folder) / name).write(b"\x00\x05\x16\x07")
+        (Location.from_path(folder) / name).write(b"\x00\x05\x16\x07")
 
 
 def test_system_files_block_nothing(cli, samples, root):
     for folder in ("model", "out", "store", "tables"):
         leave_system_files(f"{root}/{folder}")
-    Location.of(f"{root}/tables/iris.csv").write((samples / "iris.csv").read_bytes())
+    Location.from_path(f"{root}/tables/iris.csv").write((samples / "iris.csv").read_bytes())
     for k in (3, 5):
         cli("fit", f"{root}/tables", "-k", k, "--model", f"{root}/model")
         leave_system_files(f"{root}/model")

@@ -6,9 +6,9 @@ import pytest
 
 from knn_dask.common.errors import InputError
 from knn_dask.metamodel.store import MetaStore, lock_store
-from knn_dask.storage import lock
+from knn_dask.storage import locks
 from knn_dask.storage.locations import Location
-from knn_dask.storage.lock import BusyError
+from knn_dask.storage.locks import BusyError
 
 KEY = "0" * 32
 HOLD_LOCK = """
@@ -50,7 +50,7 @@ def test_a_damaged_result_counts_as_absent(root):
     with lock_store(root, create=True) as store:
         store.put_result(KEY, {"rows": 3})
         assert (store.result(KEY), store.result_keys()) == ({"rows": 3}, {KEY})
-        Location.of(f"{root}/results/{KEY}.json").write(b'{"ro')
+        Location.from_path(f"{root}/results/{KEY}.json").write(b'{"ro')
         assert store.result(KEY) is None
 
 
@@ -69,7 +69,7 @@ def test_a_living_holder_blocks_and_a_dead_one_does_not(root):
 
 def test_a_holder_whose_lease_ran_out_cannot_publish(s3):
     with lock_store(s3, create=True) as stalled:
-        leases = Location.of(f"{s3}/{lock.LOCK_NAME}")
+        leases = Location.from_path(f"{s3}/{locks.LOCK_NAME}")
         lease = leases / leases.children()[0]
         lease.write(json.dumps({"host": "elsewhere", "pid": 1, "expires": 0}).encode())
         with lock_store(s3) as successor:

@@ -9,7 +9,7 @@ import pytest
 from knn_dask import KNNClassifier, load_model, read_table, save_model
 from knn_dask.common.errors import InputError
 from knn_dask.tables.files.options import ReadOptions
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows.fit import fit
 from knn_dask.workflows.predict.extras import Extras
 from knn_dask.workflows.predict.run import predict

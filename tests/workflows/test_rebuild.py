@@ -13,7 +13,7 @@ from knn_dask.metamodel.model import load_meta_model
 from knn_dask.metamodel.store import MetaStore, lock_store
 from knn_dask.storage.locations import Location
 from knn_dask.tables.files.corpus import list_corpus
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows.rebuild import measuring as rebuild_measuring
 from knn_dask.workflows.rebuild.run import rebuild
 
@@ -21,7 +21,7 @@ KILLED_AFTER_ONE_RESULT = """
 import os, signal, sys
 from knn_dask.metamodel.store import LockedStore
 from knn_dask.workflows.rebuild.run import rebuild
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 put = LockedStore.put_result
 LockedStore.put_result = lambda *given: (put(*given), os.kill(os.getpid(), signal.SIGKILL))
 rebuild(*sys.argv[1:], shipped=False)
@@ -40,7 +40,7 @@ def table(rows):
 
 
 def add(corpus, name, rows):
-    Location.of(f"{corpus}/{name}").write(table(rows).to_csv(index=False).encode())
+    Location.from_path(f"{corpus}/{name}").write(table(rows).to_csv(index=False).encode())
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from knn_dask.common.amounts import percent
-from knn_dask.common.wording import counted, listed, quoted
+from knn_dask.common.wording import counted, listed, percent, quoted
 from knn_dask.engine.model import Model
 from knn_dask.engine.statistics import Estimate
 from knn_dask.inspection.class_weights import class_weight_notes

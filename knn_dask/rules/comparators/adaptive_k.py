@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from knn_dask.common.arrays import Arrays, FloatArray, IntArray
-from knn_dask.common.checks import require_count
+from knn_dask.common.errors import require_count
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows

@@ -6,8 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray
-from knn_dask.common.checks import require_number
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, require_number
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric

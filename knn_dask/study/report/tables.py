@@ -11,7 +11,7 @@ import pyarrow as pa
 from knn_dask.study.result import Study
 from knn_dask.study.scores import EXPECTED
 from knn_dask.study.statistics import ALPHA
-from knn_dask.tables.formats.spreadsheet import csv_bytes
+from knn_dask.tables.formats.safe_csv import csv_bytes
 from knn_dask.validation.measures import MEASURES, Measure, measures_of
 
 MISSING = "\N{EN DASH}"

@@ -10,8 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from knn_dask.common.arrays import Arrays, FloatArray
-from knn_dask.common.checks import require_count
-from knn_dask.common.errors import InputError
+from knn_dask.common.errors import InputError, require_count
 from knn_dask.common.wording import quoted
 from knn_dask.tables.columns.base import Column, Role, ValueFormat
 from knn_dask.tables.limits import MAX_COLUMNS

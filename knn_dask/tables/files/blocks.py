@@ -1,4 +1,4 @@
-"""What every file format is read into: blocks of raw cells that know where they came from."""
+"""The interface of all file readers: a `TableFile` yields `Block`s of unparsed cells."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from knn_dask.common.arrays import IntArray
 from knn_dask.common.wording import quoted
 from knn_dask.tables.limits import MAX_CELL_BYTES
 from knn_dask.tables.parsing.cells import Cells, DeclaredType, Notation
@@ -17,7 +17,7 @@ from knn_dask.tables.parsing.errors import CellOrigin
 from knn_dask.tables.parsing.numbers import POINT, Styles
 
 
-class Ragged(NamedTuple):
+class RaggedRow(NamedTuple):
     """A row with too few or too many fields."""
 
     message: str
@@ -26,66 +26,67 @@ class Ragged(NamedTuple):
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive records of one file, as text or, where the format has types, typed.
-
-    Attributes:
-        places: Each record's number as its user sees it in a spreadsheet or an editor.
-        unit: What `places` count, "row" or "line".
-        styles: The ways in which the file may be writing its numbers.
-        ragged: By place, the rows that were kept as all gaps: see `ReadOptions.keep_ragged`.
-    """
+    """Consecutive records of one file: strings, or typed arrays if the format has types."""
 
     columns: Mapping[str, pa.Array]
     file: str
-    places: NDArray[np.int64]
+    #: Each record's number as a spreadsheet or an editor shows it.
+    row_numbers: IntArray
+    #: What `row_numbers` count: "row" or "line".
     unit: str = "row"
+    #: The number formats (decimal and thousands marks) that the file may be using.
     styles: Styles = (POINT,)
     declared: Mapping[str, DeclaredType] = field(default_factory=dict)
-    ragged: Mapping[int, Ragged] = field(default_factory=dict)
+    #: By row number, the rows that `ReadOptions.keep_ragged` has kept as missing values.
+    ragged: Mapping[int, RaggedRow] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.row_numbers)
 
     def __getitem__(self, span: slice) -> "Block":
         columns = {name: cells[span] for name, cells in self.columns.items()}
-        return replace(self, columns=columns, places=self.places[span])
+        return replace(self, columns=columns, row_numbers=self.row_numbers[span])
 
-    def take(self, records: Sequence[int] | NDArray[np.int64]) -> "Block":
+    def take(self, records: Sequence[int] | IntArray) -> "Block":
         chosen = np.asarray(records, np.int64)
         columns = {name: cells.take(chosen) for name, cells in self.columns.items()}
-        return replace(self, columns=columns, places=self.places[chosen])
+        return replace(self, columns=columns, row_numbers=self.row_numbers[chosen])
 
     @staticmethod
-    def joined(blocks: Sequence["Block"]) -> "Block":
-        """Blocks of one file as one copy. A mere slice would pickle all that it was cut from."""
+    def concatenate(blocks: Sequence["Block"]) -> "Block":
+        """Copy blocks of one file into one. A pickled slice would carry its whole parent along."""
         first = blocks[0]
         columns = {n: pa.concat_arrays([b.columns[n] for b in blocks]) for n in first.columns}
-        places = np.concatenate([block.places for block in blocks])
-        ragged = {int(b.places[r]): row for b in blocks for r, row in b.faults.items()}
-        return replace(first, columns=columns, places=places, ragged=ragged)
+        row_numbers = np.concatenate([block.row_numbers for block in blocks])
+        ragged = {
+            int(block.row_numbers[position]): row
+            for block in blocks
+            for position, row in block.ragged_by_position.items()
+        }
+        return replace(first, columns=columns, row_numbers=row_numbers, ragged=ragged)
 
-    def with_ragged(self, ragged: Mapping[int, Ragged]) -> "Block":
-        """With a record of gaps at each of these places."""
+    def with_ragged(self, ragged: Mapping[int, RaggedRow]) -> "Block":
+        """Insert a record of missing values at the row number of each ragged row."""
         if not ragged:
             return self
-        places = np.concatenate([self.places, list(ragged)])
-        order = np.argsort(places)
+        row_numbers = np.concatenate([self.row_numbers, list(ragged)])
+        order = np.argsort(row_numbers)
         records = pa.array(order, mask=order >= len(self))
         columns = {name: cells.take(records) for name, cells in self.columns.items()}
-        return replace(self, columns=columns, places=places[order], ragged=ragged)
+        return replace(self, columns=columns, row_numbers=row_numbers[order], ragged=ragged)
 
     @property
-    def faults(self) -> dict[int, Ragged]:
+    def ragged_by_position(self) -> dict[int, RaggedRow]:
         """The ragged rows, by their position in the block."""
-        records = np.flatnonzero(np.isin(self.places, list(self.ragged))).tolist()
-        return {record: self.ragged[int(self.places[record])] for record in records}
+        records = np.flatnonzero(np.isin(self.row_numbers, list(self.ragged))).tolist()
+        return {record: self.ragged[int(self.row_numbers[record])] for record in records}
 
-    def where(self, record: int, column: str) -> str:
-        return f"{self.file}, {self.unit} {self.places[record]}, column {quoted(column)}"
+    def cell_address(self, record: int, column: str) -> str:
+        return f"{self.file}, {self.unit} {self.row_numbers[record]}, column {quoted(column)}"
 
     def cells(self, name: str, missing: tuple[str, ...] = ()) -> Cells:
-        """One column, in which the user's `missing` markers are gaps too."""
-        place = CellOrigin(name, self.places, self.file, self.unit)
+        """Return one column, in which the user's `missing` markers also count as missing."""
+        place = CellOrigin(name, self.row_numbers, self.file, self.unit)
         return Cells(
             self.columns[name], place, Notation(self.styles, missing, self.declared.get(name))
         )
@@ -101,46 +102,44 @@ class Block:
                 )
 
 
-_Records = TypeVar("_Records", Block, pa.Table)
+_Rows = TypeVar("_Rows", Block, pa.Table)
 
 
 def rechunk(
-    pieces: Iterable[_Records], rows: int, join: Callable[[list[_Records]], _Records]
-) -> Iterator[_Records]:
-    """The same records in chunks of exactly `rows`, and then any that are left over."""
-    held: list[_Records] = []
-    room = rows
+    pieces: Iterable[_Rows], chunk_rows: int, concatenate: Callable[[list[_Rows]], _Rows]
+) -> Iterator[_Rows]:
+    """Yield the same records in chunks of `chunk_rows`; only the last may be shorter."""
+    pending: list[_Rows] = []
+    needed = chunk_rows
     for piece in pieces:
-        while len(piece) >= room:
-            yield join([*held, piece[:room]])
-            held, piece, room = [], piece[room:], rows
-        held.append(piece)
-        room -= len(piece)
-    if room < rows:
-        yield join(held)
+        while len(piece) >= needed:
+            yield concatenate([*pending, piece[:needed]])
+            piece = piece[needed:]
+            pending = []
+            needed = chunk_rows
+        pending.append(piece)
+        needed -= len(piece)
+    if needed < chunk_rows:
+        yield concatenate(pending)
 
 
 class TableFile(ABC):
-    """An opened file: its header is read, and its records can be read any number of times.
-
-    Attributes:
-        target: The class column, if the file names one.
-        inputs: The feature columns, if the file lists them.
-        row_names: The column that only names the rows, if the format has one.
-        ranges: The least and greatest value of each column for which the file states them.
-        twins: For each column that was renamed, the earlier one whose name it had.
-        notes: Sentences about whatever the reader skipped or assumed.
-    """
+    """A file whose header has been read. Its records can be read any number of times."""
 
     def __init__(self) -> None:
         self.names: list[str] = []
         self.has_header = True
         self.declared: dict[str, DeclaredType] = {}
+        #: The target and the feature columns, if the file declares them.
         self.target: str | None = None
         self.inputs: list[str] | None = None
+        #: The column that only names the rows, if there is one.
         self.row_names: str | None = None
+        #: The minimum and maximum of each column for which the file declares them.
         self.ranges: dict[str, tuple[float, float]] = {}
-        self.twins: dict[str, str] = {}
+        #: The original name of each column that was renamed because an earlier one has that name.
+        self.renamed: dict[str, str] = {}
+        #: Sentences for the user about what the reader skipped or assumed.
         self.notes: list[str] = []
 
     def stored_type(self, name: str) -> pa.DataType:
@@ -149,4 +148,4 @@ class TableFile(ABC):
 
     @abstractmethod
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        """All records, with at least the named columns. Blocks are cut by the file alone."""
+        """Yield all records, with at least these columns. Block sizes depend only on the file."""

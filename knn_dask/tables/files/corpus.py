@@ -1,4 +1,4 @@
-"""A corpus: the tables in a folder, or those that a manifest lists."""
+"""List the tables of a corpus: those in a folder, or those that a manifest names."""
 
 import csv
 import io
@@ -7,15 +7,15 @@ import re
 from dataclasses import dataclass
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.storage.filesystem import FileSystem, is_under
-from knn_dask.storage.locations import Location
+from knn_dask.storage.locations import Location, PathLike
 from knn_dask.storage.marker import MARKER
-from knn_dask.tables.files.listing import is_pattern, list_folder
 from knn_dask.tables.files.sources import (
     PARQUET_SUFFIXES,
     find_sources,
+    is_pattern,
     is_table_file,
+    list_folder,
     table_suffix,
 )
 
@@ -25,7 +25,8 @@ _MANIFEST_COLUMNS = {"file", "family", "target", "drop"}
 
 @dataclass(frozen=True)
 class CorpusEntry:
-    name: str  # The path relative to the corpus, so namesakes in different folders stay apart.
+    #: The path relative to the corpus, which tells apart equal file names in different folders.
+    name: str
     path: str
     family: str | None = None
     target: str | None = None
@@ -34,22 +35,25 @@ class CorpusEntry:
 
 def list_corpus(source: PathLike) -> list[CorpusEntry]:
     """The tables of a manifest, a folder (by its manifest.csv if any), a glob or one file."""
-    place = Location.of(source)
-    if place.is_file():
-        if _is_manifest(place):
-            return _read_manifest(place)
-        return [CorpusEntry(place.name, place.url)]
-    if not place.exists() and is_pattern(os.fspath(source)):
+    location = Location.from_path(source)
+    if location.is_file():
+        if _is_manifest(location):
+            return _read_manifest(location)
+        return [CorpusEntry(location.name, location.url)]
+    if not location.exists() and is_pattern(os.fspath(source)):
         return [
-            CorpusEntry(match.name, Location.of(match.name).url) for match in find_sources(source)
+            CorpusEntry(match.name, Location.from_path(match.name).url)
+            for match in find_sources(source)
         ]
-    if not place.exists():
+    if not location.exists():
         raise InputError(f"{source} was not found; name a folder of tables or a {MANIFEST}.")
-    if (place / MANIFEST).is_file():
-        return _read_manifest(place / MANIFEST)
+    if (location / MANIFEST).is_file():
+        return _read_manifest(location / MANIFEST)
     entries = [
-        CorpusEntry(name, (place / name).url) if name else CorpusEntry(place.name, place.url)
-        for name in _table_names(place)
+        CorpusEntry(name, (location / name).url)
+        if name
+        else CorpusEntry(location.name, location.url)
+        for name in _table_names(location)
     ]
     if not entries:
         raise InputError(f"{source} holds no CSV, TSV, Parquet, ARFF, KEEL or xlsx table.")
@@ -58,7 +62,7 @@ def list_corpus(source: PathLike) -> list[CorpusEntry]:
 
 def _table_names(folder: Location) -> list[str]:
     """Tables at any depth, without hidden files and without this program's own output."""
-    listing = list_folder(*FileSystem.of(folder.url))
+    listing = list_folder(*FileSystem.from_url(folder.url))
     outputs = tuple(n.removesuffix(MARKER) for n in listing.entries if n.endswith(f"/{MARKER}"))
     logged = listing.logged_tables()  # Each is one table, which is refused when it is read.
     names = set(logged)
@@ -66,11 +70,11 @@ def _table_names(folder: Location) -> list[str]:
         if name.startswith(outputs) or any(is_under(name, table) for table in logged):
             continue
         if is_table_file(name):
-            names.add("/".join(_table_of(name.split("/"))))
+            names.add("/".join(_owning_table(name.split("/"))))
     return sorted(names)
 
 
-def _table_of(parts: list[str]) -> list[str]:
+def _owning_table(parts: list[str]) -> list[str]:
     """The path of the table that a file belongs to: itself, or a partitioned Parquet folder."""
     if table_suffix(parts[-1]) not in PARQUET_SUFFIXES:
         return parts
@@ -103,10 +107,10 @@ def _read_manifest(file: Location) -> list[CorpusEntry]:
         absolute = "://" in listed or os.path.isabs(listed)
         entries[name] = CorpusEntry(
             name,
-            Location.of(listed if absolute else (file.parent / listed).url).url,
-            row.get("family") or None,
-            target,
-            tuple(filter(None, map(str.strip, row.get("drop", "").split(";")))),
+            Location.from_path(listed if absolute else (file.parent / listed).url).url,
+            family=row.get("family") or None,
+            target=target,
+            drop=tuple(filter(None, map(str.strip, row.get("drop", "").split(";")))),
         )
     if not entries:
         raise InputError(f"{file} lists no tables; add a row for each under its header.")
@@ -114,7 +118,7 @@ def _read_manifest(file: Location) -> list[CorpusEntry]:
 
 
 def _manifest_rows(file: Location) -> list[tuple[int, dict[str, str]]]:
-    """Line numbers and cells. Every cell is a name, so none is read as a number or as missing."""
+    """Return each row's line number and cells. Cells stay strings, since they are all names."""
     try:
         text = file.read().decode("utf-8-sig")
         separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)

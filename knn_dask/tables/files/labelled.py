@@ -1,66 +1,62 @@
-"""A table split into features and labels, with the same decisions whole or in chunks."""
+"""Read a training table as features and labels, with the same result whole or in chunks."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from knn_dask.common.arrays import BoolArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed, quoted
+from knn_dask.tables.categories import group_by, merge_variants
 from knn_dask.tables.columns import nominal
 from knn_dask.tables.columns.text import MAX_TEXT_TOPICS
 from knn_dask.tables.columns.time import MAX_TIME_FEATURES
 from knn_dask.tables.files.blocks import rechunk
-from knn_dask.tables.files.labels import LabelSpellings
 from knn_dask.tables.files.options import ReadOptions
-from knn_dask.tables.files.request import TableRequest
-from knn_dask.tables.files.row_checks import ROW_CHECKS
-from knn_dask.tables.files.typed import TypedTable
+from knn_dask.tables.files.reading import TypedTable
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.identifiers import CategoryIdentifierCheck, NumberIdentifierCheck
-from knn_dask.tables.limits import MAX_CATEGORIES
+from knn_dask.tables.limits import MAX_CATEGORIES, MAX_CLASSES
+from knn_dask.tables.parsing.cells import Cells
 from knn_dask.tables.parsing.column_type import ColumnType
 from knn_dask.tables.parsing.strings import is_not_null
 
-Chunk = tuple[pd.DataFrame, pd.Series, NDArray[np.int64]]
+LabelledChunk = tuple[pd.DataFrame, pd.Series, IntArray]
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """The labelled rows of a table.
-
-    Attributes:
-        y: The labels, in their own type.
-        rows: Each row's position among the records of the input, from 0.
-        notes: Sentences that tell the user what was decided and left out.
-        options: How the table was read, with the order of day and month that it proved.
-    """
+class LabelledTable:
+    """The labelled rows of a table."""
 
     X: pd.DataFrame
     y: pd.Series
-    rows: NDArray[np.int64]
+    #: Each row's position among the records of the input, from 0.
+    rows: IntArray
     target: str
+    #: Sentences that tell the user what was inferred and left out.
     notes: list[str]
+    #: How the table was read, with the order of day and month that was inferred.
     options: ReadOptions
 
 
 class LabelledStream:
-    """The labelled rows of a table that need not fit in memory. See `Labelled`.
-
-    Attributes:
-        n_rows: The number of labelled rows.
-        features: The names of the feature columns.
-    """
+    """Like `LabelledTable`, for a table that need not fit in memory: `chunks` yields the rows."""
 
     def __init__(self, request: TableRequest, *, in_memory: bool) -> None:
         self._table = table = request.open()
-        self.notes = table.merge_twins()
+        self.notes = table.drop_duplicate_columns()
         dropped = set(table.require(request.drop, "--drop"))
-        about_rows = {o: table.require([name], o)[0] for o, name in request.row_columns.items()}
-        kept = {*table.require(request.keep, "--keep"), *about_rows.values()}
-        self.target = self._choose_target(request.target, dropped, set(about_rows.values()))
+        # The columns of row metadata, by the option that names each.
+        row_columns = {o: table.require([name], o)[0] for o, name in request.row_columns.items()}
+        kept = {*table.require(request.keep, "--keep"), *row_columns.values()}
+        self.target = self._choose_target(request.target, dropped, set(row_columns.values()))
         self.features = [n for n in table.names if n != self.target and n not in dropped]
         if table.first.inputs is not None:
             inputs = {*table.first.inputs, *kept}
@@ -70,19 +66,23 @@ class LabelledStream:
         names = [*self.features, self.target]
         if in_memory:
             table.load(names)
-        row_names = about_rows.pop("--id", None)
+        row_names = row_columns.pop("--id", None)
         self._typed = TypedTable(
             table,
             names,
             labels=None if request.task == "regression" else self.target,
-            row_names=None if row_names in about_rows.values() else row_names,
+            row_names=None if row_names in row_columns.values() else row_names,
             target=self.target,
         )
         self.options = self._typed.options
-        self._check_target()
-        self._labels = LabelSpellings(table.name, self.target, self._typed.types[self.target])
+        if self._typed.types[self.target].kind == "list":
+            raise InputError(
+                f"{table.name}: the target {quoted(self.target)} holds lists, which are "
+                "neither classes nor numbers; name the column to predict with --target."
+            )
+        self._labels = LabelCounts(table.name, self.target, self._typed.types[self.target])
         self._n_categories: dict[str, int] = {}
-        self.n_rows = self._look_through(kept, about_rows)
+        self.n_rows = self._scan_rows(kept, row_columns)
         if not self.features:
             raise InputError(
                 f"{table.name} has no column to learn from besides {quoted(self.target)}; "
@@ -91,26 +91,22 @@ class LabelledStream:
         self.notes += self._labels.notes() + self._typed.notes([*self.features, self.target])
 
     @property
-    def n_columns(self) -> int:
-        return len(self.features)
-
-    @property
     def width(self) -> int:
-        """The most features that the columns can give."""
+        """An upper bound on the number of features after encoding."""
         types = self._typed.types
-        return sum(_most_features(types[n], self._n_categories.get(n, 0)) for n in self.features)
+        return sum(_max_features(types[n], self._n_categories.get(n, 0)) for n in self.features)
 
-    def whole(self) -> Labelled:
+    def whole(self) -> LabelledTable:
         """All the rows at once."""
         ((X, y, rows),) = self.chunks(self.n_rows)
-        return Labelled(X, y, rows, self.target, self.notes, self.options)
+        return LabelledTable(X, y, rows, self.target, self.notes, self.options)
 
-    def chunks(self, chunk_rows: int) -> Iterator[Chunk]:
+    def chunks(self, chunk_rows: int) -> Iterator[LabelledChunk]:
         """Features, labels and row positions, in order. Each call reads the table again."""
         for chunk in rechunk(self._labelled_batches(), chunk_rows, pa.concat_tables):
             *_, labels, rows = chunk.columns
             y = self._labels.as_array(labels)
-            X = self._typed.frame(chunk.select(range(self.n_columns)))
+            X = self._typed.frame(chunk.select(range(len(self.features))))
             yield X, pd.Series(y, dtype=y.dtype, name=self.target), rows.to_numpy()
 
     def _labelled_batches(self) -> Iterator[pa.Table]:
@@ -119,16 +115,19 @@ class LabelledStream:
             batch = batch.append_column("", pa.array(positions))
             yield batch.filter(labels.is_valid()) if labels.null_count else batch
 
-    def _choose_target(self, named: str | None, dropped: set[str], about_rows: set[str]) -> str:
+    def _choose_target(self, named: str | None, dropped: set[str], row_columns: set[str]) -> str:
         table = self._table
         if named is not None:
-            target, reason = table.require([named], "--target")[0], ""
+            target = table.require([named], "--target")[0]
+            reason = ""
         elif table.first.target is not None:
-            target, reason = table.first.target, ", as the file declares"
+            target = table.first.target
+            reason = ", as the file declares"
         else:
-            taken = dropped | about_rows
+            taken = dropped | row_columns
             remaining = [name for name in table.names if name not in taken] or table.names
-            target, reason = remaining[-1], ", the last column (--target names another)"
+            target = remaining[-1]
+            reason = ", the last column (--target names another)"
         if target in dropped:
             raise InputError(
                 f"{table.name}: --drop names the target, {quoted(target)}; "
@@ -137,32 +136,24 @@ class LabelledStream:
         self.notes.append(f"The target is {quoted(target)}{reason}.")
         return target
 
-    def _check_target(self) -> None:
-        if self._typed.types[self.target].kind == "list":
-            raise InputError(
-                f"{self._table.name}: the target {quoted(self.target)} holds lists, which are "
-                "neither classes nor numbers; name the column to predict with --target."
-            )
-
-    def _look_through(self, kept: set[str], about_rows: dict[str, str]) -> int:
-        """Leave out identifiers, hold the columns to the limits, and count the labelled rows."""
-        n_records = self._typed.n_rows
+    def _scan_rows(self, kept: set[str], row_columns: dict[str, str]) -> int:
+        """Leave out identifier columns, check the limits, and count the labelled rows."""
         n_kept = self._typed.n_kept
-        groups = about_rows.get("--groups")
+        groups = row_columns.get("--groups")
         checks = {
-            about_rows[option]: check
-            for option, check in ROW_CHECKS.items()
-            if about_rows.get(option) in self.features
+            row_columns[option]: check
+            for option, check in _ROW_CHECKS.items()
+            if row_columns.get(option) in self.features
         }
-        kinds = {name: self._typed.types[name] for name in self.features if name != groups}
+        types = {name: self._typed.types[name] for name in self.features if name != groups}
         numbers = {
             name: NumberIdentifierCheck(name, n_kept)
-            for name, column in kinds.items()
+            for name, column in types.items()
             if column.kind == "number" and not column.unit and name not in kept
         }
         categories = {
             name: CategoryIdentifierCheck(name, n_kept)
-            for name, column in kinds.items()
+            for name, column in types.items()
             if column.kind == "nominal"
         }
         names = list(dict.fromkeys([*numbers, *categories, *checks, self.target]))
@@ -179,12 +170,11 @@ class LabelledStream:
             for name, category_watch in categories.items():
                 column = block[name].categories
                 category_watch.add(column.dictionary, len(column) - column.null_count)
-                if category_watch.distinct.overflowed and (
-                    name in kept or not category_watch.reason()
-                ):
-                    self._check_categories(name, len(category_watch.distinct))
+                distinct = category_watch.distinct
+                if distinct.overflowed and (name in kept or not category_watch.reason()):
+                    self._check_categories(name, len(distinct))
             start += len(labelled)
-        self._check_labelled(self._labels.n_labelled, n_records)
+        self._check_labelled(self._labels.n_labelled, self._typed.n_rows)
         watches: dict[str, NumberIdentifierCheck | CategoryIdentifierCheck] = {
             **numbers,
             **categories,
@@ -192,11 +182,9 @@ class LabelledStream:
         reasons = {name: watch.reason() for name, watch in watches.items() if name not in kept}
         for reason in dict.fromkeys(filter(None, reasons.values())):
             self._leave_out([name for name, why in reasons.items() if why == reason], reason)
-        self._n_categories = {
-            n: len(categories[n].distinct) for n in self.features if n in categories
-        }
-        for name, n_categories in self._n_categories.items():
-            self._check_categories(name, n_categories)
+        for name in [name for name in self.features if name in categories]:
+            self._n_categories[name] = len(categories[name].distinct)
+            self._check_categories(name, self._n_categories[name])
         return self._labels.n_labelled
 
     def _leave_out(self, names: list[str], reason: str) -> None:
@@ -224,7 +212,17 @@ class LabelledStream:
             self.notes.append(f"Left out {counted(n_records - n_labelled, 'row')} with no label.")
 
 
-def _most_features(column: ColumnType, n_categories: int) -> int:
+def read_labelled(request: TableRequest) -> LabelledTable:
+    """Read a training table into memory."""
+    return LabelledStream(request, in_memory=True).whole()
+
+
+def stream_labelled(request: TableRequest) -> LabelledStream:
+    """Open a training table to be read in chunks, in bounded memory."""
+    return LabelledStream(request, in_memory=False)
+
+
+def _max_features(column: ColumnType, n_categories: int) -> int:
     if column.kind == "text":
         return 1 + MAX_TEXT_TOPICS
     if column.kind == "time":
@@ -234,11 +232,73 @@ def _most_features(column: ColumnType, n_categories: int) -> int:
     return column.length or 1
 
 
-def stream_labelled(request: TableRequest) -> LabelledStream:
-    """As `read_labelled`, in bounded memory: the rows come from `chunks`."""
-    return LabelledStream(request, in_memory=False)
+class LabelCounts:
+    """Counts the labels, and merges variants such as Yes and yes into the most frequent one."""
+
+    def __init__(self, table: str, name: str, column: ColumnType) -> None:
+        self.n_labelled = 0
+        self._table = table
+        self._name = name
+        self._is_declared = bool(column.categories)
+        self._counts = Counter[str]()
+
+    def add(self, labels: pa.Array) -> None:
+        self.n_labelled += len(labels) - labels.null_count
+        if pa.types.is_dictionary(labels.type):
+            names = labels.dictionary.to_pylist()
+            counts = np.bincount(labels.indices.drop_null(), minlength=len(names))
+            self._counts.update(dict(zip(names, counts.tolist(), strict=True)))
+        if len(self._counts) > MAX_CLASSES or pa.types.is_string(labels.type):
+            raise InputError(
+                f"{self._table}, column {quoted(self._name)}: free text, or more than the limit of "
+                f"{MAX_CLASSES:,} classes, is neither a class nor a number for regression; "
+                "name the column to predict with --target."
+            )
+
+    def as_array(self, labels: pa.ChunkedArray) -> NDArray[Any]:
+        """Convert labels, none of them missing, to a NumPy array of their own type."""
+        if not pa.types.is_dictionary(labels.type):
+            return np.asarray(labels.to_numpy())
+        encoded = labels.combine_chunks()
+        names = [self._merged.get(name, name) for name in encoded.dictionary.to_pylist()]
+        return np.asarray(np.array(names, object)[encoded.indices.to_numpy()])
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._merged:
+            kept = sorted(set(self._merged.values()))
+            notes.append(
+                f"Read the labels {listed(sorted(self._merged))} as {listed(kept)}: "
+                "only their case or a final period differs."
+            )
+        groups = group_by(self._spellings.keys() - self._merged.keys(), str.casefold)
+        if names := sorted(name for names in groups for name in names):
+            notes.append(f"The labels {listed(names)} differ only in case, and are kept apart.")
+        return notes
+
+    @property
+    def _spellings(self) -> Counter[str]:
+        """The labels that may be merged: none if the file declares its classes."""
+        return Counter() if self._is_declared else self._counts
+
+    @cached_property
+    def _merged(self) -> dict[str, str]:
+        return merge_variants(self._spellings)
 
 
-def read_labelled(request: TableRequest) -> Labelled:
-    """Read a table to learn from."""
-    return LabelledStream(request, in_memory=True).whole()
+def _check_weights(cells: Cells, values: pa.Array, labelled: BoolArray) -> None:
+    """`values` are the cells in their column's type. Rows without a label need no weight."""
+    remedy = "give every row a weight of 0 or more"
+    cells.reject(labelled & ~is_not_null(values), "is a missing weight", remedy)
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        negative = np.asarray(values.to_numpy(False)) < 0
+        cells.reject(labelled & negative, "is a negative weight", remedy)
+
+
+def _check_times(cells: Cells, values: pa.Array, labelled: BoolArray) -> None:
+    remedy = "fill it in, or leave the row out"
+    cells.reject(labelled & ~is_not_null(values), "is a missing time", remedy)
+
+
+#: Checks of row metadata, by option. They run while reading, so that errors can name the cell.
+_ROW_CHECKS = {"--weights": _check_weights, "--time": _check_times}

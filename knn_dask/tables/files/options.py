@@ -1,4 +1,4 @@
-"""What a user may state about a file when it cannot be told from the file itself."""
+"""Options for reading a table, for what cannot be inferred from the file itself."""
 
 import io
 from dataclasses import dataclass
@@ -11,23 +11,10 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a table. `None` leaves the matter to the evidence in the file.
+    """How to read a table; `None` means that the value is inferred from the file.
 
-    Attributes:
-        separator: One character, or "tab"; "space" stands for any run of blanks.
-        decimal: The decimal mark, "." or ",".
-        thousands: The mark between groups of three digits.
-        encoding: The text encoding, which is never guessed.
-        missing: Further spellings of a missing value, in any column.
-        nominal: Columns to read as categories, whatever they look like.
-        text: Columns to read as free text, whatever they look like.
-        header: Whether the first row names the columns.
-        date_order: "dmy" or "mdy", for dates such as 01/02/2024.
-        sheet: The name of the worksheet in an xlsx file.
-        verbatim: Read as models of format 1 expect: R's bare NA is a word, and a percentage in a
-            workbook is a fraction.
-        keep_ragged: Read a row of text with the wrong number of fields as gaps, and list it in
-            `Block.faults`, instead of refusing the file.
+    `read_table` documents the options. Their names are hashed into the keys of a meta store, so
+    they must not change.
     """
 
     separator: str | None = None
@@ -40,7 +27,9 @@ class ReadOptions:
     date_order: str | None = None
     sheet: str | None = None
     text: tuple[str, ...] = ()
+    #: Read as models of format 1 expect: R's unquoted NA is a word, and a workbook's 12% is 0.12.
     verbatim: bool = False
+    #: Keep a row with the wrong number of fields as missing values, instead of refusing the file.
     keep_ragged: bool = False
 
     def __post_init__(self) -> None:
@@ -50,7 +39,7 @@ class ReadOptions:
             object.__setattr__(self, name, tuple(str(value) for value in values))
         if self.separator in _SEPARATOR_NAMES:
             object.__setattr__(self, "separator", _SEPARATOR_NAMES[self.separator])
-        self._check_marks()
+        self._check_formats()
         self._check_encoding()
 
     @property
@@ -58,7 +47,7 @@ class ReadOptions:
         """The decimal mark, if it is stated or follows from the thousands mark."""
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
 
-    def _check_marks(self) -> None:
+    def _check_formats(self) -> None:
         mark = self.separator
         if mark is not None and not (len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0'):
             raise InputError(f"--separator takes one character, 'tab' or 'space', not {mark!r}.")

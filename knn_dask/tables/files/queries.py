@@ -1,4 +1,4 @@
-"""Rows to predict: the input's columns, found by name and read as the model's schema says."""
+"""Read the rows to predict: match their columns to a model's schema, and encode them."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from knn_dask.common.arrays import FloatArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.neighbors.rows import Rows
@@ -23,26 +24,21 @@ from knn_dask.tables.frames import FrameMetadata
 from knn_dask.tables.names import match_names, positional_name
 from knn_dask.tables.schema import Schema
 
-SHOWN_UNSEEN = 3
+MAX_UNSEEN_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
-class Queries:
-    """A block of input, ready for the search.
+class EncodedQueries:
+    """A block of query rows, encoded for the search."""
 
-    Attributes:
-        values: The matrix that `Schema.encode` gives.
-        truth: Each row's class as a category code, or its number, if the input has the target.
-        missing, unseen: For the columns that have any, the number of gaps, and of cells with a
-            category that training lacked.
-        examples: The first few of those categories, in sorted order.
-    """
-
-    values: NDArray[np.float64]
+    values: FloatArray
     ids: list[pa.Array]
+    #: Each row's true class (as a category code) or number, if the input has the target.
     truth: NDArray[Any] | None
+    #: By column, the numbers of missing values and of cells with a category unseen in training.
     missing: dict[str, int]
     unseen: dict[str, int]
+    #: By column, the first few unseen categories, sorted.
     examples: dict[str, list[str]]
 
     def as_rows(self) -> Rows:
@@ -50,7 +46,7 @@ class Queries:
 
 
 class QueryReader:
-    """Turns blocks into `Queries`. It holds no file, so it can be sent to workers."""
+    """Turns blocks into `EncodedQueries`. It holds no file, so it can be sent to workers."""
 
     def __init__(
         self,
@@ -68,24 +64,24 @@ class QueryReader:
         self._options = options
         self.names = list(dict.fromkeys([*features, *ids, *([target.name] if target else [])]))
 
-    def read(self, block: Block) -> Queries:
+    def read(self, block: Block) -> EncodedQueries:
         """Raises `CellError` for the first column with a cell that cannot be read."""
         cells = self.frame(block)
         values = self._schema.encode(cells, warn=False)
-        gaps = zip(self._features, self._schema.count_missing(values).tolist(), strict=True)
-        missing = {name: count for (name, _), count in gaps if count}
+        n_missing = zip(self._features, self._schema.count_missing(values).tolist(), strict=True)
+        missing = {name: count for (name, _), count in n_missing if count}
         unseen, examples = {}, {}
-        for (name, column), places in zip(
+        for (name, column), indices in zip(
             self._features, self._schema.feature_indices, strict=True
         ):
-            if column.coded and (new := values[:, places[-1]] == UNSEEN).any():
+            if column.coded and (new := values[:, indices[-1]] == UNSEEN).any():
                 unseen[name] = int(np.count_nonzero(new))
-                examples[name] = sorted(cells[column.name][new].unique())[:SHOWN_UNSEEN]
+                examples[name] = sorted(cells[column.name][new].unique())[:MAX_UNSEEN_EXAMPLES]
         ids = [block.columns[name] for name in self._ids]
-        return Queries(values, ids, self._truth(block), missing, unseen, examples)
+        return EncodedQueries(values, ids, self._truth(block), missing, unseen, examples)
 
     def frame(self, block: Block) -> pd.DataFrame:
-        """The model's columns, before they are encoded: a new category still has its name."""
+        """Return the model's columns before encoding, so unseen categories keep their names."""
         cells = {column.name: self._read(block, name, column) for name, column in self._features}
         frame = pd.DataFrame(cells, copy=False)
         numbers = [column for column in self._schema.columns if isinstance(column, NumberColumn)]
@@ -108,10 +104,10 @@ class QueryReader:
 
 
 def feature_names(table: Table, schema: Schema, ids: Sequence[str]) -> tuple[list[str], bool]:
-    """The input's name for each column of the schema, and whether they were taken by position.
+    """Return the input's name for each schema column, and whether they were matched by position.
 
-    Position decides only for a model that was fitted without names, and that has a column for
-    every one in the input.
+    Columns are matched by position only if the model was fitted without column names and has as
+    many columns as the input.
     """
     wanted = [column.name for column in schema.columns]
     stem = positional_name(0).removesuffix("1")

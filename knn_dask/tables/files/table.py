@@ -1,15 +1,15 @@
-"""One table in one file or many, whatever the format, as a stream of blocks."""
+"""A table in one or more files of any format, read as a stream of blocks."""
 
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import counted, listed, quoted
+from knn_dask.storage.locations import PathLike
 from knn_dask.tables.files.blocks import Block, TableFile
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.sources import (
@@ -30,14 +30,172 @@ from knn_dask.tables.parsing.cells import Cells
 from knn_dask.tables.parsing.strings import is_not_null
 from knn_dask.tables.parsing.times import detect_date_order, starts_with_day_and_month
 
-_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".feather", ".npy", ".pkl", ".sav")
-#: Each of a thousand exports may have a footer of its own.
-_MAX_LATER_NOTES = 3
+_UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".feather", ".npy", ".pkl", ".sav")
+#: Notes about files after the first are capped, since each of a thousand files may have a footer.
+MAX_LATER_FILE_NOTES = 3
+
+
+class Table:
+    """The records of a file, a folder, a glob or a URL. Files are matched by column name."""
+
+    def __init__(
+        self, path: PathLike | Sequence[PathLike], options: ReadOptions, wanted: Sequence[str] = ()
+    ) -> None:
+        """In a workbook, the table is on the first sheet that has the `wanted` columns."""
+        self.name = table_name(path)
+        self.options = options
+        self.sources = table_sources(path)
+        #: The first file, whose column names, order and declared target hold for all files.
+        self.first = open_file(self.sources[0], options, wanted)
+        self.names = column_names(self.sources[0], self.first)
+        self._wanted = wanted
+        self._all_names = self.names
+        self._loaded: list[dict[str, Cells]] | None = None
+        self._later_files_by_note: dict[str, dict[str, None]] = {}
+
+    def files(self) -> Iterator[tuple[Source, TableFile]]:
+        yield self.sources[0], self.first
+        for source in self.sources[1:]:
+            file = open_file(source, self.options, self._wanted)
+            yield source, file
+            for note in file.notes:
+                self._later_files_by_note.setdefault(note, {})[source.name] = None
+
+    @property
+    def notes(self) -> list[str]:
+        """What the readers skipped or assumed so far. A footer is found only when it is reached."""
+        later = [
+            f"In {listed(list(files))}: {note}" for note, files in self._later_files_by_note.items()
+        ]
+        if len(later) > MAX_LATER_FILE_NOTES:
+            more = counted(len(later) - MAX_LATER_FILE_NOTES, "more such note")
+            later[MAX_LATER_FILE_NOTES:] = [f"The files have {more}."]
+        return [*self.first.notes, *later]
+
+    def require(self, names: Sequence[str], needed_by: str) -> list[str]:
+        """Return the table's spelling of each of `names`, or raise an error if one is absent."""
+        return require_names(names, self.names, self.sources[0].name, needed_by)
+
+    def check_same_columns(self) -> None:
+        """Refuse a file with a column that the first file lacks: it would be dropped silently."""
+        for source, file in self.files():
+            names = column_names(source, file)
+            if len(match_names(names, self._all_names)) < len(names):
+                self.require(names, source.name)
+
+    def drop_duplicate_columns(self) -> list[str]:
+        """Drop columns that repeat another's name and cells. Return a note on each name clash."""
+        names = set(self.names)
+        renamed = {new: old for new, old in self.first.renamed.items() if {new, old} <= names}
+        if not renamed:
+            return []
+        same = set(renamed)
+        for block in self.blocks(list({*renamed, *renamed.values()})):
+            same = {new for new in same if block[new].raw.equals(block[renamed[new]].raw)}
+            if not same:
+                break
+        self.names = [name for name in self.names if name not in same]
+        return [
+            f"A second column named {quoted(old)} "
+            + ("is the same, so it is read once." if new in same else f"is read as {quoted(new)}.")
+            for new, old in renamed.items()
+        ]
+
+    def load(self, names: Sequence[str]) -> None:
+        """Keep these columns in memory, so that later passes do not read and parse them again."""
+        blocks: list[dict[str, Cells]] = []
+        # Arrow releases the GIL, so one block is parsed while the next is being read.
+        with ThreadPoolExecutor(1) as helper:
+            for block in self.blocks(names):
+                if blocks and pa.cpu_count() > 1:
+                    helper.submit(_parse_ahead, blocks[-1])
+                blocks.append(block)
+        self._loaded = blocks
+
+    def blocks(self, names: Sequence[str]) -> Iterator[dict[str, Cells]]:
+        """All records, in order, as the cells of at least the named columns."""
+        if self._loaded is not None:
+            yield from self._loaded
+            return
+        for source, file in self.files():
+            for block in named_blocks(source, file, names):
+                yield {name: block.cells(name, self.options.missing) for name in names}
+
+    def date_order(self, names: Sequence[str]) -> str | None:
+        """Return the stated order of day and month, or else infer it from these date columns."""
+        if self.options.date_order or not names:
+            return self.options.date_order
+        for block in self.blocks(names):
+            columns = [block[name] for name in names]
+            written = [c for c in columns if c.plain_times is None]
+            texts = [cells.distinct.spellings.values for cells in written]
+            dates = pa.chunked_array(texts, pa.string()).combine_chunks()
+            if order := detect_date_order(dates):
+                return order
+            all_filled = all(is_not_null(t).any() for t in (*texts, *(c.raw for c in columns)))
+            if all_filled and not starts_with_day_and_month(dates).any():
+                break  # The dates are in an unambiguous format, such as ISO 8601.
+        return None
+
+
+@dataclass(frozen=True)
+class TableRequest:
+    """Which files to learn from, and the roles of their columns.
+
+    The field names are hashed into the keys of a meta store, so they must not change.
+    """
+
+    #: A file, a folder, a glob or an fsspec URL, or several that form one table.
+    path: PathLike | Sequence[PathLike]
+    #: By default the column that the file declares, or else the last.
+    target: str | None = None
+    drop: Sequence[str] = ()
+    #: Columns to use even if they look like identifiers.
+    keep: Sequence[str] = ()
+    options: ReadOptions = field(default_factory=ReadOptions)
+    groups: str | None = None
+    shard_rows: int | None = None
+    time: str | None = None
+    weights: str | None = None
+    id: str | None = None
+    #: "classification" or "regression"; by default it is inferred from the target.
+    task: str | None = None
+    #: Do not choose a date column as `time` automatically.
+    no_time: bool = False
+
+    @property
+    def name(self) -> str:
+        """What messages call the table."""
+        return table_name(self.path)
+
+    def open(self) -> Table:
+        """The table with its header read. In a workbook, the named columns choose the sheet."""
+        wanted = [name for name in (self.target, *self.row_columns.values()) if name]
+        return Table(self.path, self.options, wanted)
+
+    def sources(self) -> list[Source]:
+        return table_sources(self.path)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The URLs of the input files, which no output may overwrite."""
+        return [source.url for source in self.sources()]
+
+    @property
+    def row_columns(self) -> dict[str, str]:
+        """The columns of row metadata (group, time, weight, id), by the option that names each."""
+        named = {
+            "--groups": self.groups,
+            "--time": self.time,
+            "--weights": self.weights,
+            "--id": self.id,
+        }
+        return {option: name for option, name in named.items() if name is not None}
 
 
 def open_file(source: Source, options: ReadOptions, wanted: Sequence[str] = ()) -> TableFile:
-    """The reader for the format of `source`. The `wanted` columns choose among its sheets."""
-    if source.suffix in _OTHER_FORMATS:
+    """Open `source` with the reader for its format. The `wanted` columns select a worksheet."""
+    if source.suffix in _UNSUPPORTED_SUFFIXES:
         raise InputError(
             f"{source.name} is in a format that is not read; save it as CSV, Parquet or xlsx."
         )
@@ -66,9 +224,9 @@ def column_names(source: Source, file: TableFile) -> list[str]:
 
 
 def named_blocks(source: Source, file: TableFile, names: Sequence[str]) -> Iterator[Block]:
-    """The blocks of one file with exactly the columns `names`, however the file spells them."""
+    """Yield a file's blocks with exactly the columns `names`, however the file spells them."""
     spellings = require_names(names, column_names(source, file), source.name, "the other files")
-    own = dict(zip(names, spellings, strict=True))
+    spelling_of = dict(zip(names, spellings, strict=True))
     stored = set(file.names)
     folders = {key: value for key, value in source.partition if key not in stored}
     for block in file.blocks([name for name in spellings if name in stored]):
@@ -78,23 +236,13 @@ def named_blocks(source: Source, file: TableFile, names: Sequence[str]) -> Itera
         cells |= block.columns
         block = replace(
             block,
-            columns={name: cells[own[name]] for name in names},
-            declared={n: block.declared[own[n]] for n in names if own[n] in block.declared},
+            columns={name: cells[spelling_of[name]] for name in names},
+            declared={
+                n: block.declared[own] for n, own in spelling_of.items() if own in block.declared
+            },
         )
         block.check_cell_sizes()
         yield block
-
-
-def _prepare(block: dict[str, Cells]) -> None:
-    """Work out what the cells will be asked first. An error comes again when they are asked."""
-    for cells in block.values():
-        if cells.plain_numbers is None and cells.plain_times is None:
-            _ = cells.distinct
-
-
-def _paths(path: PathLike | Sequence[PathLike]) -> list[str]:
-    several = [path] if isinstance(path, str | os.PathLike) else path
-    return [os.fspath(one) for one in several]
 
 
 def table_name(path: PathLike | Sequence[PathLike]) -> str:
@@ -109,104 +257,13 @@ def table_sources(path: PathLike | Sequence[PathLike]) -> list[Source]:
     return list({source.url: source for source in found}.values())
 
 
-class Table:
-    """The records of a file, a folder, a glob or a URL. Files are matched by column name.
+def _parse_ahead(block: dict[str, Cells]) -> None:
+    """Fill the cells' cached properties. An error is ignored here, and recurs on their use."""
+    for cells in block.values():
+        if cells.plain_numbers is None and cells.plain_times is None:
+            _ = cells.distinct
 
-    Attributes:
-        first: The first file, whose names, order and declared class stand for all.
-    """
 
-    def __init__(
-        self, path: PathLike | Sequence[PathLike], options: ReadOptions, wanted: Sequence[str] = ()
-    ) -> None:
-        """In a workbook, the table is on the first sheet that has the `wanted` columns."""
-        self.name = table_name(path)
-        self.options = options
-        self.sources = table_sources(path)
-        self.first = open_file(self.sources[0], options, wanted)
-        self.names = column_names(self.sources[0], self.first)
-        self._wanted = wanted
-        self._all_names = self.names
-        self._loaded: list[dict[str, Cells]] | None = None
-        self._later_files_by_note: dict[str, dict[str, None]] = {}
-
-    def files(self) -> Iterator[tuple[Source, TableFile]]:
-        yield self.sources[0], self.first
-        for source in self.sources[1:]:
-            file = open_file(source, self.options, self._wanted)
-            yield source, file
-            for note in file.notes:
-                self._later_files_by_note.setdefault(note, {})[source.name] = None
-
-    @property
-    def notes(self) -> list[str]:
-        """What the readers skipped or assumed so far. A footer is found only when it is reached."""
-        later = [
-            f"In {listed(list(files))}: {note}" for note, files in self._later_files_by_note.items()
-        ]
-        if len(later) > _MAX_LATER_NOTES:
-            more = counted(len(later) - _MAX_LATER_NOTES, "more such note")
-            later[_MAX_LATER_NOTES:] = [f"The files have {more}."]
-        return [*self.first.notes, *later]
-
-    def require(self, names: Sequence[str], needed_by: str) -> list[str]:
-        """The table's own spelling of each of `names`."""
-        return require_names(names, self.names, self.sources[0].name, needed_by)
-
-    def check_same_columns(self) -> None:
-        """Refuse files with columns that the first one lacks, which would be lost unseen."""
-        for source, file in self.files():
-            names = column_names(source, file)
-            if len(match_names(names, self._all_names)) < len(names):
-                self.require(names, source.name)
-
-    def merge_twins(self) -> list[str]:
-        """Forget the columns that repeat another's name and cells; and say what became of each."""
-        twins = {new: old for new, old in self.first.twins.items() if {new, old} <= {*self.names}}
-        same = set(twins)
-        for block in self.blocks(list({*twins, *twins.values()})) if twins else ():
-            same = {new for new in same if block[new].raw.equals(block[twins[new]].raw)}
-            if not same:
-                break
-        self.names = [name for name in self.names if name not in same]
-        return [
-            f"A second column named {quoted(old)} "
-            + ("is the same, so it is read once." if new in same else f"is read as {quoted(new)}.")
-            for new, old in twins.items()
-        ]
-
-    def load(self, names: Sequence[str]) -> None:
-        """Keep these columns in memory, to spare later passes the files and the parsing."""
-        blocks: list[dict[str, Cells]] = []
-        # Arrow releases the interpreter, so one block is cast while the next is cut into cells.
-        with ThreadPoolExecutor(1) as helper:
-            for block in self.blocks(names):
-                if blocks and pa.cpu_count() > 1:
-                    helper.submit(_prepare, blocks[-1])
-                blocks.append(block)
-        self._loaded = blocks
-
-    def blocks(self, names: Sequence[str]) -> Iterator[dict[str, Cells]]:
-        """All records, in order, as the cells of at least the named columns."""
-        if self._loaded is not None:
-            yield from self._loaded
-            return
-        for source, file in self.files():
-            for block in named_blocks(source, file, names):
-                yield {name: block.cells(name, self.options.missing) for name in names}
-
-    def date_order(self, names: Sequence[str]) -> str | None:
-        """The order of day and month that is stated, or that a date in these columns proves."""
-        if self.options.date_order or not names:
-            return self.options.date_order
-        for block in self.blocks(names):
-            columns = [block[name] for name in names]
-            written = [c for c in columns if c.plain_times is None]
-            texts = [cells.distinct.spellings.values for cells in written]
-            dates = pa.chunked_array(texts, pa.string()).combine_chunks()
-            if order := detect_date_order(dates):
-                return order
-            all_filled = all(is_not_null(t).any() for t in (*texts, *(c.raw for c in columns)))
-            if all_filled and not starts_with_day_and_month(dates).any():
-                break  # The dates are spelled in a way that needs no order.
-        return None
+def _paths(path: PathLike | Sequence[PathLike]) -> list[str]:
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    return [os.fspath(one) for one in paths]

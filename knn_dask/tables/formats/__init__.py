@@ -1,1 +1,1 @@
-"""One reader a file format."""
+"""A reader for each file format, and the CSV writer."""

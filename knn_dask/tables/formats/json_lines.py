@@ -14,18 +14,18 @@ import numpy as np
 import pyarrow as pa
 
 from knn_dask.common.errors import InputError
-from knn_dask.tables.files.blocks import Block, Ragged, TableFile
+from knn_dask.tables.files.blocks import Block, RaggedRow, TableFile
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.names import check_width, tidy_names
 from knn_dask.tables.parsing.numbers import DEFAULT_STYLES, POINT
 
 _BLOCK_CELLS = 2**19
-_MIN_BLOCK_ROWS = 16
+MIN_BLOCK_ROWS = 16
 _NUMBER_LIST = pa.list_(pa.float64())
 #: Numbers keep their spelling, so that they are typed as the cells of a CSV file are.
 _decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
-Record = dict[str, Any]
+JsonRecord = dict[str, Any]
 
 
 class JsonLinesFile(TableFile):
@@ -42,15 +42,15 @@ class JsonLinesFile(TableFile):
         self._keys = dict(zip(self.names, keys, strict=True))
 
     def _scan(self) -> list[str]:
-        """The keys in the order that the records agree on. It also finds the columns of lists."""
+        """Return all keys in the records' order, and find those with fixed-length numeric lists."""
         keys: list[str] = []
         known: set[str] = set()
         filled: set[str] = set()
         other_lists: set[str] = set()
         last_keys = Counter[str]()
-        self._lists: dict[str, int] = {}
+        self._list_lengths: dict[str, int] = {}
         for _, record in self._records():
-            if isinstance(record, Ragged) or not record:
+            if isinstance(record, RaggedRow) or not record:
                 continue
             last_keys[next(reversed(record))] += 1
             if not known.issuperset(record):
@@ -62,20 +62,23 @@ class JsonLinesFile(TableFile):
             if list in map(type, record.values()):
                 for key, value in record.items():
                     if isinstance(value, list):
-                        length = self._lists.setdefault(key, len(value))
+                        length = self._list_lengths.setdefault(key, len(value))
                         if length != len(value) or not _are_numbers(value):
                             other_lists.add(key)
-        self._lists = {key: n for key, n in self._lists.items() if key not in other_lists}
-        for usual_last, _ in last_keys.most_common(1):  # The default target
+        self._list_lengths = {
+            key: n for key, n in self._list_lengths.items() if key not in other_lists
+        }
+        # The last column is the default target, so it is the key that most records end with.
+        for usual_last, _ in last_keys.most_common(1):
             keys.remove(usual_last)
             keys.append(usual_last)
         parents = {key.rpartition(".")[0] for key in keys}  # An absent object may be null.
         return [key for key in keys if key in filled or key not in parents]
 
-    def _records(self) -> Iterator[tuple[int, Record | Ragged]]:
+    def _records(self) -> Iterator[tuple[int, JsonRecord | RaggedRow]]:
         source = self._source
         with source.open_text(self._options.encoding) as stream:
-            for number, line in enumerate(iter(lambda: source.read_line(stream), ""), 1):
+            for number, line in enumerate(source.lines(stream), 1):
                 if line.isspace():
                     continue
                 try:
@@ -92,28 +95,29 @@ class JsonLinesFile(TableFile):
                 )
                 if not self._options.keep_ragged:
                     raise InputError(message)
-                yield number, Ragged(message, line.strip())
+                yield number, RaggedRow(message, line.strip())
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        mark = self._options.decimal_mark
-        styles = (POINT,) if mark == "." else DEFAULT_STYLES
-        width = len(self.names) + sum(self._lists.values())
+        styles = (POINT,) if self._options.decimal_mark == "." else DEFAULT_STYLES
+        width = len(self.names) + sum(self._list_lengths.values())
         records = self._records()
-        while batch := dict(islice(records, max(_BLOCK_CELLS // width, _MIN_BLOCK_ROWS))):
-            ragged = {line: row for line, row in batch.items() if isinstance(row, Ragged)}
-            rows = [{} if isinstance(row, Ragged) else row for row in batch.values()]
+        while batch := dict(islice(records, max(_BLOCK_CELLS // width, MIN_BLOCK_ROWS))):
+            ragged = {line: row for line, row in batch.items() if isinstance(row, RaggedRow)}
+            rows = [{} if isinstance(row, RaggedRow) else row for row in batch.values()]
             columns = {name: self._column(self._keys[name], rows) for name in names}
             lines = np.array(list(batch), np.int64)
-            yield Block(columns, self._source.name, lines, "line", styles, ragged=ragged)
+            yield Block(
+                columns, self._source.name, lines, unit="line", styles=styles, ragged=ragged
+            )
 
-    def _column(self, key: str, rows: Sequence[Record]) -> pa.Array:
+    def _column(self, key: str, rows: Sequence[JsonRecord]) -> pa.Array:
         cells = [row.get(key) for row in rows]
         try:
-            if key in self._lists:
+            if key in self._list_lengths:
                 return pa.array(cells, pa.list_(pa.string())).cast(_NUMBER_LIST)
             return pa.array(cells, pa.string())
         except (pa.ArrowTypeError, pa.ArrowInvalid, UnicodeError):
-            if key in self._lists:
+            if key in self._list_lengths:
                 raise InputError(
                     f"{self._source.name}: {key!r} is a list of numbers in only some records; "
                     "write null in the others, or leave the column out with --drop."
@@ -121,10 +125,10 @@ class JsonLinesFile(TableFile):
             return pa.array(list(map(_as_text, cells)), pa.string())
 
 
-def _flattened(record: Record) -> Record:
+def _flattened(record: JsonRecord) -> JsonRecord:
     if dict not in map(type, record.values()):
         return record
-    flat: Record = {}
+    flat: JsonRecord = {}
     for key, value in record.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{inner}": cell for inner, cell in _flattened(value).items()}
@@ -133,11 +137,11 @@ def _flattened(record: Record) -> Record:
     return flat
 
 
-def _insert_new_keys(keys: list[str], own: list[str]) -> None:
+def _insert_new_keys(keys: list[str], record_keys: list[str]) -> None:
     """Put each new key before the next known one, or else at the end."""
     known = set(keys)
     new: list[str] = []
-    for key in own:
+    for key in record_keys:
         if key not in known:
             new.append(key)
         elif new:
@@ -159,4 +163,4 @@ def _as_text(cell: Any) -> str | None:
     if cell is None:
         return None
     text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
-    return text.encode(errors="replace").decode()  # Half of a surrogate pair is no text to Arrow.
+    return text.encode(errors="replace").decode()  # Arrow refuses lone surrogates.

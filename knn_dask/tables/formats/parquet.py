@@ -16,17 +16,13 @@ from knn_dask.tables.parsing.cells import DeclaredType
 from knn_dask.tables.parsing.numbers import DEFAULT_STYLES
 
 _BLOCK_ROWS = 2**16
+MIN_BLOCK_ROWS = 256
 _BLOCK_CELLS = 2**20
 _UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
 
 
 class ParquetFile(TableFile):
-    """One Parquet file.
-
-    Attributes:
-        group_rows: The number of rows in each row group.
-        written_order: The columns of the pandas frame that the file was written from, if any.
-    """
+    """One Parquet file."""
 
     def __init__(self, source: Source) -> None:
         super().__init__()
@@ -35,10 +31,12 @@ class ParquetFile(TableFile):
             file = _open(stream)
             schema = file.schema_arrow
             footer = file.metadata
+        #: The number of rows in each row group.
         self.group_rows = [footer.row_group(g).num_rows for g in range(footer.num_row_groups)]
         self._groups = range(footer.num_row_groups)
+        # `written_order` is the column order of the DataFrame that was saved, if it was one.
         indexes, self.written_order = _pandas_layout(schema)
-        # pandas stores its index last, where it would be taken for the class.
+        # pandas stores its index last, where it would be taken for the target.
         fields = sorted(
             (field for field in schema if not field.name.startswith(_UNNAMED_INDEXES)),
             key=lambda field: field.name not in indexes,
@@ -64,29 +62,31 @@ class ParquetFile(TableFile):
         return dtype if pa.types.is_null(dtype) else plain_array(pa.nulls(0, dtype), field).type
 
     def blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        groups = self._groups
         fields = {name: self._fields[name] for name in names or self.names[:1]}
-        row = sum(self.group_rows[: groups.start]) + 1
+        row = sum(self.group_rows[: self._groups.start]) + 1
+        batch_size = min(_BLOCK_ROWS, max(MIN_BLOCK_ROWS, _BLOCK_CELLS // len(fields)))
+        stored_names = [field.name for field in fields.values()]
         with self._source.open() as stream:
             file = _open(stream)
-            for group in groups:
+            for group in self._groups:
                 for batch in file.iter_batches(
-                    batch_size=min(_BLOCK_ROWS, max(256, _BLOCK_CELLS // len(fields))),
-                    row_groups=[group],
-                    columns=[field.name for field in fields.values()],
-                    use_threads=False,
+                    batch_size, [group], stored_names, use_threads=False
                 ):
                     columns = {name: plain_array(batch[f.name], f) for name, f in fields.items()}
-                    places = np.arange(row, row + batch.num_rows)
+                    row_numbers = np.arange(row, row + batch.num_rows)
                     row += batch.num_rows
                     yield Block(
-                        columns, self._source.name, places, "row", DEFAULT_STYLES, self.declared
+                        columns,
+                        self._source.name,
+                        row_numbers,
+                        styles=DEFAULT_STYLES,
+                        declared=self.declared,
                     )
 
 
 def _open(stream: IO[bytes]) -> pq.ParquetFile:
     # Without a buffer size, a whole column of a row group is fetched at once.
-    # In nanoseconds, an INT96 time beyond 2262 would wrap round.
+    # In nanoseconds, an INT96 time beyond 2262 would overflow.
     return pq.ParquetFile(
         stream, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
     )

@@ -14,7 +14,7 @@ from knn_dask.inspection.conformal import Intervals, Sets
 from knn_dask.inspection.expected import expected_scores
 from knn_dask.inspection.policy import Policy
 from knn_dask.tables.columns.nominal import MISSING
-from knn_dask.tables.files.queries import Queries
+from knn_dask.tables.files.queries import EncodedQueries
 from knn_dask.tables.targets import Target
 from knn_dask.workflows.predict.class_scores import ClassScore, ClassSums
 from knn_dask.workflows.predict.counts import ChunkCounts
@@ -37,7 +37,7 @@ class ClassAnswers:
         sets = None if extras.coverage is None else Sets.fit(model, extras.coverage)
         return cls(model.classes, extras, policy, sets)
 
-    def __call__(self, queries: Queries, answer: Answer) -> tuple[Columns, ChunkCounts]:
+    def __call__(self, queries: EncodedQueries, answer: Answer) -> tuple[Columns, ChunkCounts]:
         proba, extras = answer["proba"], self.extras
         chosen = self.policy.choose(proba)
         answered = answer["margin"] >= (extras.abstain_below or 0)
@@ -100,7 +100,7 @@ class NumberAnswers:
         intervals = None if extras.coverage is None else Intervals.fit(model, extras.coverage)
         return cls(target, mean, intervals)
 
-    def __call__(self, queries: Queries, answer: Answer) -> tuple[Columns, ChunkCounts]:
+    def __call__(self, queries: EncodedQueries, answer: Answer) -> tuple[Columns, ChunkCounts]:
         predictions = answer["prediction"]
         columns: Columns = {"prediction": predictions}
         bounds = None if self.conformal is None else self.conformal.bounds(queries.values, answer)

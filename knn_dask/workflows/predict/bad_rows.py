@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.neighbors.rows import Rows
 from knn_dask.storage.folders import publish_file
+from knn_dask.storage.locations import PathLike
 from knn_dask.tables.files.blocks import Block
-from knn_dask.tables.files.queries import Queries, QueryReader
-from knn_dask.tables.formats.spreadsheet import csv_bytes
+from knn_dask.tables.files.queries import EncodedQueries, QueryReader
+from knn_dask.tables.formats.safe_csv import csv_bytes
 from knn_dask.tables.parsing.errors import CellError
 
 _OWN_COLUMNS = pa.schema(
@@ -42,7 +42,7 @@ class ReadChunk(NamedTuple):
     """The rows of a chunk that were read, with their positions in the input; and the others."""
 
     positions: IntArray
-    queries: Queries
+    queries: EncodedQueries
     bad_rows: list[BadRow]
 
     def as_rows(self) -> Rows:
@@ -53,7 +53,7 @@ def read_chunk(reader: QueryReader, start: int, block: Block, set_aside: bool) -
     """Unless such rows are `set_aside`, the first cell that cannot be read is an error."""
     reasons = {
         record: f"{ragged.message} It reads: {ragged.text}"
-        for record, ragged in block.faults.items()
+        for record, ragged in block.ragged_by_position.items()
     }
     while True:
         sound = np.delete(np.arange(len(block)), list(reasons))
@@ -68,7 +68,7 @@ def read_chunk(reader: QueryReader, start: int, block: Block, set_aside: bool) -
         BadRow(
             start + record,
             block.file,
-            int(block.places[record]),
+            int(block.row_numbers[record]),
             reason,
             _texts(block, record, reader.names),
         )

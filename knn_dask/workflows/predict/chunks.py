@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from knn_dask.parallel.disks import ClientDisk, Witness, workers_can_see
 from knn_dask.parallel.running import persist
 from knn_dask.parallel.scheduler import current_client
 from knn_dask.parallel.tasks import Call, task, value
+from knn_dask.parallel.worker_files import ClientDisk, PathSignature, workers_can_see
 from knn_dask.tables.files.blocks import Block, TableFile, rechunk
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.files.table import Table, named_blocks
@@ -108,13 +108,13 @@ def _runs(group_rows: Sequence[int], rows: int) -> Iterator[tuple[range, int]]:
 
 
 def _on_client(source: Source, file: TableFile, names: Sequence[str], rows: int) -> Iterator[Block]:
-    return rechunk(named_blocks(source, file, names), rows, Block.joined)
+    return rechunk(named_blocks(source, file, names), rows, Block.concatenate)
 
 
 def _on_workers(
     source: Source, file: TableFile, names: Sequence[str], starts: range
 ) -> Iterator[Call]:
-    disk = ClientDisk(Witness.of(source.url))
+    disk = ClientDisk(PathSignature.from_url(source.url))
     reading = Call(disk.read, _read_blocks, source, file, names, starts.step)
     blocks = reading if len(starts) == 1 else persist(task(value, reading), wait=False)
     for place in range(len(starts)):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from knn_dask.inspection.shift import Histograms
-from knn_dask.tables.files.queries import SHOWN_UNSEEN
+from knn_dask.tables.files.queries import MAX_UNSEEN_EXAMPLES
 from knn_dask.workflows.predict.bad_rows import BadRow
 from knn_dask.workflows.predict.class_scores import ClassSums
 from knn_dask.workflows.predict.number_scores import NumberSums
@@ -50,7 +50,9 @@ class ChunkCounts:
         self.missing.update(other.missing)
         self.unseen.update(other.unseen)
         for column, more in other.examples.items():
-            self.examples[column] = sorted({*self.examples.get(column, ()), *more})[:SHOWN_UNSEEN]
+            self.examples[column] = sorted({*self.examples.get(column, ()), *more})[
+                :MAX_UNSEEN_EXAMPLES
+            ]
         if other.histograms:
             self.histograms = (
                 self.histograms.plus(other.histograms) if self.histograms else other.histograms

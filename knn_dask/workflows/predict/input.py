@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import listed
 from knn_dask.engine.model import Model, Origin
+from knn_dask.storage.locations import PathLike
 from knn_dask.tables.categories import category_text
 from knn_dask.tables.columns.base import Column
 from knn_dask.tables.columns.nominal import NominalColumn

@@ -7,15 +7,13 @@ from contextlib import contextmanager, suppress
 import pyarrow as pa
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.inspection.holding import HeldBackError
-from knn_dask.parallel.disks import UnsavedTable, try_saving
 from knn_dask.parallel.progress import progress
+from knn_dask.parallel.worker_files import UnsavedTable, try_saving
 from knn_dask.storage.folders import FolderWriter, publish, publish_joined
-from knn_dask.storage.ledger import Receipt
-from knn_dask.storage.locations import Location
-from knn_dask.storage.marker import DamagedError
-from knn_dask.tables.formats.spreadsheet import csv_bytes
+from knn_dask.storage.locations import Location, PathLike
+from knn_dask.storage.marker import DamagedError, WrittenFile
+from knn_dask.tables.formats.safe_csv import csv_bytes
 from knn_dask.workflows.predict.counts import ChunkCounts
 
 KIND = "predictions"
@@ -37,7 +35,7 @@ def part_name(start: int) -> str:
 
 def write_part(
     folder: FolderWriter | None, start: int, part: tuple[pa.Table, ChunkCounts]
-) -> tuple[Receipt | UnsavedTable, ChunkCounts]:
+) -> tuple[WrittenFile | UnsavedTable, ChunkCounts]:
     """As `try_saving`. The counts go into the same file: a resumed run finds both or neither."""
     table, counts = part
     table = table.replace_schema_metadata({_COUNTS_KEY: counts.to_json()})
@@ -58,7 +56,7 @@ def finished_parts(folder: FolderWriter) -> dict[int, ChunkCounts]:
 @contextmanager
 def publish_parts(out: PathLike, inputs: Sequence[str], resume_key: str) -> Iterator[FolderWriter]:
     """A folder for parts that become `out`: the folder itself, or one CSV file made from them."""
-    name = Location.of(out).name
+    name = Location.from_path(out).name
     if _OTHER_FORMAT.search(name):
         raise InputError(
             f"--out takes a folder for Parquet or a name that ends in .csv, not {out}."

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from knn_dask import __version__
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
 from knn_dask.common.wording import quoted
 from knn_dask.inspection.familiarity import require_neighborhoods
 from knn_dask.inspection.holding import Requirement
@@ -14,7 +13,7 @@ from knn_dask.inspection.ranges import with_feature_statistics
 from knn_dask.persistence.reading import read_saved
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel
 from knn_dask.storage.folders import open_folder
-from knn_dask.storage.locations import Location
+from knn_dask.storage.locations import Location, PathLike
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.workflows.predict.bad_rows import listing_bad_rows
 from knn_dask.workflows.predict.counts import ChunkCounts
@@ -95,7 +94,7 @@ def predict(
 def _refuse_nested(option: str, path: PathLike, *others: PathLike) -> None:
     """An output inside an input folder would be taken for a part of it next time."""
     for other in others:
-        if Location.of(other).holds(Location.of(path)):
+        if Location.from_path(other).holds(Location.from_path(path)):
             raise InputError(
                 f"{option} {path} would replace or lie inside {other}; choose another path."
             )

@@ -8,9 +8,9 @@ from operator import getitem, itemgetter
 from knn_dask.engine.blocks import BlockRunner
 from knn_dask.engine.model import Model, RowFinder
 from knn_dask.engine.predict import make_runner
-from knn_dask.parallel.disks import finish_saving, workers_can_see
 from knn_dask.parallel.running import broadcast, stream
 from knn_dask.parallel.tasks import Call, Task, task
+from knn_dask.parallel.worker_files import finish_saving, workers_can_see
 from knn_dask.storage.folders import FolderWriter
 from knn_dask.workflows.predict.bad_rows import ReadChunk, read_chunk
 from knn_dask.workflows.predict.chunks import Chunk, chunks, count_chunks
@@ -90,7 +90,7 @@ class ChunkTasks:
 
 def _expect(folder: FolderWriter, chunk: Chunk, counts: ChunkCounts) -> None:
     """Every row of the input must be either in its part or listed as bad."""
-    folder.ledger.expect(part_name(chunk.start), chunk.rows - len(counts.bad_rows))
+    folder.write_log.expect(part_name(chunk.start), chunk.rows - len(counts.bad_rows))
 
 
 def _chunk_rows(

@@ -11,10 +11,10 @@ from typing import TypeVar
 import numpy as np
 
 from knn_dask.common.errors import InputError, RunError
-from knn_dask.metamodel.data import FOLDS
-from knn_dask.metamodel.measuring import Measurement, StoredTable, fold_accuracy, measure
+from knn_dask.metamodel.data import FOLDS, Measurement
+from knn_dask.metamodel.measuring import StoredTable, fold_accuracy, measure
 from knn_dask.parallel.bags import bag_of, map_items, stream_bags
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
@@ -63,7 +63,7 @@ def measure_corpus(
 ) -> Generator[tuple[str, Measurement | Failure], None, None]:
     """Each key with its table's measurement, once that is complete. The largest start first."""
     keys = sorted(requests, key=lambda key: -_stored_size(requests[key]))
-    tables = {key: StoredTable.of(requests[key]) for key in keys}
+    tables = {key: StoredTable.from_request(requests[key]) for key in keys}
     large: dict[str, Measurement] = {}
     for place, found in _each(_measure_table, list(tables.values()), "Measuring tables"):
         if isinstance(found, Failure) or found.accuracy:

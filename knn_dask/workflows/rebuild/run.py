@@ -6,13 +6,12 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
-from knn_dask.metamodel.data import PastSet, is_sound
-from knn_dask.metamodel.families import join_families
+from knn_dask.metamodel.data import MetaExample, is_valid_example, join_families
 from knn_dask.metamodel.model import load_meta_model
 from knn_dask.metamodel.store import LockedStore, lock_store
+from knn_dask.storage.locations import PathLike
 from knn_dask.tables.files.corpus import CorpusEntry, list_corpus
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows.rebuild.measuring import Failure, content_key, measure_corpus
 from knn_dask.workflows.rebuild.versions import Decision, settle_version
 
@@ -31,7 +30,7 @@ class Rebuild:
 
 @dataclass
 class _Tables:
-    sets: dict[str, PastSet] = field(default_factory=dict)
+    sets: dict[str, MetaExample] = field(default_factory=dict)
     computed: set[str] = field(default_factory=set)
     failed: dict[str, str] = field(default_factory=dict)
 
@@ -114,14 +113,14 @@ def _key_or_failure(request: TableRequest) -> str | Failure:
         return Failure(str(error))
 
 
-def _named(result: Any, key: str, entry: CorpusEntry) -> PastSet:
-    return PastSet(**result, key=key, name=entry.name, family=entry.family or "")
+def _named(result: Any, key: str, entry: CorpusEntry) -> MetaExample:
+    return MetaExample(**result, key=key, name=entry.name, family=entry.family or "")
 
 
-def _past_set(result: Any, key: str, entry: CorpusEntry) -> PastSet | None:
+def _past_set(result: Any, key: str, entry: CorpusEntry) -> MetaExample | None:
     """A stored result as a past set, or None if it is absent or damaged."""
     try:
         one = _named(result, key, entry)
-        return one if is_sound(one) else None
+        return one if is_valid_example(one) else None
     except (TypeError, ValueError, AttributeError):
         return None

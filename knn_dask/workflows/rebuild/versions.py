@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 
 from knn_dask.common.errors import InputError
-from knn_dask.common.paths import PathLike
-from knn_dask.metamodel.data import PastSet
+from knn_dask.metamodel.data import MetaExample
 from knn_dask.metamodel.model import MetaModel
 from knn_dask.metamodel.store import LockedStore, MetaStore, lock_store
+from knn_dask.storage.locations import PathLike
 from knn_dask.storage.marker import DamagedError, damaged
 
 #: Part of every fingerprint. Raise it when the same meta-data would now give another model.
@@ -38,7 +38,7 @@ class Decision:
     gate: dict[str, float] | None = None
 
 
-def settle_version(store: LockedStore, sets: Sequence[PastSet], margin: float) -> Decision:
+def settle_version(store: LockedStore, sets: Sequence[MetaExample], margin: float) -> Decision:
     """Find or train the version for this meta-data, and promote it unless it is clearly worse."""
     fingerprint = _fingerprint(sets)
     version = _version_with(store, fingerprint) or _add_version(store, sets, fingerprint)
@@ -55,7 +55,9 @@ def settle_version(store: LockedStore, sets: Sequence[PastSet], margin: float) -
     return Decision("promoted", version, version, summary, gate)
 
 
-def _gate(old: Sequence[PastSet], new: Sequence[PastSet], margin: float) -> dict[str, float] | None:
+def _gate(
+    old: Sequence[MetaExample], new: Sequence[MetaExample], margin: float
+) -> dict[str, float] | None:
     from knn_dask.metamodel.training import compare
 
     regrets = compare(old, new)
@@ -64,7 +66,7 @@ def _gate(old: Sequence[PastSet], new: Sequence[PastSet], margin: float) -> dict
     return {"current_regret": regrets[0], "new_regret": regrets[1], "margin": margin}
 
 
-def _fingerprint(sets: Sequence[PastSet]) -> str:
+def _fingerprint(sets: Sequence[MetaExample]) -> str:
     identities = [(one.key, one.name, one.family, one.shipped) for one in sets]
     return hashlib.sha256(json.dumps([TRAINING_VERSION, identities]).encode()).hexdigest()[:32]
 
@@ -96,7 +98,7 @@ def _summary(store: MetaStore, version: int) -> dict[str, Any]:
     return summary
 
 
-def _add_version(store: LockedStore, sets: Sequence[PastSet], fingerprint: str) -> int:
+def _add_version(store: LockedStore, sets: Sequence[MetaExample], fingerprint: str) -> int:
     # Imported here, since scikit-learn would double the time of a rerun with nothing to do.
     from knn_dask.metamodel.training import held_out_regrets, summarise, train
 

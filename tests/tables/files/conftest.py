@@ -2,7 +2,7 @@ import pytest
 
 from knn_dask.tables.files.labelled import read_labelled, stream_labelled
 from knn_dask.tables.files.options import ReadOptions
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.formats import arff, delimited, parquet
 from tests.s3 import s3, s3_environment  # noqa: F401
 
@@ -35,7 +35,7 @@ def labelled(any_blocks):
         request = TableRequest(path, target, drop, keep, ReadOptions(**options), id=id)
         whole, stream = read_labelled(request), stream_labelled(request)
         assert (stream.notes, stream.options) == (whole.notes, whole.options)
-        assert (stream.n_rows, stream.n_columns) == whole.X.shape
+        assert (stream.n_rows, len(stream.features)) == whole.X.shape
         start = 0
         for X, y, rows in stream.chunks(7):
             span = slice(start, start + 7)

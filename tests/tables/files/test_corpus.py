@@ -10,7 +10,7 @@ def test_a_folder_lists_namesakes_and_skips_what_is_not_a_table(root):
     others = ["README.md", ".hidden.csv", "store/_knn-dask.json", "store/versions/1/x.parquet"]
     parts = ["hive/y=1/0.parquet", "hive/y=2/0.parquet", "dask/part.0.parquet", "x.parquet/a.pq"]
     for name in [*tables, *others, *parts]:
-        Location.of(f"{root}/{name}").write(b"x,y\n")
+        Location.from_path(f"{root}/{name}").write(b"x,y\n")
     assert [entry.name for entry in list_corpus(root)] == sorted(
         [*tables, "dask", "hive", "x.parquet"]
     )

@@ -5,7 +5,7 @@ import pytest
 from knn_dask.common.errors import InputError
 from knn_dask.tables.files import labelled as module
 from knn_dask.tables.files.labelled import read_labelled
-from knn_dask.tables.files.request import TableRequest
+from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.identifiers import identifier_columns
 from knn_dask.tables.limits import MAX_CLASSES
 

@@ -8,7 +8,7 @@ import pytest
 
 from knn_dask import InputError, KNNRegressor, load_model, read_table
 from knn_dask.tables.missing_codes import missing_code_notes
-from tests.tables.files.test_layouts import workbook
+from tests.tables.formats.test_layout import workbook
 
 PLAIN = ("--rule", "knn", "--k", "3")
 ROWS = 60

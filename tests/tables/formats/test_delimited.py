@@ -232,12 +232,12 @@ def test_columns_of_one_name_are_one_if_equal_and_else_told_apart(write):
 def test_ragged_rows_and_bad_cells_can_be_listed_and_set_aside(write):
     path = write(CLEAN + "1,2\n\noops,3,red,a\n1,2,red,a,b\nbad,3,red,a\n")
     table = Table(path, ReadOptions(keep_ragged=True))
-    block = Block.joined(list(table.first.blocks(table.names)))[4:]
-    assert {record: row.text for record, row in block.faults.items()} == {
+    block = Block.concatenate(list(table.first.blocks(table.names)))[4:]
+    assert {record: row.text for record, row in block.ragged_by_position.items()} == {
         1: "1,2",
         3: "1,2,red,a,b",
     }
-    assert "row 10, column 'label': the row has 5 fields" in block.faults[3].message
+    assert "row 10, column 'label': the row has 5 fields" in block.ragged_by_position[3].message
     with pytest.raises(CellError) as caught:
         block.cells("x").numbers()
     assert list(caught.value.reasons()) == [2, 4]

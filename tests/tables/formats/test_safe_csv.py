@@ -4,7 +4,7 @@ import io
 import pyarrow as pa
 import pytest
 
-from knn_dask.tables.formats.spreadsheet import csv_bytes, escape_formulas
+from knn_dask.tables.formats.safe_csv import csv_bytes, escape_formulas
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
-"""Files that a worker may not be able to reach, as one with a disk of its own can join at any time.
+"""Reading and writing files from workers, which may not share the client's disk.
 
-A worker that fails to read asks the client, which reads in its place and sends the result. A
-worker that fails to write returns its table. So `workers_can_see` only chooses the cheaper way.
+Such a worker can join at any time. If it fails to read, it asks the client to read and send the
+result. If it fails to write, it returns its table. So `workers_can_see` only chooses the cheaper
+way.
 """
 
 import os
@@ -23,21 +24,22 @@ from knn_dask.common.errors import InputError, RunError
 from knn_dask.parallel.scheduler import current_client, current_worker
 from knn_dask.storage.filesystem import StorageError
 from knn_dask.storage.folders import FolderWriter
-from knn_dask.storage.ledger import Receipt
+from knn_dask.storage.marker import WrittenFile
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _T = TypeVar("_T")
-_Signature = tuple[int, int, int]
+#: A file's size, modification time and inode.
+_FileStatus = tuple[int, int, int]
 
-#: The events by which workers ask this process.
+#: The topic of the Dask events by which workers send requests to this process.
 _TOPIC = f"knn-dask-{uuid.uuid4().hex}"
-_READS_AT_ONCE = 4
-_ANSWER_SECONDS = 600
-_SERVING: "weakref.WeakSet[Client]" = weakref.WeakSet()
-#: On a worker: where each open request's answer is to be put.
-_INBOXES: dict[str, queue.SimpleQueue[bytes]] = {}
+_MAX_CONCURRENT_READS = 4
+_REPLY_TIMEOUT_SECONDS = 600
+_SERVED_CLIENTS: "weakref.WeakSet[Client]" = weakref.WeakSet()
+#: On a worker: the queue for the reply to each open request.
+_REPLY_QUEUES: dict[str, queue.SimpleQueue[bytes]] = {}
 
 
 def workers_can_see(path: str | os.PathLike[str]) -> bool:
@@ -54,29 +56,29 @@ def workers_can_see(path: str | os.PathLike[str]) -> bool:
     if os.path.isdir(text) and os.access(text, os.W_OK):
         with tempfile.NamedTemporaryFile(dir=text, prefix=".probe") as probe:
             return all(client.run(os.path.exists, probe.name, on_error="ignore").values())
-    return all(client.run(Witness.of(text).is_here, on_error="ignore").values())
+    return all(client.run(PathSignature.from_url(text).is_reachable, on_error="ignore").values())
 
 
 @dataclass(frozen=True)
-class Witness:
-    """A path as the client saw it, by which a worker tells it from a namesake on its own disk."""
+class PathSignature:
+    """Identifies the client's file, so that a worker does not use another at the same path."""
 
     path: str
-    signature: _Signature | None
+    status: _FileStatus | None
 
     @classmethod
-    def of(cls, url: str) -> "Witness":
-        """For a glob or a missing file, the nearest folder that exists."""
+    def from_url(cls, url: str) -> "PathSignature":
+        """Identify a file. For a glob or a missing file, use the nearest folder that exists."""
         if "://" in (text := url.removeprefix("file://")):
             return cls(text, None)
         path = next(one for one in (Path(text), *Path(text).parents) if os.path.exists(one))
-        return cls(str(path), _signature(str(path)))
+        return cls(str(path), _file_status(str(path)))
 
-    def is_here(self) -> bool:
-        return self.signature is None or _signature(self.path) == self.signature
+    def is_reachable(self) -> bool:
+        return self.status is None or _file_status(self.path) == self.status
 
 
-def _signature(path: str) -> _Signature | None:
+def _file_status(path: str) -> _FileStatus | None:
     try:
         status = os.stat(path)
     except OSError:
@@ -86,20 +88,20 @@ def _signature(path: str) -> _Signature | None:
 
 @dataclass(frozen=True)
 class ClientDisk:
-    """The storage of the process that made this object, for tasks that run anywhere.
+    """Access to the client's storage for tasks that may run on any worker.
 
-    Give a `witness` if a reading function cannot itself tell a namesake from the right file.
+    Give a `signature` if the reading function cannot itself detect another file at the same path.
     """
 
-    witness: Witness | None = None
+    signature: PathSignature | None = None
     topic: str = _TOPIC
 
-    def is_here(self) -> bool:
-        return self.witness is None or current_worker() is None or self.witness.is_here()
+    def is_reachable(self) -> bool:
+        return self.signature is None or current_worker() is None or self.signature.is_reachable()
 
     def read(self, function: Callable[..., _T], *arguments: Any) -> _T:
-        """``function(*arguments)``, here if that succeeds and otherwise on the client."""
-        if self.is_here():
+        """Call ``function(*arguments)`` here, or on the client if it fails here."""
+        if self.is_reachable():
             try:
                 return function(*arguments)
             except (InputError, RunError):
@@ -108,27 +110,27 @@ class ClientDisk:
         return self.ask_client(function, *arguments)
 
     def ask_client(self, function: Callable[..., _T], *arguments: Any) -> _T:
-        """``function(*arguments)`` on the client. Only a task on a worker can ask."""
+        """Call ``function(*arguments)`` on the client, from a task on a worker."""
         worker = current_worker()
         request = uuid.uuid4().hex
-        inbox = _INBOXES[request] = queue.SimpleQueue()
+        replies = _REPLY_QUEUES[request] = queue.SimpleQueue()
         try:
             call = cloudpickle.dumps((function, arguments))
             worker.log_event(self.topic, {"request": request, "from": worker.address, "call": call})
-            answer: _T | Exception = cloudpickle.loads(_await_answer(inbox, worker))
+            answer: _T | Exception = cloudpickle.loads(_await_reply(replies, worker))
         finally:
-            del _INBOXES[request]
+            del _REPLY_QUEUES[request]
         if isinstance(answer, Exception):
             raise answer
         return answer
 
 
-def _await_answer(inbox: queue.SimpleQueue[bytes], worker: Any) -> bytes:
-    deadline = time.monotonic() + _ANSWER_SECONDS
+def _await_reply(replies: queue.SimpleQueue[bytes], worker: Any) -> bytes:
+    deadline = time.monotonic() + _REPLY_TIMEOUT_SECONDS
     own = worker.state.tasks[worker.get_current_task()]
     while time.monotonic() < deadline and own.state != "cancelled":
         try:
-            return inbox.get(timeout=1)
+            return replies.get(timeout=1)
         except queue.Empty:
             continue
     raise RunError(f"Worker {worker.address} cannot read a file, and the client did not send it.")
@@ -136,44 +138,43 @@ def _await_answer(inbox: queue.SimpleQueue[bytes], worker: Any) -> bytes:
 
 def serve_reads(client: "Client") -> None:
     """From now on, read for the client's workers whatever they cannot."""
-    if client in _SERVING:
+    if client in _SERVED_CLIENTS:
         return
-    _SERVING.add(client)
-    pool = ThreadPoolExecutor(_READS_AT_ONCE)
+    _SERVED_CLIENTS.add(client)
+    pool = ThreadPoolExecutor(_MAX_CONCURRENT_READS)
     reference = weakref.ref(client)  # The client holds the handler.
-    client.subscribe_topic(_TOPIC, lambda event: pool.submit(_answer, reference(), event[1]))
+    client.subscribe_topic(_TOPIC, lambda event: pool.submit(_serve_request, reference(), event[1]))
 
 
-def _answer(client: Any, message: dict[str, Any]) -> None:
+def _serve_request(client: Any, message: dict[str, Any]) -> None:
     try:
         function, arguments = cloudpickle.loads(message["call"])
         answer = cloudpickle.dumps(function(*arguments))
     except Exception as error:  # It is raised in the task that asked.
         answer = cloudpickle.dumps(error)
-    if message["from"] in client.nthreads():
-        asker = [message["from"]]
-        client.run(_deliver, message["request"], answer, workers=asker, on_error="ignore")
+    if (worker := message["from"]) in client.nthreads():
+        client.run(_deliver, message["request"], answer, workers=[worker], on_error="ignore")
 
 
 def _deliver(request: str, answer: bytes) -> None:
-    if inbox := _INBOXES.get(request):
-        inbox.put(answer)
+    if replies := _REPLY_QUEUES.get(request):
+        replies.put(answer)
 
 
 @dataclass(frozen=True)
 class UnsavedTable:
-    """A table on its way into a folder, with its Parquet `options`."""
+    """A table that is still to be written to a folder, with its Parquet `options`."""
 
     name: str
     table: pa.Table
     options: dict[str, Any] = field(default_factory=dict)
 
-    def save(self, folder: FolderWriter) -> Receipt:
+    def save(self, folder: FolderWriter) -> WrittenFile:
         return folder.write_table(self.name, self.table, **self.options)
 
 
-def try_saving(folder: FolderWriter | None, unsaved: UnsavedTable) -> Receipt | UnsavedTable:
-    """For a task. Without a `folder`, or one that it can write, the table goes to the client."""
+def try_saving(folder: FolderWriter | None, unsaved: UnsavedTable) -> WrittenFile | UnsavedTable:
+    """Save a table from a task. Return it unsaved if there is no `folder` that can be written."""
     try:
         return unsaved if folder is None else unsaved.save(folder)
     except StorageError:
@@ -182,9 +183,9 @@ def try_saving(folder: FolderWriter | None, unsaved: UnsavedTable) -> Receipt | 
         return unsaved
 
 
-def finish_saving(folder: FolderWriter, tried: Receipt | UnsavedTable) -> None:
-    """For the client, with what `try_saving` returned."""
-    if isinstance(tried, UnsavedTable):
-        tried.save(folder)
+def finish_saving(folder: FolderWriter, outcome: WrittenFile | UnsavedTable) -> None:
+    """On the client, save or record what `try_saving` returned."""
+    if isinstance(outcome, UnsavedTable):
+        outcome.save(folder)
     else:
-        folder.ledger.record(tried)
+        folder.write_log.record(outcome)

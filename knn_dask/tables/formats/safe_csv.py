@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet opens without running any of it."""
+"""Write CSV in which a spreadsheet program finds no formula to run (CSV injection)."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,11 +19,11 @@ def escape_formulas(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.Chunked
     if kind not in (pa.string(), pa.large_string(), pa.string_view()):
         return column
     text = column.cast(pa.string())
-    runs = pc.and_not(
+    is_formula = pc.and_not(
         pc.match_substring_regex(text, _FORMULA),
         pc.match_substring_regex(text, _NUMBER_OR_LONE_SIGN),
     )
-    return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
 
 
 def csv_bytes(table: pa.Table, header: bool = True) -> bytes:

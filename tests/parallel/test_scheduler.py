@@ -11,7 +11,7 @@ from distributed import Client, default_client
 from threadpoolctl import ThreadpoolController
 
 from knn_dask import KNNClassifier
-from knn_dask.parallel import memory
+from knn_dask.parallel import scheduler
 from knn_dask.parallel.running import gather
 from knn_dask.parallel.scheduler import one_blas_thread, use_scheduler, worker_memories
 from knn_dask.parallel.tasks import task
@@ -35,8 +35,8 @@ def test_a_containers_or_a_jobs_limit_is_the_memory(tmp_path, monkeypatch, own, 
     for name, text in {"own": own, **limits}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    monkeypatch.setattr(scheduler, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(scheduler, "_CGROUP_ROOT", tmp_path)
     assert worker_memories() == [5000]
 
 

@@ -18,7 +18,7 @@ from knn_dask.tables.files.sources import find_sources
 
 def put(folder, *names):
     for name in names:
-        Location.of(f"{folder}/{name}").write(b"x,y\n1,a\n")
+        Location.from_path(f"{folder}/{name}").write(b"x,y\n1,a\n")
 
 
 def found(folder, path):

@@ -20,7 +20,9 @@ def mixed_folder(root, name, sharded=False):
     for folder, rows, labels in [("model", X, y), ("other", X[::-1] * 2, y + 3)]:
         table = da.from_array(rows, (30, -1)) if sharded else rows
         save_model(KNNClassifier(3).fit(table, labels), f"{root}/{folder}")
-    Location.of(f"{root}/model/{name}").write(Location.of(f"{root}/other/{name}").read())
+    Location.from_path(f"{root}/model/{name}").write(
+        Location.from_path(f"{root}/other/{name}").read()
+    )
     return f"{root}/model"
 
 
