@@ -11,12 +11,10 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.spaces import projections
-from knn_dask.spaces.clamp import Clamp
-from knn_dask.spaces.column_weights import MISMATCH
-from knn_dask.spaces.linear import Projection, Stretch
-from knn_dask.spaces.normal_scores import NormalScores
+from knn_dask.spaces.column_weights import MISMATCH_DISTANCE
 from knn_dask.spaces.scaling import scaled_space
 from knn_dask.spaces.space import Space
+from knn_dask.spaces.transforms import ClipColumns, NormalScores, Projection, WeightColumns
 
 #: A projection sees this many of the commonest categories, and at most this many directions.
 _MOST_CATEGORIES, _MOST_DIRECTIONS = 1000, 200
@@ -45,12 +43,12 @@ class Basis:
     ) -> tuple["Basis", "Basis"]:
         """Under standard scaling, and under normal scores."""
         numeric = sample.values.shape[1] - len(levels)
-        clamp = Clamp.learn(sample.values[:, :numeric])
+        clamp = ClipColumns.fit(sample.values[:, :numeric])
         clamped = clamp.apply(sample)
         standard = scaled_space(ShardedRows.whole(clamped), levels, "standard", "manhattan")
         scaled = standard.embed(clamped)
         standard = replace(standard, steps=(clamp, *standard.steps))
-        curve = NormalScores.learn(numeric, scaled)
+        curve = NormalScores.fit(numeric, scaled)
         normal = replace(standard, steps=(*standard.steps, curve))
         return cls(standard, scaled, table_rows), cls(normal, curve.apply(scaled), table_rows)
 
@@ -81,10 +79,12 @@ class Basis:
 
         With them, the matrix that takes a projection of these back to one of the view's input.
         """
-        lengths = np.concatenate([np.ones(self.numeric), np.full((self.axes >= 0).sum(), MISMATCH)])
+        lengths = np.concatenate(
+            [np.ones(self.numeric), np.full((self.axes >= 0).sum(), MISMATCH_DISTANCE)]
+        )
         features = np.zeros((len(self.rows), len(lengths) + 1))  # the last takes the unused codes
         features[:, : self.numeric] = self.rows.values[:, : self.numeric]
-        np.put_along_axis(features, self.axes[self._categories], MISMATCH, axis=1)
+        np.put_along_axis(features, self.axes[self._categories], MISMATCH_DISTANCE, axis=1)
         features = features[:, :-1] - features[:, :-1].mean(axis=0)
         affordable = max(_PROJECTED_CELLS // self.table_rows, self.rows.values.shape[1])
         if len(lengths) <= (width := min(_MOST_DIRECTIONS, affordable)):
@@ -95,7 +95,9 @@ class Basis:
     @property
     def units(self) -> FloatArray:
         """What each column adds to a Manhattan distance, for each unit that it differs by."""
-        return np.append(np.ones(self.numeric), MISMATCH * np.array(self.space.metric.mismatch))
+        return np.append(
+            np.ones(self.numeric), MISMATCH_DISTANCE * np.array(self.space.metric.mismatch)
+        )
 
     @cached_property
     def mean_gaps(self) -> FloatArray:
@@ -107,7 +109,7 @@ class Basis:
 
     def weighted(self, name: str, weights: FloatArray) -> Space:
         """With so much Manhattan distance for each unit that a column differs by."""
-        steps = (*self.space.steps, Stretch(weights[: self.numeric]))
+        steps = (*self.space.steps, WeightColumns(weights[: self.numeric]))
         mismatch = tuple(weights[self.numeric :].tolist())
         return Space(name, steps, Metric("manhattan", mismatch, self.space.metric.levels))
 
@@ -126,7 +128,7 @@ class Basis:
     def column_shares(self, view: Space) -> FloatArray:
         """How much of the distance between two rows each column makes up in a view."""
         last = view.steps[-1]
-        if isinstance(last, Stretch):
+        if isinstance(last, WeightColumns):
             shares = np.concatenate([last.weights, view.metric.mismatch])
         else:
             assert isinstance(last, Projection)

@@ -21,9 +21,8 @@ from knn_dask.engine.view import View
 from knn_dask.learners.transform import Transform
 from knn_dask.parallel.scheduler import one_blas_thread
 from knn_dask.rules.weighted import Weighted
-from knn_dask.spaces.clamp import Clamp, tame_range
-from knn_dask.spaces.mute import Mute
 from knn_dask.spaces.space import Space
+from knn_dask.spaces.transforms import ClipColumns, ZeroColumns, inlier_range
 from knn_dask.tables.targets import RegressionTarget, Target
 from knn_dask.validation.calibration import calibrate
 from knn_dask.validation.copies import mark_duplicates
@@ -70,7 +69,7 @@ def fit_automatic(dataset: Dataset, single: bool, effort: str) -> Model:
         choice = (
             _choose(drift, single, effort)
             if drift.muted is None
-            else _choose_without_clocks(drift, Mute(drift.muted), single, effort)
+            else _choose_without_clocks(drift, ZeroColumns(drift.muted), single, effort)
         )
     ensemble = choice.ensemble
     clipped = replace(dataset, target=drift.dataset.target)
@@ -89,11 +88,13 @@ def _with_clipped_outliers(dataset: Dataset) -> Dataset:
     """Clip outliers of a regression target."""
     if not isinstance(dataset.target, RegressionTarget):
         return dataset
-    low, high = tame_range(dataset.labels)
+    low, high = inlier_range(dataset.labels)
     return replace(dataset, target=replace(dataset.target, low=low, high=high))
 
 
-def _choose_without_clocks(drift: DriftCheck, mute: Mute, single: bool, effort: str) -> Choice:
+def _choose_without_clocks(
+    drift: DriftCheck, mute: ZeroColumns, single: bool, effort: str
+) -> Choice:
     """Leave out the features that tell when a row was made."""
     rows = drift.dataset.rows
     dataset = replace(drift.dataset, rows=replace(rows, shards=rows.shards.map(mute.apply)))
@@ -117,10 +118,11 @@ def _choose(drift: DriftCheck, single: bool, effort: str) -> Choice:
     blend = Blend.of([(one.held_out, one.family) for one in tried], dataset.target, toll, single)
     fit_ensemble = partial(_fit_ensemble, trial, plan, tried, blend)
     ensemble = fit_ensemble(np.ones(len(dataset), bool))
-    calibration, held_out = _calibrated(
-        replace(blend.held_out, answers=blend.cross_validated()), dataset.target
-    )
-    estimate = score_held_out(dataset, held_out, whole.method)
+    blended = replace(blend.held_out, answers=blend.cross_validated())
+    calibration, cross_validated = _calibrated(blended, dataset.target)
+    estimate = score_held_out(dataset, cross_validated, whole.method)
+    # Conformal limits must be on the model's own scale, or all unanimous votes could miss them.
+    estimate = replace(estimate, held_out=replace(blended, answers=calibration(blended.answers)))
     if drift.time_feature is not None:
         same_period = _estimate_for_same_period(dataset.with_time(None), fit_ensemble, calibration)
         estimate = with_drift(estimate, drift, same_period)
@@ -184,7 +186,7 @@ def _fit_ensemble(
 def _calibrated(held_out: HeldOut, target: Target) -> tuple[Transform, HeldOut]:
     """Probabilities are calibrated; numbers are kept within the range of those that vote."""
     if isinstance(target, RegressionTarget):
-        clamp = Clamp(np.array([target.low]), np.array([target.high]))
+        clamp = ClipColumns(np.array([target.low]), np.array([target.high]))
         return clamp, replace(held_out, answers=clamp(held_out.answers))
     calibration, answers = calibrate(held_out, target.label_weights(held_out.labels))
     return calibration, replace(held_out, answers=answers)

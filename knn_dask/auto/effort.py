@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knn_dask.common.errors import InputError
-from knn_dask.learners.examples import Learner
-from knn_dask.learners.settings import CURVES, networks_for, trees_for
+from knn_dask.learners.base import Learner
+from knn_dask.learners.hyperparameters import STUMPS, network_learners, tree_learners
 from knn_dask.neighbors.layout import Layout
 from knn_dask.tables.targets import Target
 
@@ -81,8 +81,8 @@ def _small_plan(rows: int, target: Target) -> Plan:
     """On few rows a tree costs little but its overhead, and classes need few trees."""
     views = (*_LEARNED_VIEWS, "scores")
     if not target.n_classes:
-        return Plan(views, _TOLLS["normal"], trees_for(rows), _NUMBER_BUDGET, _FOLDS)
-    trees = tuple(replace(one, most_trees=_FEW_TREES) for one in trees_for(rows))
+        return Plan(views, _TOLLS["normal"], tree_learners(rows), _NUMBER_BUDGET, _FOLDS)
+    trees = tuple(replace(one, max_trees=_FEW_TREES) for one in tree_learners(rows))
     return Plan(views, _TOLLS["normal"], trees, _FEW_TREES, _FOLDS - 1)
 
 
@@ -92,19 +92,21 @@ def _normal_plan(rows: int, layout: Layout, target: Target) -> Plan:
         views = _LEARNED_VIEWS + _MODEL_VIEWS
     elif layout.numeric >= max(_FEWEST_NUMBERS, sum(layout.levels) / 2):
         views = ("whitened", *_MODEL_VIEWS)
-    steady, restless, smooth = networks_for(rows)
+    steady, restless, smooth = network_learners(rows)
     network = restless if target.n_classes else steady
-    learners: tuple[Learner, ...] = (*trees_for(rows), network, smooth)
+    learners: tuple[Learner, ...] = (*tree_learners(rows), network, smooth)
     budget = _CLASS_BUDGET if target.n_classes else _NUMBER_BUDGET
     return Plan(views, _TOLLS["normal"], learners, budget, _folds(rows), rounds=2)
 
 
 def _best_plan(rows: int) -> Plan:
-    trees = (CURVES, *trees_for(rows))
-    learners: list[Learner] = [replace(one, rate=0.7 * one.rate, most_trees=2000) for one in trees]
+    trees = (STUMPS, *tree_learners(rows))
+    learners: list[Learner] = [
+        replace(one, learning_rate=0.7 * one.learning_rate, max_trees=2000) for one in trees
+    ]
     if rows >= _NETWORKS_FROM["best"]:
-        *deep, smooth = networks_for(rows)
-        learners += [*(replace(one, most_steps=2 * one.most_steps) for one in deep), smooth]
+        *deep, smooth = network_learners(rows)
+        learners += [*(replace(one, max_steps=2 * one.max_steps) for one in deep), smooth]
     views = _CHEAP_VIEWS + _MODEL_VIEWS
     return Plan(views, _TOLLS["best"], tuple(learners), _BEST_BUDGET, _folds(rows) + 2, rounds=3)
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from knn_dask.common.arrays import BoolArray, Float32Array, IntArray
 from knn_dask.engine.dataset import Dataset
-from knn_dask.learners.cross_fitting import Lessons
-from knn_dask.learners.examples import Examples, LogLoss, SquaredLoss
-from knn_dask.learners.markers import emphasis
+from knn_dask.learners.base import Examples, LogLoss, SquaredLoss
+from knn_dask.learners.categories import rare_value_weights
+from knn_dask.learners.cross_fitting import TrainingFolds
 from knn_dask.neighbors.duplicates import row_hashes
 from knn_dask.rules.base import one_hot
 from knn_dask.tables.targets import RegressionTarget
@@ -70,7 +70,7 @@ class Outputs:
         return len(self.of_class) > 1 and bool(pooled < 0.5)
 
 
-def lessons_of(dataset: Dataset, outputs: Outputs, allowed: BoolArray, folds: int) -> Lessons:
+def lessons_of(dataset: Dataset, outputs: Outputs, allowed: BoolArray, folds: int) -> TrainingFolds:
     """From the `allowed` rows, or as many of them as memory is budgeted for."""
     most = min(_MOST_ROWS, _MOST_CELLS // (dataset.rows.width + _OUTPUT_CELLS * outputs.count))
     chosen = dataset.sample(most, least=_LEAST_OF_A_CLASS, among=allowed & distinct_rows(dataset))
@@ -78,7 +78,7 @@ def lessons_of(dataset: Dataset, outputs: Outputs, allowed: BoolArray, folds: in
     rows = dataset.rows.take(positions)
     mass = dataset.weights[positions]
     if dataset.target.n_classes:
-        mass = mass * emphasis(rows.values, rows.label)
+        mass = mass * rare_value_weights(rows.values, rows.label)
     examples = Examples(
         rows.values,
         dataset.schema.levels,
@@ -89,7 +89,7 @@ def lessons_of(dataset: Dataset, outputs: Outputs, allowed: BoolArray, folds: in
     hashes = row_hashes(rows.values)
     _, firsts, twin = np.unique(hashes, return_index=True, return_inverse=True)
     fold = _deal(dataset, positions[firsts], folds)[twin]
-    return Lessons(examples, hashes, np.unique(fold, return_inverse=True)[1])
+    return TrainingFolds(examples, hashes, np.unique(fold, return_inverse=True)[1])
 
 
 def _deal(dataset: Dataset, positions: IntArray, folds: int) -> IntArray:

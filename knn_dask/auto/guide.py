@@ -8,8 +8,7 @@ from knn_dask.auto.effort import Plan
 from knn_dask.auto.examples import Outputs, lessons_of
 from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray
 from knn_dask.engine.dataset import Dataset
-from knn_dask.learners.committee import Probabilities
-from knn_dask.learners.cross_fitting import learn_committee
+from knn_dask.learners.cross_fitting import ScoresToProbabilities, fit_ensemble
 from knn_dask.learners.transform import Transform, apply_in_turn
 from knn_dask.neighbors.rows import Rows
 from knn_dask.validation.copies import chance_share
@@ -45,8 +44,8 @@ def learn_guide(dataset: Dataset, allowed: BoolArray, sample: Rows, plan: Plan) 
     lessons = lessons_of(dataset, outputs, allowed, plan.folds)
     if lessons.folds < 2:
         return None
-    committee = learn_committee(lessons, plan.learners, plan.budget)
-    steps = (committee, Probabilities()) if dataset.target.n_classes else (committee,)
+    committee = fit_ensemble(lessons, plan.learners, plan.budget)
+    steps = (committee, ScoresToProbabilities()) if dataset.target.n_classes else (committee,)
     answers = apply_in_turn(steps, sample.values)
     errors = (outputs.targets(sample.label) - answers).astype(np.float32)
     return Guide(steps, answers, errors, _trust(dataset, outputs, steps))

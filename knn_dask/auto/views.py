@@ -13,8 +13,7 @@ from knn_dask.rules.kriging import Kriging
 from knn_dask.rules.levelled import Levelled
 from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces import projections
-from knn_dask.spaces.column_weights import column_weights, informed_weights
-from knn_dask.spaces.refinement import refined_weights
+from knn_dask.spaces.column_weights import mutual_information_weights, nca_weights, refined_weights
 from knn_dask.spaces.space import Space
 from knn_dask.validation.scoring import RuleAtKs
 
@@ -97,7 +96,7 @@ def _plain(material: Material, rows: IntArray) -> Space:
 
 
 def _learned_weights(basis: Basis, rows: IntArray) -> FloatArray:
-    return basis.units * column_weights(basis.rows[rows], basis.numeric)
+    return basis.units * nca_weights(basis.rows[rows], basis.numeric)
 
 
 def _weighted(material: Material, rows: IntArray) -> Space:
@@ -114,12 +113,12 @@ def _discriminant(material: Material, rows: IntArray) -> Space:
 
 def _gradient(material: Material, rows: IntArray) -> Space:
     most = int(np.clip(len(rows) // 5, 600, 3000))  # the work is cubic in the rows
-    return material.normal.projected("gradient", projections.gradient, rows[:most])
+    return material.normal.projected("gradient", projections.gradient_outer_product, rows[:most])
 
 
 def _scores(material: Material, rows: IntArray) -> Space:
     basis = material.normal
-    weights = basis.units * informed_weights(basis.rows[rows], basis.numeric)
+    weights = basis.units * mutual_information_weights(basis.rows[rows], basis.numeric)
     return _guided("scores", material, weights, _FAINT_ROWS / basis.table_rows)
 
 

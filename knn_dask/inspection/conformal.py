@@ -23,6 +23,8 @@ from knn_dask.tables.targets import Target
 #: Log odds that agree to so many decimals are told apart by the rows' remoteness.
 LOG_ODDS_DECIMALS = 2
 MIN_PROBABILITY = 1e-9
+#: Higher probabilities count as equal, since slight differences of calibration decide them.
+MAX_PROBABILITY = 0.99
 #: This share of the usual disagreement is added to each row's, so that no interval is a point.
 MIN_SPREAD_SHARE = 0.25
 #: Predictions are grouped into tenths if each then has this many rows, and otherwise into fifths.
@@ -97,7 +99,7 @@ def _class_scores(proba: FloatArray, remoteness: FloatArray) -> FloatArray:
 
     Among equal probabilities, those of a remote row are taken to lie nearer to a half.
     """
-    clipped = proba.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+    clipped = proba.clip(MIN_PROBABILITY, MAX_PROBABILITY)
     against = (np.log((1 - clipped) / clipped) + ROUNDING_ERROR).round(LOG_ODDS_DECIMALS)
     doubt = (1 - 1 / (1 + remoteness[:, None])) * 10.0**-LOG_ODDS_DECIMALS / 2
     scores: FloatArray = against + np.where(against < 0, doubt, -doubt)

@@ -1,32 +1,116 @@
-"""Learning a committee. Every kind of model is tried on one fold, and the useful ones on all."""
+"""Cross-fitted ensembles, whose scores serve as coordinates for the neighbour search.
+
+A model fits its training rows better than new rows, so in-sample scores would make misleading
+neighbours. Each training row is therefore scored by the models that did not see its fold, and any
+other row by the mean over all folds.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from knn_dask.common.arrays import Float32Array, FloatArray, HashArray, IntArray
-from knn_dask.learners.categories import CategoryNumbers
-from knn_dask.learners.committee import Committee, Panel
-from knn_dask.learners.examples import Course, Examples, Learner
+from knn_dask.learners.base import Examples, Learner, TrainingHistory
+from knn_dask.learners.categories import TargetEncoder
+from knn_dask.learners.transform import Transform, normalize_rows, require_indices, require_shape
+from knn_dask.neighbors.duplicates import row_hashes
+from knn_dask.neighbors.layout import Layout
 from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import current_client, in_task, worker_memories
 from knn_dask.parallel.tasks import task
 
-#: A model with less of the weight than this is not worth learning further, or worth keeping.
-_WORTH_LEARNING, _WORTH_KEEPING = 0.12, 0.05
-#: One with more than this is learned whatever it costs.
-_ESSENTIAL = 0.27
-#: Pulls the models' weights towards equal ones, as so many rows would.
-_SHRINKAGE = 20.0
-_MOST_JUDGING_ROWS = 20_000
-#: Learning takes up to this many times the memory of the examples, besides a worker's own.
+#: Rows are scored in blocks of this many, which bounds the memory of intermediate results.
+_BLOCK_ROWS = 1 << 14
+#: A learner needs this share of the stacking weight on the first fold to be trained on the rest.
+MIN_SHARE_TO_TRAIN = 0.12
+#: With this share, it is trained even if that exceeds the budget.
+MIN_SHARE_TO_EXCEED_BUDGET = 0.27
+#: It needs this share over all folds to stay in the ensemble.
+MIN_SHARE_TO_KEEP = 0.05
+#: The stacking weights are shrunk towards equal ones by a prior worth this many rows.
+_PRIOR_ROWS = 20.0
+MAX_VALIDATION_ROWS = 20_000
+#: Training takes up to this many times the memory of the examples, besides an idle worker's.
 _WORKING_COPIES = 8
-_BARE_WORKER_BYTES = 500_000_000
+_IDLE_WORKER_BYTES = 500_000_000
 
 
-class Lessons(NamedTuple):
+@dataclass(frozen=True)
+class FoldEnsemble(Transform):
+    """The weighted sum of the scores of one fold's models. `prepare` encodes their input."""
+
+    prepare: Transform
+    models: tuple[Transform, ...]
+    weights: FloatArray
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        encoded = self.prepare(values)
+        total = np.zeros((len(values), 1))
+        for weight, model in zip(self.weights, self.models, strict=True):
+            total = total + weight * model(encoded)
+        return total
+
+    def layout(self, given: Layout) -> Layout:
+        require_shape((len(self.models),), self.weights)
+        return _common_layout(self.models, self.prepare.layout(given))
+
+
+@dataclass(frozen=True)
+class CrossFittedEnsemble(Transform):
+    """Maps a training row to its out-of-fold scores, and a new row to the mean of the folds'."""
+
+    #: The `FoldEnsemble` of each fold, which was trained on the other folds.
+    panels: tuple[Transform, ...]
+    #: The sorted hashes of the training rows, and the fold of each.
+    known: HashArray
+    fold: IntArray
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        starts = range(0, max(len(values), 1), _BLOCK_ROWS)
+        return np.vstack([self._scores(values[start : start + _BLOCK_ROWS]) for start in starts])
+
+    def _scores(self, values: FloatArray) -> FloatArray:
+        hashes = row_hashes(values)
+        positions = np.searchsorted(self.known[:-1], hashes)
+        is_new = self.known[positions] != hashes
+        for fold, ensemble in enumerate(self.panels):
+            rows = is_new | (self.fold[positions] == fold)
+            scores = ensemble(values[rows])
+            if fold == 0:
+                total = np.zeros((len(values), scores.shape[1]))
+            total[rows] += scores
+        total[is_new] /= len(self.panels)
+        return total
+
+    def layout(self, given: Layout) -> Layout:
+        require_shape((max(len(self.fold), 1),), self.known, self.fold)
+        require_indices(self.fold, 0, len(self.panels))
+        return _common_layout(self.panels, given)
+
+
+@dataclass(frozen=True)
+class ScoresToProbabilities(Transform):
+    """The softmax of the scores, or the sigmoid of a single score."""
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        if values.shape[1] == 1:
+            return np.asarray((1 + np.tanh(values / 2)) / 2)
+        return normalize_rows(np.exp(values - values.max(axis=1, keepdims=True)))
+
+    def layout(self, given: Layout) -> Layout:
+        return given
+
+
+def _common_layout(models: tuple[Transform, ...], given: Layout) -> Layout:
+    layouts = {model.layout(given) for model in models}
+    if len(layouts) != 1:
+        raise ValueError("the models of an ensemble do not agree on their outputs")
+    return layouts.pop()
+
+
+class TrainingFolds(NamedTuple):
     """Examples, with the hash of each one's features and its fold. Equal rows share a fold."""
 
     examples: Examples
@@ -38,134 +122,145 @@ class Lessons(NamedTuple):
         return int(self.fold.max()) + 1
 
 
-class _Job(NamedTuple):
-    learner: Learner
-    fold: int
+class _FoldFit(NamedTuple):
+    """The result of training one learner with one fold held out."""
+
+    encoder: TargetEncoder
+    history: TrainingHistory
 
 
-class _Lesson(NamedTuple):
-    """What one job has learned."""
-
-    prepare: CategoryNumbers
-    course: Course
+#: Fits by learner and held-out fold.
+_Fits = dict[tuple[Learner, int], _FoldFit]
 
 
-def learn_committee(lessons: Lessons, tried: Sequence[Learner], budget: int) -> Committee:
-    runner = _Runner(lessons)
-    learned = runner.run([_Job(learner, 0) for learner in tried], "Trying models")
-    weights = _weigh(lessons, _panels(learned, tried, 1))
-    work = [learned[_Job(learner, 0)].course.work for learner in tried]
-    learners = [tried[place] for place in _affordable(weights, work, budget)]
-    jobs = [_Job(learner, fold) for learner in learners for fold in range(1, lessons.folds)]
-    learned |= runner.run(jobs, "Learning models")
-    panels = _panels(learned, learners, lessons.folds)
-    weights = _weigh(lessons, panels)
-    kept = _heaviest(weights, _WORTH_KEEPING)
-    kept_weights = weights[kept] * weights.sum() / (weights[kept].sum() or 1.0)
-    panels = [
-        Panel(one.prepare, tuple(one.models[i] for i in kept), kept_weights) for one in panels
-    ]
-    known, firsts = np.unique(lessons.hashes, return_index=True)
-    return Committee(tuple(panels), known, lessons.fold[firsts].astype(np.int8))
+def fit_ensemble(
+    data: TrainingFolds, candidates: Sequence[Learner], budget: int
+) -> CrossFittedEnsemble:
+    """Try every candidate on the first fold, train the useful ones on the rest, and stack them.
 
-
-class _Runner:
-    """Runs jobs as tasks; or here in turn, if workers have no room, which gives the same models."""
-
-    def __init__(self, lessons: Lessons) -> None:
-        needed = _BARE_WORKER_BYTES + _WORKING_COPIES * lessons.examples.values.nbytes
-        self.here = in_task() or (current_client() is not None and needed > min(worker_memories()))
-        self.lessons = lessons if self.here else broadcast(lessons)
-
-    def run(self, jobs: Sequence[_Job], label: str) -> dict[_Job, _Lesson]:
-        if self.here:
-            return {job: _learn(self.lessons, job) for job in jobs}
-        results = gather([task(_learn, self.lessons, job) for job in jobs], label)
-        return dict(zip(jobs, results, strict=True))
-
-
-def _learn(lessons: Lessons, job: _Job) -> _Lesson:
-    prepare, learned = CategoryNumbers.learn(lessons.examples[lessons.fold != job.fold])
-    held = _judges(lessons, job.fold)
-    held = replace(held, values=prepare(held.values))
-    return _Lesson(prepare, job.learner.train(learned, held, seed=job.fold))
-
-
-def _judges(lessons: Lessons, fold: int) -> Examples:
-    """The rows of a fold; if they are many, some of them, weighted to stand for the others."""
-    rows = np.flatnonzero(lessons.fold == fold)
-    targets = lessons.examples.targets[rows]
-    oddness = np.abs(targets - targets.mean(axis=0)).sum(axis=1) + 1e-6
-    chance = np.minimum(_MOST_JUDGING_ROWS * (1 / len(rows) + oddness / oddness.sum()), 1)
-    drawn = np.random.default_rng(0).random(len(rows)) < chance
-    judges = lessons.examples[rows[drawn]]
-    return replace(judges, weight=(judges.weight / chance[drawn]).astype(np.float32))
-
-
-def _panels(learned: dict[_Job, _Lesson], learners: Sequence[Learner], folds: int) -> list[Panel]:
-    """Each kind of model stops where all its folds together did best.
-
-    If each fold chose for itself, its rows would flatter the model that is to place them.
+    `budget` limits the summed `TrainingHistory.cost` of a fold.
     """
-    models = []
-    for learner in learners:
-        courses = [learned[_Job(learner, fold)].course for fold in range(folds)]
-        longest = max(len(course.losses) for course in courses)
-        losses = [np.pad(one.losses, (0, longest - len(one.losses)), "edge") for one in courses]
-        stop = int(np.nanargmin(np.sum(losses, axis=0)))
-        models.append([course.at(min(stop, len(course.losses) - 1)) for course in courses])
-    prepares = [learned[_Job(learners[0], fold)].prepare for fold in range(folds)]
+    trainer = _FoldTrainer(data)
+    fits = trainer.train(candidates, range(1), "Trying models")
+    weights = _stacking_weights(data, _fold_ensembles(fits, candidates, n_folds=1))
+    costs = [fits[learner, 0].history.cost for learner in candidates]
+    learners = [candidates[i] for i in _within_budget(weights, costs, budget)]
+
+    fits |= trainer.train(learners, range(1, data.folds), "Learning models")
+    ensembles = _fold_ensembles(fits, learners, data.folds)
+    weights = _stacking_weights(data, ensembles)
+    kept = _heaviest(weights, MIN_SHARE_TO_KEEP)
+    kept_weights = weights[kept] * weights.sum() / (weights[kept].sum() or 1.0)
+    pruned = tuple(
+        FoldEnsemble(ensemble.prepare, tuple(ensemble.models[i] for i in kept), kept_weights)
+        for ensemble in ensembles
+    )
+    hashes, first_rows = np.unique(data.hashes, return_index=True)
+    return CrossFittedEnsemble(pruned, hashes, data.fold[first_rows].astype(np.int8))
+
+
+class _FoldTrainer:
+    """Trains in Dask tasks, or in this process if workers lack memory. The models are the same."""
+
+    def __init__(self, data: TrainingFolds) -> None:
+        needed = _IDLE_WORKER_BYTES + _WORKING_COPIES * data.examples.values.nbytes
+        self.local = in_task() or (current_client() is not None and needed > min(worker_memories()))
+        self.data = data if self.local else broadcast(data)
+
+    def train(self, learners: Sequence[Learner], folds: range, label: str) -> _Fits:
+        jobs = [(learner, fold) for learner in learners for fold in folds]
+        if self.local:
+            return {job: _train_fold(self.data, *job) for job in jobs}
+        fits = gather([task(_train_fold, self.data, *job) for job in jobs], label)
+        return dict(zip(jobs, fits, strict=True))
+
+
+def _train_fold(data: TrainingFolds, learner: Learner, fold: int) -> _FoldFit:
+    encoder, training = TargetEncoder.fit_transform(data.examples[data.fold != fold])
+    validation = _validation_rows(data, fold)
+    validation = replace(validation, values=encoder(validation.values))
+    return _FoldFit(encoder, learner.train(training, validation, seed=fold))
+
+
+def _validation_rows(data: TrainingFolds, fold: int) -> Examples:
+    """Return a fold's rows; of a large fold, an importance sample that favours unusual targets."""
+    rows = np.flatnonzero(data.fold == fold)
+    targets = data.examples.targets[rows]
+    deviation = np.abs(targets - targets.mean(axis=0)).sum(axis=1) + 1e-6
+    probability = np.minimum(MAX_VALIDATION_ROWS * (1 / len(rows) + deviation / deviation.sum()), 1)
+    drawn = np.random.default_rng(0).random(len(rows)) < probability
+    sample = data.examples[rows[drawn]]
+    return replace(sample, weight=(sample.weight / probability[drawn]).astype(np.float32))
+
+
+def _fold_ensembles(fits: _Fits, learners: Sequence[Learner], n_folds: int) -> list[FoldEnsemble]:
+    """Return an equally weighted ensemble for each of the first `n_folds` folds."""
+    models_by_learner = [
+        _best_models([fits[learner, fold].history for fold in range(n_folds)])
+        for learner in learners
+    ]
     equal = np.full(len(learners), 1 / len(learners))
     return [
-        Panel(prepare, own, equal)
-        for prepare, own in zip(prepares, zip(*models, strict=True), strict=True)
+        FoldEnsemble(fits[learners[0], fold].encoder, models, equal)
+        for fold, models in enumerate(zip(*models_by_learner, strict=True))
     ]
 
 
-def _weigh(lessons: Lessons, panels: Sequence[Panel]) -> FloatArray:
-    """The weights, none negative, under which the models' summed scores have the least loss."""
+def _best_models(histories: Sequence[TrainingHistory]) -> list[Transform]:
+    """Return each fold's model at the checkpoint with the lowest loss over all folds.
+
+    If each fold chose its own checkpoint, its out-of-fold scores would be optimistic.
+    """
+    longest = max(len(history.losses) for history in histories)
+    losses = [np.pad(one.losses, (0, longest - len(one.losses)), "edge") for one in histories]
+    best = int(np.nanargmin(np.sum(losses, axis=0)))
+    return [history.model_at(min(best, len(history.losses) - 1)) for history in histories]
+
+
+def _stacking_weights(data: TrainingFolds, ensembles: Sequence[FoldEnsemble]) -> FloatArray:
+    """Return the non-negative model weights that minimise the validation loss."""
     from scipy.optimize import minimize
 
-    judges = [_judges(lessons, fold) for fold in range(len(panels))]
-    scores = np.hstack([_scores(panel, some) for panel, some in zip(panels, judges, strict=True)])
-    targets = np.vstack([some.targets for some in judges])
-    weight = np.concatenate([some.weight for some in judges])
-    weight /= weight.sum()
-    loss = lessons.examples.loss
-    equal = panels[0].weights
-    unit = float(loss.each(scores.mean(axis=0), targets) @ weight) + 1e-9
-    pull = _SHRINKAGE / len(targets)
+    validation = [_validation_rows(data, fold) for fold in range(len(ensembles))]
+    scores = np.hstack(list(map(_model_scores, ensembles, validation)))
+    targets = np.vstack([rows.targets for rows in validation])
+    row_weight = np.concatenate([rows.weight for rows in validation])
+    row_weight /= row_weight.sum()
+    loss = data.examples.loss
+    equal = ensembles[0].weights
+    initial_loss = float(loss.per_row(scores.mean(axis=0), targets) @ row_weight) + 1e-9
+    shrinkage = _PRIOR_ROWS / len(targets)
 
-    def loss_and_slopes(weights: FloatArray) -> tuple[float, FloatArray]:
+    def loss_and_gradient(weights: FloatArray) -> tuple[float, FloatArray]:
         summed = np.tensordot(weights.astype(np.float32), scores, 1)
-        slopes = np.tensordot(scores, (loss.expected(summed) - targets) * weight[:, None], 2)
-        value = float(loss.each(summed, targets) @ weight) / unit
-        return value + pull * np.sum((weights - equal) ** 2), slopes / unit + 2 * pull * (
-            weights - equal
-        )
+        relative_loss = float(loss.per_row(summed, targets) @ row_weight) / initial_loss
+        residuals = (loss.inverse_link(summed) - targets) * row_weight[:, None]
+        gradient = np.tensordot(scores, residuals, 2) / initial_loss
+        offset = weights - equal
+        return relative_loss + shrinkage * np.sum(offset**2), gradient + 2 * shrinkage * offset
 
     bounds = [(0.0, 2.0)] * len(equal)
-    found: FloatArray = minimize(loss_and_slopes, equal, jac=True, bounds=bounds, method="SLSQP").x
-    return found
+    return np.asarray(minimize(loss_and_gradient, equal, jac=True, bounds=bounds, method="SLSQP").x)
 
 
-def _scores(panel: Panel, judges: Examples) -> Float32Array:
-    """(models, rows, outputs)."""
-    prepared = panel.prepare(judges.values)
-    return np.array([model(prepared) for model in panel.models], np.float32)
+def _model_scores(ensemble: FoldEnsemble, examples: Examples) -> Float32Array:
+    """Return the scores of each model, (models, rows, outputs)."""
+    encoded = ensemble.prepare(examples.values)
+    return np.array([model(encoded) for model in ensemble.models], np.float32)
 
 
-def _affordable(weights: FloatArray, work: list[int], budget: int) -> list[int]:
-    """The places of the models that are to go on: the essential ones, and others while they fit."""
+def _within_budget(weights: FloatArray, costs: list[int], budget: int) -> list[int]:
+    """Return the indices of the learners to train on the remaining folds."""
     chosen: list[int] = []
-    for place in _heaviest(weights, _WORTH_LEARNING):
-        budget_left = budget - sum(work[other] for other in chosen)
-        if not chosen or work[place] <= budget_left or weights[place] > _ESSENTIAL * weights.sum():
-            chosen.append(place)
+    for i in _heaviest(weights, MIN_SHARE_TO_TRAIN):
+        essential = weights[i] > MIN_SHARE_TO_EXCEED_BUDGET * weights.sum()
+        if not chosen or essential or costs[i] <= budget:
+            chosen.append(i)
+            budget -= costs[i]
     return chosen
 
 
-def _heaviest(weights: FloatArray, least_share: float) -> list[int]:
-    """The places of the weights with at least this share, heaviest first; never none."""
-    order = np.argsort(-weights, kind="stable")
-    return [int(order[0]), *(int(i) for i in order[1:] if weights[i] > least_share * weights.sum())]
+def _heaviest(weights: FloatArray, min_share: float) -> list[int]:
+    """Return the index of the largest weight, and then of the others above `min_share`."""
+    largest, *others = np.argsort(-weights, kind="stable").tolist()
+    return [largest, *(i for i in others if weights[i] > min_share * weights.sum())]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import FloatArray
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 
@@ -27,7 +27,10 @@ class Transform(ABC):
 
     @abstractmethod
     def layout(self, given: Layout) -> Layout:
-        """The layout of the result. Kernels trust their input: raise ValueError on a misfit."""
+        """Return the layout of the result, or raise ValueError if the fields do not fit `given`.
+
+        Kernels do not check bounds, so this must validate every stored shape and index.
+        """
 
     def apply(self, rows: Rows) -> Rows:
         return rows.with_values(self(np.require(rows.values, np.float64, ["C", "W"])))
@@ -49,7 +52,25 @@ def layout_after(transforms: Sequence[Transform], layout: Layout) -> Layout:
     return layout
 
 
+def normalize_rows(values: FloatArray) -> FloatArray:
+    """Divide each row by its sum, added up in one order whatever the block's shape."""
+    return np.asarray(values / np.cumsum(values, axis=1)[:, -1:])
+
+
 def require_shape(shape: tuple[int, ...], *arrays: NDArray[Any]) -> None:
-    """For `Transform.layout`."""
+    """Raise ValueError unless all the stored arrays have this shape."""
     if any(array.shape != shape for array in arrays):
         raise ValueError("a learned array does not fit the columns")
+
+
+def require_indices(indices: NDArray[Any], start: int, stop: int) -> None:
+    """Raise ValueError unless all the stored indices are integers in `range(start, stop)`."""
+    if indices.dtype.kind not in "iu" or ((indices < start) | (indices >= stop)).any():
+        raise ValueError("a learned array points outside its bounds")
+
+
+def require_offsets(starts: IntArray, sizes: IntArray, total: int) -> None:
+    """Raise ValueError unless slices with these starts and sizes tile `range(total)` in order."""
+    require_indices(starts, 0, total)
+    if not np.array_equal(np.append(starts, total), np.cumsum([0, *sizes])):
+        raise ValueError("a learned array does not fit the categories")

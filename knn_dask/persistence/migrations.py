@@ -18,11 +18,10 @@ from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.persistence.arrays import ArrayStore, finite_array
 from knn_dask.rules.fuzzy import MEMBERSHIPS
-from knn_dask.spaces.linear import Projection, Stretch
-from knn_dask.spaces.normal_scores import KNOTS, NormalScores
 from knn_dask.spaces.ranks import Ranks
 from knn_dask.spaces.scaling import Scaler, check_scale
 from knn_dask.spaces.space import Space
+from knn_dask.spaces.transforms import KNOTS, NormalScores, Projection, WeightColumns
 from knn_dask.storage.folders import FolderReader
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.schema import Schema
@@ -187,7 +186,7 @@ def _space(stored: Any, folder: FolderReader, number: int, layout: Layout) -> Sp
         )
         return Space(name, steps, Metric(stored["metric"]))
     if "view" in stored:
-        steps.append(Stretch(finite_array(flat["linear"], layout.numeric)))
+        steps.append(WeightColumns(finite_array(flat["linear"], layout.numeric)))
     return Space(name, steps, Metric(stored["metric"], tuple(flat["mismatch"]), layout.levels))
 
 

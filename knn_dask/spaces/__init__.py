@@ -1,1 +1,1 @@
-"""Where distances are measured: one file a step."""
+"""The spaces in which distances are measured, and the transforms that map rows into them."""

@@ -14,7 +14,7 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.running import persist
 from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.parallel.tasks import Task, task, tree_reduce, value
-from knn_dask.spaces.summary import sorted_columns
+from knn_dask.spaces.column_statistics import sorted_columns
 
 
 @dataclass(frozen=True)

@@ -1,40 +1,43 @@
 """The steps that a model folder may name."""
 
-from knn_dask.learners.categories import CategoryNumbers
-from knn_dask.learners.committee import Committee, Panel, Probabilities
-from knn_dask.learners.network.layers import Network
-from knn_dask.learners.network.slots import Slots
+from knn_dask.learners.categories import TargetEncoder
+from knn_dask.learners.cross_fitting import CrossFittedEnsemble, FoldEnsemble, ScoresToProbabilities
+from knn_dask.learners.network.embedding import EmbeddingIndexer
+from knn_dask.learners.network.predictor import Network
 from knn_dask.learners.transform import Transform
-from knn_dask.learners.trees.bins import Bins
-from knn_dask.learners.trees.ensemble import Trees
-from knn_dask.spaces.calibration import Calibration
-from knn_dask.spaces.clamp import Clamp
-from knn_dask.spaces.linear import Projection, Stretch
-from knn_dask.spaces.mute import Mute
-from knn_dask.spaces.normal_scores import NormalScores
+from knn_dask.learners.trees.binning import BinMapper
+from knn_dask.learners.trees.predictor import TreeEnsemble
 from knn_dask.spaces.ranks import Ranks
 from knn_dask.spaces.scaling import Scaler
+from knn_dask.spaces.transforms import (
+    Calibration,
+    ClipColumns,
+    NormalScores,
+    Projection,
+    WeightColumns,
+    ZeroColumns,
+)
 from knn_dask.spaces.updates import CalibrateKnownClasses, MaskNewCategories
 
 STEPS: dict[str, type[Transform]] = {
     "among-classes": CalibrateKnownClasses,
-    "bins": Bins,
+    "bins": BinMapper,
     "calibration": Calibration,
-    "category-numbers": CategoryNumbers,
-    "clamp": Clamp,
-    "committee": Committee,
+    "category-numbers": TargetEncoder,
+    "clamp": ClipColumns,
+    "committee": CrossFittedEnsemble,
     "later-as-unseen": MaskNewCategories,
-    "mute": Mute,
+    "mute": ZeroColumns,
     "network": Network,
     "normal-scores": NormalScores,
-    "panel": Panel,
-    "probabilities": Probabilities,
+    "panel": FoldEnsemble,
+    "probabilities": ScoresToProbabilities,
     "projection": Projection,
     "ranks": Ranks,
     "scaler": Scaler,
-    "slots": Slots,
-    "stretch": Stretch,
-    "trees": Trees,
+    "slots": EmbeddingIndexer,
+    "stretch": WeightColumns,
+    "trees": TreeEnsemble,
 }
 
 

@@ -1,4 +1,4 @@
-"""Filling gaps and scaling numeric columns, learned exactly from rows that may be in shards."""
+"""Median imputation and scaling of numeric columns, fitted exactly on rows in shards."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,23 +15,17 @@ from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
+from knn_dask.spaces.column_statistics import ColumnSummary, column_ranges, exact_medians
 from knn_dask.spaces.ranks import Ranks
 from knn_dask.spaces.space import Space
-from knn_dask.spaces.summary import (
-    Summary,
-    bracket_medians,
-    extremes,
-    medians_within,
-    values_between,
-)
 
 
 @dataclass(frozen=True)
 class Scaler(Transform):
-    """Maps a number x, or the median for a gap, to (x - shift) / spread; with no spread, to 0.
+    """Fills missing values with the median, and maps x to (x - shift) / spread, or 0 if constant.
 
-    Medians take longer to find than the rest of a fit, so they may be put off until a gap is met
-    or the step leaves the process.
+    Medians take longer to find than the rest of a fit, so `median` may be a function. It is called
+    at the first missing value, or when the scaler is pickled or saved.
     """
 
     median: FloatArray | Callable[[], FloatArray]
@@ -39,14 +33,13 @@ class Scaler(Transform):
     spread: FloatArray
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        has_gaps = np.isnan(values.min(initial=0.0))
-        if not has_gaps and not self.shift.any() and (self.spread == 1).all():
+        has_missing = np.isnan(values.min(initial=0.0))
+        if not has_missing and not self.shift.any() and (self.spread == 1).all():
             return values
         scaled = np.empty(values.shape)
         spread = np.where(self.spread > 0, self.spread, np.inf)
-        _fill_and_scale(
-            values, self._medians if has_gaps else self.shift, self.shift, spread, scaled
-        )
+        fill = self._medians if has_missing else self.shift  # unused if nothing is missing
+        _fill_and_scale(values, fill, self.shift, spread, scaled)
         return scaled
 
     def layout(self, given: Layout) -> Layout:
@@ -68,9 +61,9 @@ class Scaler(Transform):
 def scaled_space(
     rows: ShardedRows, levels: tuple[int, ...], scale: str | None, metric: str
 ) -> Space:
-    """The space of the plain rules under one of the `SCALES`."""
+    """Fit the space that `scale`, a key of `SCALES`, and `metric` name."""
     check_scale(scale)
-    Metric(metric, (1.0,) * len(levels))
+    Metric(metric, (1.0,) * len(levels))  # refuses a bad metric before any pass over the rows
     return SCALES[_scale_key(scale)](rows, levels, metric)
 
 
@@ -81,20 +74,22 @@ def check_scale(scale: object) -> None:
 
 
 def _scale_key(scale: Any) -> Any:
-    """None may also be spelled as in messages and commands."""
+    """Accept the string "none", as messages and commands spell it, for None."""
     return None if isinstance(scale, str) and scale.lower() == "none" else scale
 
 
-def _by_column(scale: str | None, rows: ShardedRows, levels: tuple[int, ...], metric: str) -> Space:
-    """A column that is constant in `rows` has no effect."""
+def _fit_scale(scale: str | None, rows: ShardedRows, levels: tuple[int, ...], metric: str) -> Space:
+    """Fit one of the built-in scales. A column that is constant in `rows` gets no weight."""
     numeric = rows.width - len(levels)
     medians: FloatArray | Callable[[], FloatArray]
     if rows.shards.lazy or scale == "standard":
-        bounds, summaries = zip(*rows.shards.map(partial(_survey, numeric)).gather(), strict=True)
-        medians = _medians(rows, summaries)
+        bounds, summaries = zip(
+            *rows.shards.map(partial(_ranges_and_summary, numeric)).gather(), strict=True
+        )
+        medians = exact_medians(rows, summaries)
     else:
-        bounds, summaries = tuple(rows.shards.map(extremes).gather()), ()
-        medians = partial(_medians_of_whole, rows, numeric)
+        bounds, summaries = tuple(rows.shards.map(column_ranges).gather()), ()
+        medians = partial(_medians_in_memory, rows, numeric)
     low = np.min(bounds, axis=0)[0]
     extent = np.max(bounds, axis=0)[1] - low
     varies = extent > 0
@@ -107,38 +102,28 @@ def _by_column(scale: str | None, rows: ShardedRows, levels: tuple[int, ...], me
     shift = np.where(varies[:numeric] & (metric != "cosine"), shift, 0.0)
     scaler = Scaler(medians, shift, np.where(varies[:numeric], spread, 0.0))
     steps = (scaler, Ranks(scaler.spread)) if scale == "rank" else (scaler,)
-    measured = Metric(metric, tuple(map(float, varies[numeric:])), levels)
-    return Space(str(scale).lower(), steps, measured).attached(rows)
+    mismatch = tuple(map(float, varies[numeric:]))
+    return Space(str(scale).lower(), steps, Metric(metric, mismatch, levels)).attached(rows)
 
 
-#: How each `scale` is learned, from the rows, their nominal columns' levels and a metric's name.
+#: How each `scale` is fitted, from the rows, their nominal columns' levels and a metric's name.
 SCALES: dict[str | None, Callable[[ShardedRows, tuple[int, ...], str], Space]] = {
-    scale: partial(_by_column, scale) for scale in ("minmax", "standard", "rank", None)
+    scale: partial(_fit_scale, scale) for scale in ("minmax", "standard", "rank", None)
 }
 
 
-def _survey(numeric: int, rows: Rows) -> tuple[FloatArray, Summary]:
-    return extremes(rows), Summary.of(numeric, rows)
+def _ranges_and_summary(numeric: int, rows: Rows) -> tuple[FloatArray, ColumnSummary]:
+    return column_ranges(rows), ColumnSummary.from_rows(numeric, rows)
 
 
-def _medians_of_whole(rows: ShardedRows, numeric: int) -> FloatArray:
-    return _medians(rows, [Summary.of(numeric, rows.collected())])
-
-
-def _medians(rows: ShardedRows, summaries: Sequence[Summary]) -> FloatArray:
-    """Several shards need a second pass, which reads only the values inside brackets."""
-    if len(summaries) == 1:
-        return np.nan_to_num(summaries[0].median)
-    low, high = bracket_medians(summaries)
-    between = rows.shards.map(partial(values_between, low, high)).gather()
-    counts = np.sum([summary.count for summary in summaries], axis=0)
-    return np.nan_to_num(medians_within(between, counts))
+def _medians_in_memory(rows: ShardedRows, numeric: int) -> FloatArray:
+    return exact_medians(rows, [ColumnSummary.from_rows(numeric, rows.collected())])
 
 
 def _moments(
-    summaries: Sequence[Summary], medians: FloatArray, unit: FloatArray
+    summaries: Sequence[ColumnSummary], medians: FloatArray, unit: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """The mean and standard deviation over all shards, with gaps at the median."""
+    """Return the mean and standard deviation after imputation, computed in `unit`s."""
     rows = sum(summary.rows for summary in summaries)
     share = np.array([summary.count for summary in summaries]) / rows
     offset = np.nan_to_num([(summary.mean - medians) / unit for summary in summaries])
@@ -153,7 +138,8 @@ def _fill_and_scale(
     values: FloatArray, median: FloatArray, shift: FloatArray, spread: FloatArray, out: FloatArray
 ) -> None:
     for i in range(len(values)):
-        row, scaled = values[i], out[i]
+        row = values[i]
+        scaled = out[i]
         for j in range(len(median)):
             scaled[j] = ((median[j] if np.isnan(row[j]) else row[j]) - shift[j]) / spread[j]
         for j in range(len(median), len(row)):

@@ -4,7 +4,7 @@ import numpy as np
 
 from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.statistics import HeldOut
-from knn_dask.spaces.calibration import Calibration
+from knn_dask.spaces.transforms import Calibration
 from knn_dask.validation.scoring import PARTS
 
 _POWERS: FloatArray = np.power(1.07, np.arange(-4.0, 12))

@@ -12,12 +12,10 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.rules.weighted import Weighted
-from knn_dask.spaces.column_weights import MISMATCH, column_weights
-from knn_dask.spaces.linear import Stretch
-from knn_dask.spaces.mute import Mute
-from knn_dask.spaces.normal_scores import NormalScores
+from knn_dask.spaces.column_weights import MISMATCH_DISTANCE, nca_weights
 from knn_dask.spaces.scaling import scaled_space
 from knn_dask.spaces.space import Space
+from knn_dask.spaces.transforms import NormalScores, WeightColumns, ZeroColumns
 from knn_dask.tables.targets import Target
 from knn_dask.validation.scoring import RuleAtKs, Scorer
 from knn_dask.validation.splits import distinct_rows
@@ -49,7 +47,7 @@ class Probe:
         return cls(positions, rows, dataset.layout, dataset.target)
 
     def muting(self, features: BoolArray) -> "Probe":
-        return replace(self, rows=Mute(features).apply(self.rows))
+        return replace(self, rows=ZeroColumns(features).apply(self.rows))
 
     def along(self, places: IntArray) -> "Probe":
         """With these, one for each of its rows, as the only feature."""
@@ -76,12 +74,12 @@ class Probe:
         numeric, levels = self.layout
         filling = scaled_space(ShardedRows.whole(rows), levels, None, "manhattan")
         filled = filling.embed(rows)
-        scores = NormalScores.learn(numeric, filled)
+        scores = NormalScores.fit(numeric, filled)
         in_strata = replace(scores.apply(filled), label=self.target.strata(rows.label))
-        weights = column_weights(in_strata, numeric)
-        mismatch = MISMATCH * weights[numeric:] * filling.metric.mismatch
+        weights = nca_weights(in_strata, numeric)
+        mismatch = MISMATCH_DISTANCE * weights[numeric:] * filling.metric.mismatch
         metric = Metric("manhattan", tuple(mismatch.tolist()), levels)
-        return Space("probe", (*filling.steps, scores, Stretch(weights[:numeric])), metric)
+        return Space("probe", (*filling.steps, scores, WeightColumns(weights[:numeric])), metric)
 
 
 def at_best_k(losses: FloatArray) -> FloatArray:

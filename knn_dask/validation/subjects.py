@@ -10,7 +10,7 @@ import pandas as pd
 from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_metadata import group_codes
-from knn_dask.spaces.mute import Mute
+from knn_dask.spaces.transforms import ZeroColumns
 from knn_dask.tables.columns.nominal import MISSING
 from knn_dask.tables.names import name_words
 from knn_dask.validation.chance import disagreement
@@ -123,7 +123,7 @@ def _grouped_by_feature(dataset: Dataset, feature: int) -> Dataset:
     values = feature_values(dataset, [feature])[:, 0]
     gap = MISSING if feature >= dataset.layout.numeric else -np.inf
     columns = np.array([one.column for one in dataset.schema.features])
-    shards = dataset.rows.shards.map(Mute(columns == columns[feature]).apply)
+    shards = dataset.rows.shards.map(ZeroColumns(columns == columns[feature]).apply)
     without_column = replace(dataset, rows=replace(dataset.rows, shards=shards))
     return _with_groups(without_column, np.where(values == gap, np.nan, values))
 

@@ -47,13 +47,13 @@ def test_a_rows_label_has_no_effect_on_its_own_held_out_answer(answer, rows, par
 
 def test_the_final_models_of_a_timed_table_learn_from_the_latest_rows_too(monkeypatch):
     sizes = []
-    learn = guide.learn_committee
+    learn = guide.fit_ensemble
 
     def counting(lessons, *plan):
         sizes.append(len(lessons.fold))
         return learn(lessons, *plan)
 
-    monkeypatch.setattr(guide, "learn_committee", counting)
+    monkeypatch.setattr(guide, "fit_ensemble", counting)
     X = np.random.default_rng(0).normal(size=(200, 3))
     AutoKNNRegressor().fit(X, X[:, 0] * X[:, 1], time=np.arange(200))
     assert sizes == [110, 200]

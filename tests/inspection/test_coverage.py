@@ -72,3 +72,13 @@ def test_row_weights_do_not_change_the_share_of_rows_that_is_covered():
     model = KNNRegressor(50).fit(X, y, sample_weight=np.where(is_quiet, 10, 1))
     new, truth, _ = table(1)
     assert covers(model.predict_interval(new, 0.9), truth).mean() == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_classes_whose_votes_are_all_unanimous_are_covered_too(seed):
+    random = np.random.default_rng(seed)
+    y = np.concatenate([random.choice(3, 1500, p=[0.7, 0.2, 0.1]), np.full(seed, 3)])
+    X, new = (20.0 * y[:, None] % 60 + random.normal(size=(len(y), 3)) for _ in range(2))
+    sets = AutoKNNClassifier(effort="quick").fit(X, y).predict_set(new, 0.8)
+    for label in range(3):
+        assert sets[y == label, label].mean() == pytest.approx(0.8, abs=0.17)

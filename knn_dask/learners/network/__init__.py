@@ -1,1 +1,1 @@
-"""A small network, whose scores become coordinates."""
+"""A multilayer perceptron on piecewise-linear embeddings of the columns."""

@@ -1,1 +1,1 @@
-"""Boosted trees, whose scores become coordinates."""
+"""Histogram-based gradient-boosted trees."""
