@@ -34,8 +34,8 @@ from knn_dask.parallel.scheduler import as_task
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.table import TableRequest
-from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import check_drift
+from knn_dask.validation.duplicates import mark_duplicates
 
 MOST_ROWS = 5000
 VIEWS = tuple(RECIPE_NAMED)

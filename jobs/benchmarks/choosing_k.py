@@ -20,7 +20,7 @@ from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.validation.splits import given_split
-from knn_dask.validation.sweeper import Sweeper
+from knn_dask.validation.sweep import Sweeper
 
 
 def choices(model: MetaModel, training: Dataset) -> dict[str, int]:

@@ -12,7 +12,7 @@ from knn_dask import read_table
 from knn_dask.engine.dataset import Dataset
 from knn_dask.rules.registry import make_rule
 from knn_dask.study.splits import FoldRows, Splitting
-from knn_dask.validation.sweeper import Sweeper
+from knn_dask.validation.sweep import Sweeper
 
 KS = range(2, 16)
 # The paper's grid. It scales columns to [-1, 1], which doubles every distance of min-max scaling.

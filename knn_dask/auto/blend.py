@@ -12,7 +12,7 @@ from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.statistics import HeldOut
 from knn_dask.rules.base import one_hot
 from knn_dask.tables.targets import Target
-from knn_dask.validation.scoring import PARTS
+from knn_dask.validation.scoring import N_SELECTION_FOLDS
 
 #: Pulls the weights towards equal ones, the more so the fewer the rows.
 _SHRINKAGE = 15.0
@@ -26,8 +26,8 @@ def products_by_part(held_out: HeldOut, target: Target) -> FloatArray:
     """
     roots = np.sqrt(held_out.weights * target.label_weights(held_out.labels))
     products = []
-    for part in range(PARTS):
-        rows = slice(part, None, PARTS)
+    for part in range(N_SELECTION_FOLDS):
+        rows = slice(part, None, N_SELECTION_FOLDS)
         by_candidate = held_out.answers[rows].transpose(1, 0, 2)
         errors = np.subtract(by_candidate, target.true_answers(held_out.labels[rows]), order="C")
         errors *= roots[rows, None]
@@ -85,7 +85,9 @@ class Blend:
         total = self._products.sum(axis=0)
         blended = np.empty(self.held_out.answers.shape[::2])
         for part, own in enumerate(self._products):
-            blended[part::PARTS] = self._choose(total - own) @ self.held_out.answers[part::PARTS]
+            blended[part::N_SELECTION_FOLDS] = (
+                self._choose(total - own) @ self.held_out.answers[part::N_SELECTION_FOLDS]
+            )
         return blended
 
     def _choose(self, products: FloatArray) -> FloatArray:

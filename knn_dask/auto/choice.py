@@ -24,10 +24,15 @@ from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces.space import Space
 from knn_dask.spaces.transforms import ClipColumns, ZeroColumns, inlier_range
 from knn_dask.tables.targets import RegressionTarget, Target
-from knn_dask.validation.calibration import calibrate
-from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import DriftCheck, check_drift
-from knn_dask.validation.estimate import held_out_rows, most_held_out, score_held_out, with_drift
+from knn_dask.validation.duplicates import mark_duplicates
+from knn_dask.validation.estimate import (
+    calibrate,
+    held_out_rows,
+    max_held_out_rows,
+    score_held_out,
+    with_drift,
+)
 from knn_dask.validation.scoring import RuleAtKs, Scorer
 from knn_dask.validation.splits import Fold, distinct_rows, held_out_split, may_leave_out
 
@@ -64,12 +69,12 @@ class Choice:
 
 def fit_automatic(dataset: Dataset, single: bool, effort: str) -> Model:
     """Try the views and votes that the effort allows, blend the best, and index the rows."""
-    drift = check_drift(mark_duplicates(_with_clipped_outliers(dataset)), may_mute=True)
+    drift = check_drift(mark_duplicates(_with_clipped_outliers(dataset)), may_ignore_features=True)
     with one_blas_thread():
         choice = (
             _choose(drift, single, effort)
-            if drift.muted is None
-            else _choose_without_clocks(drift, ZeroColumns(drift.muted), single, effort)
+            if drift.ignored_features is None
+            else _choose_without_clocks(drift, ZeroColumns(drift.ignored_features), single, effort)
         )
     ensemble = choice.ensemble
     clipped = replace(dataset, target=drift.dataset.target)
@@ -137,7 +142,7 @@ def _estimate_for_same_period(
     if not whole.folds:
         return None
     split = replace(whole, folds=whole.folds[:MAX_SAME_PERIOD_FITS]).first_folds(SAME_PERIOD_ROWS)
-    split = split.sampled(dataset, most_held_out(dataset.target))
+    split = split.sampled(dataset, max_held_out_rows(dataset.target))
     answers = [_blended_answers(dataset, fold, fit_ensemble(fold.train)) for fold in split.folds]
     held_out = held_out_rows(dataset, split, calibration(np.concatenate(answers)))
     return score_held_out(dataset, held_out, "held-out rows")

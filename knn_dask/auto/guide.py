@@ -11,7 +11,7 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.learners.cross_fitting import ScoresToProbabilities, fit_ensemble
 from knn_dask.learners.transform import Transform, apply_in_turn
 from knn_dask.neighbors.rows import Rows
-from knn_dask.validation.copies import chance_share
+from knn_dask.validation.duplicates import chance_duplicate_share
 from knn_dask.validation.splits import distinct_rows
 
 _TRUSTS = 2.0 ** np.arange(-9, 6)
@@ -54,7 +54,7 @@ def learn_guide(dataset: Dataset, allowed: BoolArray, sample: Rows, plan: Plan) 
 def _trust(dataset: Dataset, outputs: Outputs, steps: tuple[Transform, ...]) -> float:
     """Under which rows with equal features best foretell each other's errors."""
     distinct = distinct_rows(dataset)
-    if not distinct.all() and chance_share(dataset.where(distinct)) > _OFTEN_BY_CHANCE:
+    if not distinct.all() and chance_duplicate_share(dataset.where(distinct)) > _OFTEN_BY_CHANCE:
         # Copies always agree, but here a new row that equals an old one is likely to be no copy.
         return _WARY_TRUST * float(distinct.mean())
     features, records = dataset.hashes

@@ -11,7 +11,7 @@ from knn_dask.auto.trials import Trial
 from knn_dask.auto.views import Material
 from knn_dask.common.arrays import BoolArray
 from knn_dask.engine.dataset import Dataset
-from knn_dask.validation.estimate import most_held_out
+from knn_dask.validation.estimate import max_held_out_rows
 from knn_dask.validation.splits import Fold, Split, distinct_rows, held_out_split, may_leave_out
 
 #: From this many rows on, each search must pay its toll, and the cheap views score a third only.
@@ -44,7 +44,7 @@ def split_for(dataset: Dataset, plan: Plan) -> Split:
 
 def _most_scored(dataset: Dataset, plan: Plan) -> int:
     affordable = max(_SCORED_CELLS // dataset.target.width, _FEWEST_SCORED)
-    return min(_FRUGALLY_SCORED if plan.frugal else most_held_out(dataset.target), affordable)
+    return min(_FRUGALLY_SCORED if plan.frugal else max_held_out_rows(dataset.target), affordable)
 
 
 def prepare_trial(dataset: Dataset, whole: Split, plan: Plan, single: bool) -> Trial:

@@ -15,7 +15,7 @@ from knn_dask.estimators.single_rule import SingleRule, rule_of, sweeper_of
 from knn_dask.inspection.class_weights import class_weight_notes
 from knn_dask.inspection.expected import rare_label
 from knn_dask.rules.registry import parameters
-from knn_dask.validation.sweeper import rare_class_notes
+from knn_dask.validation.sweep import rare_class_notes
 from knn_dask.workflows.fit import Fitted
 
 _MOST_COLUMNS = 40

@@ -31,7 +31,7 @@ def profile(
     from knn_dask.metamodel import profile as profiling
     from knn_dask.storage.folders import publish_file
     from knn_dask.tables.formats.safe_csv import csv_bytes
-    from knn_dask.validation.copies import flattery_notes
+    from knn_dask.validation.duplicates import duplicate_notes
     from knn_dask.workflows.training import open_training
 
     request = columns.request(data, reading, shard_rows=shard_rows)
@@ -41,7 +41,7 @@ def profile(
             file = stack.enter_context(publish_file(suspects, request.inputs, _lists_suspects))
         stack.enter_context(compute.active())
         table = stack.enter_context(open_training(request, needs_classes="The complexity profile"))
-        note(*table.notes, *flattery_notes(table.dataset))
+        note(*table.notes, *duplicate_notes(table.dataset))
         result = profiling.profile(table.dataset, scale=options.scale_named(scale))
         doubted = result.suspects()
         draw(result.plot)

@@ -12,7 +12,7 @@ from knn_dask.cli.sweep import sweep_summary
 
 if TYPE_CHECKING:
     from knn_dask.metamodel.recommend import Recommendation
-    from knn_dask.validation.sweep_result import Sweep
+    from knn_dask.validation.sweep import Sweep
 
 _SHOWN = (1, 3, 5, 10, 20, 50, 100)
 
@@ -35,8 +35,8 @@ def recommend(
     """Recommend k at once, from what was best on similar tables."""
     from knn_dask.cli.plotting import plotting
     from knn_dask.metamodel.recommend import recommend_k
-    from knn_dask.validation.copies import mark_duplicates
-    from knn_dask.validation.sweeper import Sweeper
+    from knn_dask.validation.duplicates import mark_duplicates
+    from knn_dask.validation.sweep import Sweeper
     from knn_dask.workflows.training import open_training
 
     request = columns.request(data, reading, shard_rows=shard_rows)

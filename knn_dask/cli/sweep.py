@@ -11,7 +11,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import amount
 
 if TYPE_CHECKING:
-    from knn_dask.validation.sweep_result import Sweep
+    from knn_dask.validation.sweep import Sweep
 
 _SHOWN = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1000)
 #: The heading and the format of each measure.
@@ -48,8 +48,8 @@ def sweep(
     """Score every k exactly, from one search."""
     from knn_dask.cli.plotting import plotting
     from knn_dask.rules.registry import make_rule
-    from knn_dask.validation.sweeper import Sweeper
-    from knn_dask.validation.task import class_needs
+    from knn_dask.validation.checks import what_needs_classes
+    from knn_dask.validation.sweep import Sweeper
     from knn_dask.workflows.training import open_training
 
     if cv != "loo" and not cv.isdecimal():
@@ -65,7 +65,7 @@ def sweep(
     )
     request = about_rows.added_to(columns.request(data, reading, shard_rows=shard_rows))
     chosen = make_rule(rule)
-    needs_classes = class_needs(rule if chosen.needs_classes else None, vars(sweeper))
+    needs_classes = what_needs_classes(rule if chosen.needs_classes else None, vars(sweeper))
     with (
         plotting(plot, request.inputs) as draw,
         compute.active(),

@@ -49,8 +49,7 @@ from knn_dask.tables.identifiers import identifier_columns
 from knn_dask.tables.missing_codes import missing_code_notes
 from knn_dask.tables.parsing.numbers import is_currency
 from knn_dask.tables.targets import RegressionTarget
-from knn_dask.validation.leakage import leakage_notes
-from knn_dask.validation.subjects import Candidate, names_subjects
+from knn_dask.validation.checks import SubjectCandidate, leakage_notes, names_subjects
 
 #: From encoded queries and the model's answer to them, an array with a row for each query.
 Postprocess: TypeAlias = Callable[[FloatArray, Answer], NDArray[Any]]
@@ -414,7 +413,7 @@ def _training_warnings(
     """What the commands would leave out, or mention in a note."""
     notes = []
     if ids is not None and names_subjects(
-        dataset, Candidate.from_cells("ids", ids, is_identifier=True)
+        dataset, SubjectCandidate.from_cells("ids", ids, is_identifier=True)
     ):
         notes.append(
             "The ids repeat, so the estimate is for subjects that are already known. "

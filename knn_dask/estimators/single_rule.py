@@ -17,11 +17,10 @@ from knn_dask.engine.view import View
 from knn_dask.estimators.base import Estimator
 from knn_dask.parallel.collections import warn_if_shuffled
 from knn_dask.rules.base import Rule
-from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import DriftCheck, check_drift
+from knn_dask.validation.duplicates import mark_duplicates
 from knn_dask.validation.estimate import estimate_fixed, estimate_tuned
-from knn_dask.validation.sweep_result import Sweep
-from knn_dask.validation.sweeper import Sweeper, Tuning
+from knn_dask.validation.sweep import Sweep, Sweeper, Tuning
 
 #: Choosing k scores at most this many rows, which puts accuracies within about 0.2 points.
 MAX_SCORED_ROWS = 50_000
@@ -98,7 +97,7 @@ class SingleRule(Estimator):
         sweeper = sweeper_of(self)
         model = _fit_member(dataset, Member(self._rule(), tuning.sweep.best_k), sweeper)
         self._sweep = tuning.sweep
-        self._compute_estimate = partial(estimate_tuned, sweeper, drift, tuning.without_part)
+        self._compute_estimate = partial(estimate_tuned, sweeper, drift, tuning.fold_members)
         return model
 
     def _k_without_sweep(self, dataset: Dataset) -> int:

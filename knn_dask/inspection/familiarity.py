@@ -20,9 +20,8 @@ from knn_dask.inspection.ranges import extremes_of, is_outside
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.spaces.space import Space
-from knn_dask.validation.copies import mark_duplicates
-from knn_dask.validation.dates import feature_values
-from knn_dask.validation.splits import Fold, held_out_split, may_leave_out
+from knn_dask.validation.duplicates import mark_duplicates
+from knn_dask.validation.splits import Fold, feature_values, held_out_split, may_leave_out
 
 #: Held-out rows are searched in folds, so that each has about this share of the rows as neighbours.
 SEARCHED_SHARE = 0.85

@@ -19,7 +19,7 @@ from knn_dask.storage.locations import Location, PathLike
 from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.validation.splits import fold_numbers
-from knn_dask.validation.sweeper import Sweeper
+from knn_dask.validation.sweep import Sweeper
 
 Record = dict[str, str | int | float]
 

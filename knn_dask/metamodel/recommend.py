@@ -13,12 +13,12 @@ from knn_dask.metamodel.model import METHODS, MetaModel, load_meta_model
 from knn_dask.metamodel.profile import MAX_QUERY_ROWS, describe
 from knn_dask.parallel.collections import require_same_order
 from knn_dask.storage.locations import PathLike
-from knn_dask.validation.copies import mark_duplicates
+from knn_dask.validation.duplicates import mark_duplicates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from knn_dask.validation.sweep_result import Sweep
+    from knn_dask.validation.sweep import Sweep
 
 MAX_SIMILAR_SETS = 5
 

@@ -18,7 +18,7 @@ from knn_dask.engine.row_metadata import RowMetadata
 from knn_dask.study.splits import FoldRows, Splitting
 from knn_dask.tables.frames import as_table
 from knn_dask.tables.targets import ClassificationTarget, Target, target_kind
-from knn_dask.validation.copies import count_copies, mark_duplicates
+from knn_dask.validation.duplicates import count_duplicates, mark_duplicates
 
 
 class Side(NamedTuple):
@@ -76,7 +76,7 @@ class SplitData:
             notes.append(
                 f"Each of its {len(np.unique(metadata.groups)):,} groups stays on one side."
             )
-        if dataset is not None and (copies := count_copies(dataset)):
+        if dataset is not None and (copies := count_duplicates(dataset)):
             notes.append(f"Copies of other rows, {copies:,} in all, never score their originals.")
         if dataset is not None and metadata.time is not None:
             folds = splitting.split_forward(dataset)

@@ -19,7 +19,7 @@ from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.missing_codes import missing_code_notes
 from knn_dask.tables.targets import ClassificationTarget, RegressionTarget, target_kind
-from knn_dask.validation.task import Task, evident_task, order_matters, task_of_file
+from knn_dask.validation.checks import TaskChoice, evident_task, order_matters, task_of_file
 
 #: Takes the task, if it is known; and what needs classes, if anything does.
 Loader: TypeAlias = Callable[[str | None, str | None], SplitData]
@@ -106,7 +106,7 @@ class FromFiles:
         found = task_of_file(table.y, task, needs_classes, self.source.name)
         try:
             if not found.settled and order_matters(Dataset.from_table(X, table.y)):
-                found = Task.by_order()
+                found = TaskChoice.by_order()
             time = False if request.no_time else about.get("time")
             metadata = about.get("groups"), about.get("weights"), time
             data = SplitData.of(self.splitting, found.name, X, table.y, *metadata)

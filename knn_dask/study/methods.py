@@ -16,8 +16,8 @@ from knn_dask.rules.registry import RULES, listed_rules, parameters
 from knn_dask.spaces.scaling import check_scale
 from knn_dask.study.baselines import BASELINES
 from knn_dask.tables.targets import ClassificationTarget
+from knn_dask.validation.checks import what_needs_classes
 from knn_dask.validation.measures import check_scoring
-from knn_dask.validation.task import class_needs
 
 Settings = Mapping[str, Any]
 _GROUPS = ("all", "baselines")
@@ -99,7 +99,7 @@ class NamedMethods(Methods):
         """A group leaves such members out instead."""
         for name, own in self.requests:
             unable = None if name in _GROUPS or _predicts_numbers(name) else name
-            if needs := class_needs(unable, {**self.common, **own}):
+            if needs := what_needs_classes(unable, {**self.common, **own}):
                 return needs
         return None
 

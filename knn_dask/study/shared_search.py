@@ -17,8 +17,8 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.study.data import Side
 from knn_dask.tables.targets import ClassificationTarget, RegressionTarget
-from knn_dask.validation.copies import mark_duplicates
 from knn_dask.validation.drift import check_drift
+from knn_dask.validation.duplicates import mark_duplicates
 
 
 def form_teams(estimators: Mapping[str, Any]) -> list[list[str]]:

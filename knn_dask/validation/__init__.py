@@ -1,1 +1,1 @@
-"""Scoring on held-out rows: splits, measures and the sweep."""
+"""Scoring on held-out rows, and the checks that keep those scores unbiased."""

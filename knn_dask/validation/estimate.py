@@ -1,4 +1,4 @@
-"""Estimating a model's scores from rows that had no say in it."""
+"""Estimating a model's scores, and calibrating its probabilities, on held-out rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,60 +6,71 @@ from functools import partial
 
 import numpy as np
 
-from knn_dask.common.arrays import FloatArray
+from knn_dask.common.arrays import FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.search import Member
 from knn_dask.engine.statistics import Estimate, HeldOut
+from knn_dask.spaces.transforms import Calibration
 from knn_dask.tables.targets import Target
-from knn_dask.validation.copies import count_copies, mark_duplicates
 from knn_dask.validation.drift import DriftCheck, check_drift
+from knn_dask.validation.duplicates import count_duplicates, mark_duplicates
 from knn_dask.validation.measures import Scored
-from knn_dask.validation.scoring import PARTS, RuleAtKs, part_of
+from knn_dask.validation.scoring import N_SELECTION_FOLDS, RuleAtKs
 from knn_dask.validation.splits import Fold, Split
-from knn_dask.validation.sweeper import Sweeper
+from knn_dask.validation.sweep import Sweeper
 
+MIN_HELD_OUT_ROWS = 1000
 MAX_HELD_OUT_ROWS = 10_000
 #: With many classes fewer rows are held out, so that their answers fit in this many cells.
 MAX_HELD_OUT_CELLS = 2_000_000
-MIN_HELD_OUT_ROWS = 1000
-_LABEL = "Estimating"
+PROGRESS_LABEL = "Estimating"
+
+#: Calibration adds a floor to the probabilities and raises them to a power, both from these grids.
+#: The floors are totals over the classes.
+FLOORS: FloatArray = 0.3 / 3.0 ** np.arange(8)
+POWERS: FloatArray = np.power(1.07, np.arange(-4.0, 12))
+#: The weight of a penalty on the squared logarithm of the power, which keeps the power near 1.
+POWER_PENALTY = 8.0
+MAX_CALIBRATION_CELLS = 100_000
 
 
-def most_held_out(target: Target) -> int:
+def max_held_out_rows(target: Target) -> int:
     return int(np.clip(MAX_HELD_OUT_CELLS // target.width, MIN_HELD_OUT_ROWS, MAX_HELD_OUT_ROWS))
 
 
 def score_held_out(dataset: Dataset, held_out: HeldOut, method: str) -> Estimate:
+    """Score the held-out answers, and the constant answer on the same rows."""
     target = dataset.target
     constant = target.constant_answer(dataset.labels, dataset.metadata.weights)
     constant_answers = replace(held_out, answers=np.tile(constant, (len(held_out.labels), 1)))
     return Estimate(
-        scores=_defined_scores(held_out, target),
-        baseline=_defined_scores(constant_answers, target),
+        scores=_finite_scores(held_out, target),
+        baseline=_finite_scores(constant_answers, target),
         rows=len(held_out.labels),
         method=method,
-        copies=count_copies(dataset),
+        copies=count_duplicates(dataset),
         incidental_columns=dataset.incidental_columns,
         held_out=held_out,
     )
 
 
-def _defined_scores(held_out: HeldOut, target: Target) -> dict[str, float]:
+def _finite_scores(held_out: HeldOut, target: Target) -> dict[str, float]:
     scores = Scored.from_held_out(held_out, target).scores()
     return {name: score for name, score in scores.items() if np.isfinite(score)}
 
 
 def estimate_fixed(sweeper: Sweeper, dataset: Dataset, member: Member) -> Estimate | None:
-    """For a rule and a k that the rows had no part in choosing."""
+    """Estimate the scores of a rule and a k that were not chosen on these rows."""
     if len(dataset) < 2:
         return None
-    return estimate_tuned(sweeper, check_drift(mark_duplicates(dataset)), [member] * PARTS)
+    drift = check_drift(mark_duplicates(dataset))
+    return estimate_tuned(sweeper, drift, [member] * N_SELECTION_FOLDS)
 
 
 def estimate_tuned(
     sweeper: Sweeper, drift: DriftCheck, members: Sequence[Member]
 ) -> Estimate | None:
-    """Each part of the rows is answered by its own member: the one that the others chose."""
+    """Estimate the scores with, for each selection fold, the member that was chosen without it."""
     estimate = _estimate(sweeper, drift.dataset, members)
     if estimate is None or drift.time_feature is None:
         return estimate
@@ -68,52 +79,80 @@ def estimate_tuned(
 
 
 def with_drift(later: Estimate, drift: DriftCheck, same_period: Estimate | None) -> Estimate:
-    """The estimate for later rows, beside that for rows of the training period."""
-    return replace(
-        later,
-        drifts_with=drift.drifts_with,
-        same_period=same_period,
-        time_feature=drift.time_feature,
-    )
+    """Attach the estimate for rows of the training period to the estimate for later rows."""
+    later = replace(later, same_period=same_period)
+    return replace(later, drifts_with=drift.drifts_with, time_feature=drift.time_feature)
 
 
 def _estimate(sweeper: Sweeper, dataset: Dataset, members: Sequence[Member]) -> Estimate | None:
     rules = [member.rule for member in members]
-    most = min(most_held_out(dataset.target), sweeper.sample_size(len(dataset), rules[0]))
+    max_rows = min(max_held_out_rows(dataset.target), sweeper.sample_size(len(dataset), rules[0]))
     whole = sweeper.split(dataset, rules)
     if not whole.folds:
         return None
-    split = whole.first_folds(most).sampled(dataset, most)
-    answer = partial(_answers, sweeper, members, replace(split, folds=()))
-    answers = np.concatenate(dataset.map_tasks(answer, dataset, split.folds, _LABEL))
-    held_out = held_out_rows(dataset, split, answers)
-    return score_held_out(dataset, held_out, whole.method)
+    split = whole.first_folds(max_rows).sampled(dataset, max_rows)
+    answer = partial(_answer_fold, sweeper, members, replace(split, folds=()))
+    answers = np.concatenate(dataset.map_tasks(answer, dataset, split.folds, PROGRESS_LABEL))
+    return score_held_out(dataset, held_out_rows(dataset, split, answers), whole.method)
 
 
 def held_out_rows(dataset: Dataset, split: Split, answers: FloatArray) -> HeldOut:
-    """From the answers for each fold's scored rows in turn. They are put in order of content."""
-    position = np.concatenate([np.flatnonzero(fold.test) for fold in split.folds])
-    order = np.argsort(dataset.keys[position])
-    position = position[order]
-    return HeldOut(
-        dataset.numbers[position],
-        dataset.labels[position],
-        answers[order],
-        split.weights(dataset)[position],
-    )
+    """Pair the folds' concatenated answers with their rows, sorted by the rows' content."""
+    positions = np.concatenate([np.flatnonzero(fold.test) for fold in split.folds])
+    order = np.argsort(dataset.keys[positions])
+    positions = positions[order]
+    weights = split.weights(dataset)[positions]
+    return HeldOut(dataset.numbers[positions], dataset.labels[positions], answers[order], weights)
 
 
-def _answers(
+def _answer_fold(
     sweeper: Sweeper, members: Sequence[Member], split: Split, dataset: Dataset, fold: Fold
 ) -> FloatArray:
     assert dataset.duplicate_groups is not None
     rules = list(dict.fromkeys(member.rule for member in members))
     ks = [sorted({member.k for member in members if member.rule == rule}) for rule in rules]
-    scorer = sweeper.scorer(dataset, split, fold, _LABEL)
-    found = scorer.answers(list(map(RuleAtKs, rules, ks)))
-    part = part_of(dataset.duplicate_groups[fold.test])
-    answers = np.empty((len(part), dataset.target.width))
-    for number, member in enumerate(members):
-        place = rules.index(member.rule)
-        answers[part == number] = found[place][part == number, ks[place].index(member.k)]
+    scorer = sweeper.scorer(dataset, split, fold, PROGRESS_LABEL)
+    by_rule = scorer.answers(list(map(RuleAtKs, rules, ks)))
+    selection_fold = dataset.duplicate_groups[fold.test] % N_SELECTION_FOLDS
+    answers = np.empty((len(selection_fold), dataset.target.width))
+    for i, member in enumerate(members):
+        rows = selection_fold == i
+        position = rules.index(member.rule)
+        answers[rows] = by_rule[position][rows, ks[position].index(member.k)]
     return answers
+
+
+def calibrate(held_out: HeldOut, importance: FloatArray) -> tuple[Calibration, FloatArray]:
+    """Choose the calibration with the least penalised log loss.
+
+    Also return the held-out answers, each calibrated by the choice made without its fold.
+    """
+    n_classes = held_out.answers.shape[1]
+    weights = held_out.weights * importance
+    weights = weights / (weights.mean() or 1.0)
+    used = slice(max(MAX_CALIBRATION_CELLS // n_classes, 10 * N_SELECTION_FOLDS))
+    proba, labels = held_out.answers[used], held_out.labels[used]
+    floors = FLOORS / n_classes
+    losses = np.array([_log_losses(proba + floor, labels, weights[used]) for floor in floors])
+    # A pseudo-row whose true class had probability 0 keeps a few rows from promising certainty.
+    pseudo_loss = -np.log(floors)[:, None] * POWERS
+    total = losses.sum(axis=2) + pseudo_loss + POWER_PENALTY * np.log(POWERS) ** 2
+
+    def best(loss: FloatArray) -> Calibration:
+        floor, power = np.unravel_index(loss.astype(np.float32).argmin(), loss.shape)
+        return Calibration(floors[[floor]], POWERS[[power]])
+
+    answers = np.empty(held_out.answers.shape)
+    for fold in range(N_SELECTION_FOLDS):
+        rows = slice(fold, None, N_SELECTION_FOLDS)
+        answers[rows] = best(total - losses[..., fold])(held_out.answers[rows])
+    return best(total), answers
+
+
+def _log_losses(proba: FloatArray, labels: IntArray, weights: FloatArray) -> FloatArray:
+    """Return the summed log losses, of shape (powers, selection folds)."""
+    logs = np.log(proba)
+    normalisers = np.log(np.exp(POWERS[:, None, None] * logs.T.copy()).sum(axis=1))
+    losses = (normalisers - POWERS[:, None] * logs[np.arange(len(labels)), labels]) * weights
+    by_fold = [losses[:, fold::N_SELECTION_FOLDS] for fold in range(N_SELECTION_FOLDS)]
+    return np.column_stack([fold.sum(axis=1) for fold in by_fold])

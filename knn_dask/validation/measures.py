@@ -1,8 +1,8 @@
-"""Every measure of how good answers are, each defined once."""
+"""The evaluation measures. `predict` imports these, so they must not need scikit-learn or SciPy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ from knn_dask.tables.targets import (
     Target,
 )
 
-#: Log loss counts a probability under this as this, as scikit-learn does.
-_LEAST_PROBABILITY = float(np.finfo(float).eps)
+#: Log loss clips probabilities at this value, as scikit-learn does.
+MIN_PROBABILITY = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True)
@@ -39,38 +39,35 @@ class Scored:
 
     @cached_property
     def totals(self) -> Any:
-        """Without class weights: a score says what happened, not what was preferred."""
+        """The sums behind the measures. Class weights affect predictions, but not these scores."""
         plain = self.target.weighted(None, self.labels, None)
-        one_part = np.zeros(len(self.labels), np.int64)
-        sums = plain.sum_losses(self.answers[:, None], self.labels, self.weights, one_part, 1)
+        one_fold = np.zeros(len(self.labels), np.int64)
+        sums = plain.sum_losses(self.answers[:, None], self.labels, self.weights, one_fold, 1)
         return plain.totals(sums[0, 0])
 
     def scores(self) -> dict[str, float]:
-        """Every measure of the task. Those that these rows leave undefined are NaN."""
+        """Compute every measure of the task. Those that these rows leave undefined are NaN."""
         return {name: one.score(self) for name, one in measures_of(self.target.task).items()}
 
 
 @dataclass(frozen=True)
 class Measure:
-    """How a score is computed, ranked and shown.
-
-    Attributes:
-        of_totals: From sums that add up over blocks of rows. Only such a measure can choose k.
-        of_rows: For a measure that needs all the rows at once.
-        factor: Turns stored values into displayed ones.
-        decimals: None for a measure in the target's unit, which is shown to about four digits.
-        limits: The least and the greatest value that it can have.
-    """
+    """How a score is computed, ranked and shown."""
 
     noun: str
     task: str
-    of_totals: Callable[[Any], FloatArray] | None = None
-    of_rows: Callable[[Scored], float] | None = None
+    #: Computes it from sums that add up over blocks of rows. Only such a measure can choose k.
+    from_totals: Callable[[Any], FloatArray] | None = None
+    #: Computes a measure that needs all the rows at once.
+    from_rows: Callable[[Scored], float] | None = None
     lower_is_better: bool = False
     needs_probabilities: bool = False
     unit: str = ""
+    #: Turns stored values into displayed ones.
     factor: float = 1
+    #: None for a measure in the target's unit, which is shown to about four digits.
     decimals: int | None = 3
+    #: The least and the greatest value that it can have.
     limits: tuple[float, float] = (0, 1)
 
     @property
@@ -79,7 +76,7 @@ class Measure:
 
     @property
     def sign(self) -> int:
-        """Multiplied by this, higher is better."""
+        """The factor that makes a higher score the better one."""
         return -1 if self.lower_is_better else 1
 
     def show(self, value: float, sign: str = "") -> str:
@@ -94,10 +91,10 @@ class Measure:
         return f"{value * self.factor:z.1f}%" if self.unit == "%" else self.show(value)
 
     def score(self, scored: Scored) -> float:
-        if self.of_rows is not None:
-            return self.of_rows(scored)
-        assert self.of_totals is not None
-        return float(self.of_totals(scored.totals))
+        if self.from_rows is not None:
+            return self.from_rows(scored)
+        assert self.from_totals is not None
+        return float(self.from_totals(scored.totals))
 
 
 def _ratio(sums: FloatArray, weight: FloatArray) -> FloatArray:
@@ -131,27 +128,28 @@ def cohen_kappa(scored: Scored) -> float:
 
 
 def kappa_from_totals(totals: ClassTotals, predicted: FloatArray) -> float:
-    """`predicted` is the weight of the rows that were given each class."""
+    """Compute Cohen's kappa, given the total weight of the rows `predicted` as each class."""
     chance = float(totals.weight @ predicted / totals.weight.sum() / predicted.sum())
     return np.nan if chance >= 1 else float(accuracy(totals) - chance) / (1 - chance)
 
 
 def macro_auc(scored: Scored) -> float:
-    """Mean one-against-the-rest area under the ROC curve, over the classes that occur."""
+    """Mean one-vs-rest area under the ROC curve, over the classes that occur."""
     present = np.unique(scored.labels)
     if len(present) < 2:
         return np.nan
     areas = []
     for c in present:
-        level = np.unique(scored.answers[:, c], return_inverse=True)[1]
-        own = np.bincount(level, scored.weights * (scored.labels == c))
-        others = np.bincount(level, scored.weights * (scored.labels != c))
-        areas.append(own @ (np.cumsum(others) - others / 2) / own.sum() / others.sum())
+        rank = np.unique(scored.answers[:, c], return_inverse=True)[1]
+        positives = np.bincount(rank, scored.weights * (scored.labels == c))
+        negatives = np.bincount(rank, scored.weights * (scored.labels != c))
+        negatives_below = np.cumsum(negatives) - negatives / 2
+        areas.append(positives @ negatives_below / positives.sum() / negatives.sum())
     return float(np.mean(areas))
 
 
 def grade_advantage(scored: Scored) -> float:
-    """The true class's share of itself and its strongest rival, in percent (Eq. 10)."""
+    """Mean of true / (true + best other) class grade, in percent (the geometric paper's Eq. 10)."""
     is_true = scored.labels[:, None] == np.arange(scored.answers.shape[1])
     own = scored.answers[is_true]
     rival = np.where(is_true, 0, scored.answers).max(axis=1)
@@ -160,7 +158,7 @@ def grade_advantage(scored: Scored) -> float:
 
 def log_loss(scored: Scored) -> float:
     own = scored.answers[np.arange(len(scored.labels)), scored.labels]
-    return float(np.average(-np.log(np.maximum(own, _LEAST_PROBABILITY)), weights=scored.weights))
+    return float(np.average(-np.log(np.maximum(own, MIN_PROBABILITY)), weights=scored.weights))
 
 
 def root_mean_squared_error(totals: NumberTotals) -> FloatArray:
@@ -172,39 +170,32 @@ def mean_absolute_error(totals: NumberTotals) -> FloatArray:
 
 
 def r_squared(totals: NumberTotals) -> FloatArray:
-    """The share of the labels' variance that is explained. Of equal labels: 1 if exact, else 0."""
+    """The explained share of the variance. For constant labels it is 1 if exact, and else 0."""
     mean = _ratio(totals.deviation, totals.weight)
     variation = totals.squared_deviation - totals.deviation * mean
     varies = variation > 1e-12 * totals.squared_deviation
     return np.where(varies, 1 - _ratio(totals.squared_error, variation), totals.squared_error == 0)
 
 
-_PERCENT: dict[str, Any] = {"unit": "%", "factor": 100, "decimals": 2}
-_LOSS: dict[str, Any] = {"lower_is_better": True, "needs_probabilities": True}
-_IN_UNITS: dict[str, Any] = {"lower_is_better": True, "decimals": None, "limits": (0, np.inf)}
+_classification = partial(Measure, task=ClassificationTarget.task)
+_percentage = partial(_classification, unit="%", factor=100, decimals=2)
+_probabilistic = partial(_classification, needs_probabilities=True)
+_probabilistic_loss = partial(_probabilistic, lower_is_better=True)
+_regression = partial(Measure, task=RegressionTarget.task)
+_error = partial(_regression, lower_is_better=True, decimals=None, limits=(0, np.inf))
 MEASURES = {
-    "accuracy": Measure("accuracy", ClassificationTarget.task, accuracy, **_PERCENT),
-    "balanced_accuracy": Measure(
-        "balanced accuracy", ClassificationTarget.task, balanced_accuracy, **_PERCENT
+    "accuracy": _percentage("accuracy", from_totals=accuracy),
+    "balanced_accuracy": _percentage("balanced accuracy", from_totals=balanced_accuracy),
+    "kappa": _classification("kappa", from_rows=cohen_kappa, limits=(-1, 1)),
+    "auc": _probabilistic("AUC", from_rows=macro_auc),
+    "grade_advantage": _probabilistic(
+        "grade advantage", from_rows=grade_advantage, unit="%", decimals=2, limits=(0, 100)
     ),
-    "kappa": Measure("kappa", ClassificationTarget.task, of_rows=cohen_kappa, limits=(-1, 1)),
-    "auc": Measure("AUC", ClassificationTarget.task, of_rows=macro_auc, needs_probabilities=True),
-    "grade_advantage": Measure(
-        "grade advantage",
-        ClassificationTarget.task,
-        of_rows=grade_advantage,
-        needs_probabilities=True,
-        unit="%",
-        decimals=2,
-        limits=(0, 100),
-    ),
-    "brier": Measure("Brier score", ClassificationTarget.task, brier_score, limits=(0, 2), **_LOSS),
-    "log_loss": Measure(
-        "log loss", ClassificationTarget.task, of_rows=log_loss, limits=(0, np.inf), **_LOSS
-    ),
-    "rmse": Measure("RMSE", RegressionTarget.task, root_mean_squared_error, **_IN_UNITS),
-    "mae": Measure("MAE", RegressionTarget.task, mean_absolute_error, **_IN_UNITS),
-    "r2": Measure("R²", RegressionTarget.task, r_squared, limits=(-np.inf, 1)),
+    "brier": _probabilistic_loss("Brier score", from_totals=brier_score, limits=(0, 2)),
+    "log_loss": _probabilistic_loss("log loss", from_rows=log_loss, limits=(0, np.inf)),
+    "rmse": _error("RMSE", from_totals=root_mean_squared_error),
+    "mae": _error("MAE", from_totals=mean_absolute_error),
+    "r2": _regression("R²", from_totals=r_squared, limits=(-np.inf, 1)),
 }
 
 
@@ -213,9 +204,9 @@ def measures_of(task: str) -> dict[str, Measure]:
 
 
 def scorings(task: str | None = None) -> dict[str, Callable[[Any], FloatArray]]:
-    """The measures that can choose k, for a task or for any."""
+    """Return the measures that can choose k, for one task or for all."""
     measures = MEASURES if task is None else measures_of(task)
-    return {name: measure.of_totals for name, measure in measures.items() if measure.of_totals}
+    return {name: one.from_totals for name, one in measures.items() if one.from_totals}
 
 
 def check_scoring(scoring: object, task: str | None = None) -> None:
@@ -226,7 +217,6 @@ def check_scoring(scoring: object, task: str | None = None) -> None:
 
 
 def measure_named(name: str) -> Measure:
-    """Look a measure up, or say which exist."""
     if name not in MEASURES:
         raise InputError(f"There is no measure {name!r}; choose from {', '.join(MEASURES)}.")
     return MEASURES[name]

@@ -24,11 +24,14 @@ from knn_dask.storage.folders import open_folder, publish, publish_file
 from knn_dask.storage.locations import Location, PathLike
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.targets import target_kind
-from knn_dask.validation.copies import mark_duplicates
+from knn_dask.validation.checks import (
+    SubjectCandidate,
+    group_by_subject,
+    leakage_notes,
+    what_needs_classes,
+)
 from knn_dask.validation.drift import check_drift
-from knn_dask.validation.leakage import leakage_notes
-from knn_dask.validation.subjects import Candidate, group_by_subject
-from knn_dask.validation.task import class_needs
+from knn_dask.validation.duplicates import mark_duplicates
 from knn_dask.workflows.source_files import (
     column_unit,
     dropped_columns,
@@ -82,7 +85,7 @@ def fit(
         gate: A model whose estimate does not meet it is held back, and so is its page.
     """
     _check_before_reading(request, rule, settings)
-    needs_classes = class_needs(None if predicts_numbers(rule) else rule, settings)
+    needs_classes = what_needs_classes(None if predicts_numbers(rule) else rule, settings)
     # Hashed before they are read, so that lines appended meanwhile do not count as learned.
     digests = [file_digest(source, request.options) for source in request.sources()]
     with (
@@ -201,9 +204,11 @@ def _by_subject(
     if request.groups is not None:
         return None
     dropped = dropped_columns(request, table.dataset.numbers)
-    others = [Candidate.from_cells(name, cells) for name, cells in dropped.items()]
+    others = [SubjectCandidate.from_cells(name, cells) for name, cells in dropped.items()]
     if table.ids is not None:
-        others.append(Candidate.from_cells(str(table.ids.name), table.ids, is_identifier=True))
+        others.append(
+            SubjectCandidate.from_cells(str(table.ids.name), table.ids, is_identifier=True)
+        )
     if (found := group_by_subject(table.dataset, others)) is None:
         return None
     column, grouped = found

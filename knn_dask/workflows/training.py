@@ -23,7 +23,7 @@ from knn_dask.tables.files.labelled import LabelledStream, read_labelled, stream
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.missing_codes import missing_code_notes
-from knn_dask.validation.task import Task, as_regression, order_matters, task_of_file
+from knn_dask.validation.checks import TaskChoice, as_regression, order_matters, task_of_file
 
 #: A worker needs about this many copies of a table to fit it whole.
 _COPIES_WHOLE = 8
@@ -148,7 +148,7 @@ def _encoded(
             "nothing to learn; check --weights."
         )
     if not task.settled and order_matters(dataset):
-        dataset, task = as_regression(dataset), Task.by_order()
+        dataset, task = as_regression(dataset), TaskChoice.by_order()
     ids = about.get("id")
     if ids is not None:
         used = np.asarray(about.get("weights", np.ones(len(ids))), float) > 0

@@ -13,7 +13,7 @@ from knn_dask.engine.statistics import HeldOut
 from knn_dask.estimators.rules import RuleClassifier
 from knn_dask.rules.levelled import Levelled
 from knn_dask.spaces.transforms import Calibration
-from knn_dask.validation.calibration import calibrate
+from knn_dask.validation.estimate import calibrate
 
 
 def thresholds(rows, seed=0):

@@ -11,8 +11,8 @@ from knn_dask.auto import guide
 from knn_dask.auto.blend import Blend
 from knn_dask.engine.statistics import HeldOut
 from knn_dask.tables.targets import ClassificationTarget
-from knn_dask.validation.calibration import calibrate
-from knn_dask.validation.scoring import PARTS
+from knn_dask.validation.estimate import calibrate
+from knn_dask.validation.scoring import N_SELECTION_FOLDS
 
 N_ROWS = 500
 TARGET = ClassificationTarget(np.arange(2), np.ones(2))
@@ -36,9 +36,9 @@ def calibrated(rows):
 
 
 @pytest.mark.parametrize(("answer", "rows"), [(blended, held_out(3)), (calibrated, held_out())])
-@pytest.mark.parametrize("part", [0, PARTS - 1])
+@pytest.mark.parametrize("part", [0, N_SELECTION_FOLDS - 1])
 def test_a_rows_label_has_no_effect_on_its_own_held_out_answer(answer, rows, part):
-    in_part = np.arange(N_ROWS) % PARTS == part
+    in_part = np.arange(N_ROWS) % N_SELECTION_FOLDS == part
     flipped = replace(rows, labels=np.where(in_part, 1 - rows.labels, rows.labels))
     before, after = answer(rows), answer(flipped)
     np.testing.assert_allclose(after[in_part], before[in_part], atol=1e-9)

@@ -34,7 +34,9 @@ def largest(numeric, rows):
 
 def squashed(rows, levels, metric):
     filled = scaled_space(rows, levels, None, metric)
-    sizes = filled.embed_shards(rows.shards).map(partial(largest, rows.width - len(levels))).gather()
+    sizes = (
+        filled.embed_shards(rows.shards).map(partial(largest, rows.width - len(levels))).gather()
+    )
     step = Squash(np.max(sizes, axis=0) + 1e-9)
     return Space("squash", (*filled.steps, step), Metric(metric, filled.metric.mismatch, levels))
 

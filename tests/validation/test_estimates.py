@@ -9,9 +9,9 @@ from knn_dask import KNNClassifier, KNNRegressor, evaluate, recommend_k, sweep_k
 from knn_dask.engine.dataset import Dataset
 from knn_dask.estimators.base import estimate_of
 from knn_dask.estimators.by_name import make_estimator
-from knn_dask.validation.copies import count_copies
+from knn_dask.validation.checks import order_matters
 from knn_dask.validation.drift import check_drift
-from knn_dask.validation.task import order_matters
+from knn_dask.validation.duplicates import count_duplicates
 from tests import made
 
 
@@ -70,13 +70,13 @@ def test_some_copies_in_a_table_that_lists_every_combination():
     rows = np.concatenate(
         [np.arange(625), np.random.default_rng(0).choice(625, 300, replace=False)]
     )
-    assert count_copies(Dataset.from_table(X[rows], X[rows].sum(axis=1) % 2)) == 300
+    assert count_duplicates(Dataset.from_table(X[rows], X[rows].sum(axis=1) % 2)) == 300
 
 
 def test_one_column_has_copies_only_if_it_is_continuous():
     X, y = (np.repeat(part, [1, 2] * 100, axis=0) for part in coin_flips())
-    assert count_copies(Dataset.from_table(X[:, :1], y)) >= 100
-    assert count_copies(Dataset.from_table(X[:, :1].round(), y)) == 0
+    assert count_duplicates(Dataset.from_table(X[:, :1], y)) >= 100
+    assert count_duplicates(Dataset.from_table(X[:, :1].round(), y)) == 0
 
 
 def test_the_sweep_keeps_its_definition_and_says_so():
@@ -244,7 +244,7 @@ def test_labels_that_hold_for_only_three_rows_are_found_to_drift(seed):
     X = pd.DataFrame(rng.normal(size=(600, 2)), columns=["a", "b"])
     X["when"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, unit="D")
     dataset = Dataset.from_table(X, rng.integers(0, 2, 200)[day], all_features=True)
-    assert check_drift(dataset, may_mute=True).drifts_with == "when"
+    assert check_drift(dataset, may_ignore_features=True).drifts_with == "when"
 
 
 def test_weights_that_leave_one_class_are_refused(cli, tmp_path):

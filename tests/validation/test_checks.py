@@ -7,7 +7,7 @@ import pytest
 
 from knn_dask import KNNClassifier, KNNRegressor, read_table
 from knn_dask.engine.dataset import Dataset
-from knn_dask.validation.leakage import leaking_columns
+from knn_dask.validation.checks import leaking_columns
 from tests.inspection.tables import loans, prices
 
 RANDOM = np.random.default_rng(0)

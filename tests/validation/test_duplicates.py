@@ -8,7 +8,7 @@ import pytest
 from knn_dask import AutoKNNClassifier, KNNClassifier, KNNRegressor, load_model, save_model
 from knn_dask.engine.dataset import Dataset
 from knn_dask.estimators.base import estimate_of
-from knn_dask.validation.copies import count_copies
+from knn_dask.validation.duplicates import count_duplicates
 
 JANUARY, FEBRUARY = pd.Timestamp("2024-01-01"), pd.Timestamp("2024-02-01")
 
@@ -51,7 +51,7 @@ def exported_twice(kind, rows=400, again=400):
 @pytest.mark.parametrize("kind", EXPORTS)
 def test_copies_are_found_however_the_exports_differ(kind, again):
     dataset = Dataset.from_table(*exported_twice(kind, again=again), all_features=True)
-    assert count_copies(dataset) == again
+    assert count_duplicates(dataset) == again
 
 
 @pytest.mark.parametrize("estimator", [AutoKNNClassifier, KNNClassifier])
@@ -87,12 +87,15 @@ def test_order_shards_and_saving_change_nothing(tmp_path):
 
 def test_a_table_that_lists_combinations_has_no_copies():
     X = np.stack(np.meshgrid(*[np.arange(4)] * 5), -1).reshape(-1, 5)
-    assert count_copies(Dataset.from_table(X, X[:, :4].sum(axis=1) % 2)) == 0
+    assert count_duplicates(Dataset.from_table(X, X[:, :4].sum(axis=1) % 2)) == 0
 
 
 def test_repeated_measurements_with_their_own_labels_are_no_copies():
     X, _ = exported_twice("date")
-    assert count_copies(Dataset.from_table(X, np.random.default_rng(1).integers(0, 2, len(X)))) == 0
+    assert (
+        count_duplicates(Dataset.from_table(X, np.random.default_rng(1).integers(0, 2, len(X))))
+        == 0
+    )
 
 
 def test_folds_follow_texts_and_not_the_last_bits_of_their_topics():
