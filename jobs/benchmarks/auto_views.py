@@ -24,10 +24,9 @@ from sklearn.tree import DecisionTreeRegressor
 from threadpoolctl import threadpool_limits
 from timing import heading, row
 
-from knn_dask.auto.blend import Blend
 from knn_dask.auto.effort import plan_for
-from knn_dask.auto.preparation import prepare_trial, split_for
-from knn_dask.auto.views import RECIPE_NAMED
+from knn_dask.auto.selection import Blend, make_evaluator, selection_split
+from knn_dask.auto.views import VIEW_SPEC_BY_NAME
 from knn_dask.engine.dataset import Dataset
 from knn_dask.metamodel.profile import describe
 from knn_dask.parallel.scheduler import as_task
@@ -38,7 +37,7 @@ from knn_dask.validation.drift import check_drift
 from knn_dask.validation.duplicates import mark_duplicates
 
 MOST_ROWS = 5000
-VIEWS = tuple(RECIPE_NAMED)
+VIEWS = tuple(VIEW_SPEC_BY_NAME)
 PICKED = (2, 3, 4)
 SHAPE = ["log_rows", "log_columns"]
 
@@ -51,7 +50,7 @@ def largest_of_each_family(data):
 
 def blend_brier(tried, names, target):
     views = [(tried[name].held_out, tried[name].family) for name in names]
-    blend = Blend.of(views, target, toll=0.0, single=False)
+    blend = Blend.from_views(views, target, min_gain=0.0, single=False)
     errors = blend.cross_validated() - target.true_answers(blend.held_out.labels)
     return float(np.average((errors**2).sum(axis=1), weights=blend.held_out.weights))
 
@@ -62,8 +61,8 @@ def measure(entry):
     dataset = Dataset.from_table(table.X, table.y)
     dataset = check_drift(mark_duplicates(dataset.where(dataset.sample(MOST_ROWS)))).dataset
     plan = replace(plan_for("normal", len(dataset), dataset.layout, dataset.target), views=VIEWS)
-    trial = prepare_trial(dataset, split_for(dataset, plan), plan, single=False)
-    if trial.material.guide is None:
+    trial = make_evaluator(dataset, selection_split(dataset, plan), plan, single=False)
+    if trial.inputs.baseline is None:
         return {}
     tried = {name: trial.run(name) for name in VIEWS}
     sizes = (*PICKED, len(VIEWS) - 1, len(VIEWS))

@@ -27,8 +27,7 @@ from knn_dask import save_model
 from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import encode, predict_rows
 from knn_dask.inspection.familiarity import Familiarity
-from knn_dask.inspection.ranges import LEAST_IMPORTANCE
-from knn_dask.inspection.shift import ShiftCheck
+from knn_dask.inspection.feature_statistics import MIN_IMPORTANCE, ShiftCheck
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.workflows.predict.run import predict
 
@@ -73,7 +72,7 @@ def flagged_in_other_units(model, X):
     importances = pd.Series(model.feature_importances_, X.columns)
     numeric = importances[X.select_dtypes("number").columns]
     shares = []
-    used = numeric[numeric >= LEAST_IMPORTANCE * importances.mean()]
+    used = numeric[numeric >= MIN_IMPORTANCE * importances.mean()]
     for name in used.nlargest(SCALED_COLUMNS).index:
         rows = X[X[name].fillna(0) != 0][:SCALED_ROWS]
         if len(rows):

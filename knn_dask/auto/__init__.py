@@ -1,1 +1,1 @@
-"""What the automatic rule learns: views, their votes, and a blend of the best."""
+"""The automatic rule: it learns views and blends their votes. Start at `fit.fit_automatic`."""

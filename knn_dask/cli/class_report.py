@@ -9,7 +9,12 @@ from knn_dask.cli.class_table import say_class_table, say_ranking
 from knn_dask.cli.output import say, say_table
 from knn_dask.common.wording import quoted
 from knn_dask.estimators.base import Estimator
-from knn_dask.inspection.per_class import CUTOFF_TITLES, ClassScores, cutoffs, rare_class
+from knn_dask.inspection.decisions import (
+    OPERATING_POINT_TITLES,
+    ClassScores,
+    operating_points,
+    rare_class,
+)
 from knn_dask.validation.measures import Scored
 
 
@@ -22,7 +27,9 @@ def class_summary(estimator: Estimator) -> dict[str, Any]:
     }
     if (rare := rare_class(scored)) is not None:
         label = estimator.model_.classes[rare]
-        summary["thresholds"] = [{"label": label, **one._asdict()} for one in cutoffs(scored, rare)]
+        summary["thresholds"] = [
+            {"label": label, **one._asdict()} for one in operating_points(scored, rare)
+        ]
     return summary
 
 
@@ -34,12 +41,12 @@ def say_classes(estimator: Estimator, *, with_auc: bool) -> None:
     say_ranking(auc, estimate.scores["log_loss"])
     say_class_table(_class_lines(scored))
     rare = rare_class(scored)
-    if rare is None or not (tried := cutoffs(scored, rare)):
+    if rare is None or not (tried := operating_points(scored, rare)):
         return
     label = estimator.model_.classes[rare]
     example = shlex.quote(f"{label}={tried[len(tried) // 2].threshold:g}")
     say(f"{quoted(label)} is rare. With predict --threshold {example} or the like, expect:")
-    say_table(CUTOFF_TITLES, [one.shown() for one in tried], left=0)
+    say_table(OPERATING_POINT_TITLES, [one.shown() for one in tried], left=0)
 
 
 def _held_out_classes(estimator: Estimator) -> Scored | None:
@@ -51,4 +58,4 @@ def _held_out_classes(estimator: Estimator) -> Scored | None:
 
 def _class_lines(scored: Scored) -> list[Any]:
     labels = scored.target.decode(np.arange(scored.target.n_classes)).tolist()
-    return list(zip(labels, *ClassScores.of(scored), strict=True))
+    return list(zip(labels, *ClassScores.from_scored(scored), strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 from knn_dask.cli.output import say, say_table
 from knn_dask.common.wording import listed, percent
-from knn_dask.inspection.per_class import CLASS_MEASURES, class_score_name
+from knn_dask.inspection.decisions import CLASS_MEASURES, class_score_name
 
 _MOST_CLASSES = 12
 

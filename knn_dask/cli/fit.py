@@ -66,7 +66,7 @@ def fit(
 ) -> None:
     """Learn from a labelled table and write a model folder."""
     from knn_dask.cli.fit_report import fit_summary, say_fit, say_written
-    from knn_dask.inspection.holding import Gate
+    from knn_dask.inspection.requirements import Gate
     from knn_dask.workflows import fit as workflow
 
     gate = Gate.parse(require, min_score)

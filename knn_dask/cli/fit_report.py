@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from knn_dask.auto.views import RECIPES
+from knn_dask.auto.views import VIEW_SPECS
 from knn_dask.cli.class_report import class_summary, say_classes
 from knn_dask.cli.estimate_report import estimate_summary, say_estimate, say_replaced
 from knn_dask.cli.output import note, say, say_table
@@ -12,8 +12,7 @@ from knn_dask.common.wording import amount, counted, listed
 from knn_dask.engine.dataset import Dataset
 from knn_dask.estimators.auto import Automatic
 from knn_dask.estimators.single_rule import SingleRule, rule_of, sweeper_of
-from knn_dask.inspection.class_weights import class_weight_notes
-from knn_dask.inspection.expected import rare_label
+from knn_dask.inspection.decisions import class_weight_notes, rare_label
 from knn_dask.rules.registry import parameters
 from knn_dask.validation.sweep import rare_class_notes
 from knn_dask.workflows.fit import Fitted
@@ -101,7 +100,7 @@ def _say_columns(fitted: Fitted) -> None:
 
 
 def _say_auto(estimator: Automatic) -> None:
-    described = {recipe.name: recipe.description for recipe in RECIPES}
+    described = {spec.name: spec.description for spec in VIEW_SPECS}
     say("Chose:")
     rows = [
         (

@@ -148,7 +148,7 @@ def _check(step: Step, folder: Path, written: list[str]) -> list[str]:
 
         make_estimator(values["rule"])
     if values.get("require") or values.get("min_score") is not None:
-        from knn_dask.inspection.holding import Gate
+        from knn_dask.inspection.requirements import Gate
 
         Gate.parse(values["require"], values["min_score"])
     for option in ("cost", "threshold"):

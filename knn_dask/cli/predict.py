@@ -79,7 +79,7 @@ def predict(
 ) -> None:
     """Predict for a table of any size. An interrupted run resumes."""
     from knn_dask.cli.predict_report import input_notes, predict_summary, say_predicted
-    from knn_dask.inspection.holding import Gate
+    from knn_dask.inspection.requirements import Gate
     from knn_dask.workflows.predict import run as workflow
     from knn_dask.workflows.predict.extras import Extras, Limits
     from knn_dask.workflows.predict.summary import PredictionsHeldBackError

@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from knn_dask.auto.choice import fit_automatic
 from knn_dask.auto.effort import check_effort
+from knn_dask.auto.fit import fit_automatic
 from knn_dask.common.arrays import FloatArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model

@@ -25,11 +25,10 @@ from knn_dask.engine.predict import encode, make_runner, predict_rows
 from knn_dask.engine.row_metadata import RowIds, id_column
 from knn_dask.engine.statistics import Estimate
 from knn_dask.engine.update import UpdateBatch
-from knn_dask.inspection.class_weights import has_class_weights
+from knn_dask.inspection.decisions import has_class_weights
 from knn_dask.inspection.explanation import explanation_table
 from knn_dask.inspection.familiarity import Familiarity, with_neighborhoods
-from knn_dask.inspection.ranges import with_feature_statistics
-from knn_dask.inspection.shift import Shift, ShiftCheck
+from knn_dask.inspection.feature_statistics import Shift, ShiftCheck, with_feature_statistics
 from knn_dask.inspection.updates import refit_reasons, update_model
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import (
@@ -254,7 +253,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         ----------
         path : str or path-like
         """
-        from knn_dask.inspection.report.model_page import is_our_page, model_page
+        from knn_dask.inspection.report.page import is_our_page, model_page
         from knn_dask.storage.folders import write_file
 
         estimate_of(self)

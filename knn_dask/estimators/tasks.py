@@ -12,10 +12,15 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.engine.outputs import Outputs
 from knn_dask.estimators.base import Estimator, complete_model, estimate_of
-from knn_dask.inspection.conformal import Intervals, Sets
+from knn_dask.inspection.conformal import ConformalIntervals, ConformalSets
+from knn_dask.inspection.decisions import (
+    ClassScores,
+    DecisionPolicy,
+    OperatingPoint,
+    class_position,
+    operating_points,
+)
 from knn_dask.inspection.familiarity import require_held_out
-from knn_dask.inspection.per_class import ClassScores, Cutoff, cutoffs
-from knn_dask.inspection.policy import Policy, class_position
 from knn_dask.parallel.collections import warn_if_shuffled
 from knn_dask.tables.targets import ClassificationTarget, RegressionTarget
 from knn_dask.validation.measures import Scored
@@ -88,7 +93,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         -------
         ndarray of shape (n_queries,)
         """
-        policy = Policy.of(self._fitted_model().target, cost, threshold)
+        policy = DecisionPolicy.from_options(self._fitted_model().target, cost, threshold)
         decide = partial(_decide, policy, self.classes_)
         return self._postprocessed(X, Outputs(), decide, self.classes_)
 
@@ -105,7 +110,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         -------
         bool ndarray of shape (n_queries, n_classes)
         """
-        sets = Sets.fit(complete_model(self), coverage)
+        sets = ConformalSets.fit(complete_model(self), coverage)
         example = np.empty((0, len(self.classes_)), bool)
         return self._postprocessed(X, Outputs(nearest_distance=True), sets.members, example)
 
@@ -117,7 +122,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         DataFrame of n_classes rows
             Each class's `share` of those rows, its `precision` and its `recall`.
         """
-        scores = ClassScores.of(self._held_out_answers("Scoring each class"))
+        scores = ClassScores.from_scored(self._held_out_answers("Scoring each class"))
         return pd.DataFrame(scores._asdict(), pd.Index(self.classes_, name="class"))
 
     def thresholds(self, label: Any) -> pd.DataFrame:
@@ -133,8 +138,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             A row for each `threshold`.
         """
         scored = self._held_out_answers("Trying thresholds")
-        tried = cutoffs(scored, class_position(self.classes_, label))
-        return pd.DataFrame(tried, columns=Cutoff._fields)
+        tried = operating_points(scored, class_position(self.classes_, label))
+        return pd.DataFrame(tried, columns=OperatingPoint._fields)
 
     def _held_out_answers(self, needed_by: str) -> Scored:
         estimate_of(self)
@@ -144,7 +149,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
 
 def _decide(
-    policy: Policy, classes: NDArray[Any], queries: FloatArray, answer: Answer
+    policy: DecisionPolicy, classes: NDArray[Any], queries: FloatArray, answer: Answer
 ) -> NDArray[Any]:
     return classes[policy.choose(answer["proba"])]
 
@@ -195,5 +200,5 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         ndarray of shape (n_queries, 2)
             The lower and the upper bounds.
         """
-        bounds = Intervals.fit(complete_model(self), coverage).bounds
+        bounds = ConformalIntervals.fit(complete_model(self), coverage).bounds
         return self._postprocessed(X, Outputs(disagreement=True), bounds, np.empty((0, 2)))

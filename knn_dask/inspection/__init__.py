@@ -1,1 +1,1 @@
-"""What is said about a model and its answers: explanations, coverage, costs, drift and pages."""
+"""Inspecting a model and its answers: explanations, coverage, decisions, shift and reports."""

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer, BoolArray, FloatArray, IntArray
+from knn_dask.common.arrays import Answer, BoolArray, FloatArray
 from knn_dask.common.errors import require_number
 from knn_dask.common.wording import listed
 from knn_dask.engine.model import Model
@@ -20,7 +20,7 @@ from knn_dask.engine.statistics import Estimate, HeldOut, Neighborhoods
 from knn_dask.inspection.familiarity import require_held_out, require_neighborhoods
 from knn_dask.tables.targets import Target
 
-#: Log odds that agree to so many decimals are told apart by the rows' remoteness.
+#: Log odds that agree to this many decimals tie, and the rows' remoteness breaks the tie.
 LOG_ODDS_DECIMALS = 2
 MIN_PROBABILITY = 1e-9
 #: Higher probabilities count as equal, since slight differences of calibration decide them.
@@ -58,11 +58,11 @@ def calibration_sets(model: Model) -> tuple[Estimate, list[tuple[HeldOut, Neighb
 
 
 @dataclass(frozen=True)
-class Sets:
-    """A class is in a row's set if its score is within that class's limit."""
+class ConformalSets:
+    """Prediction sets. A class is in a row's set if its score is within that class's limit."""
 
     estimate: Estimate
-    #: Of each calibration set.
+    #: One for each calibration set.
     neighborhoods: tuple[Neighborhoods, ...]
     #: (calibration sets, classes).
     limits: FloatArray
@@ -95,19 +95,19 @@ class Sets:
 
 
 def _class_scores(proba: FloatArray, remoteness: FloatArray) -> FloatArray:
-    """The log odds against each class. Neighbours are often unanimous, so those tie many rows.
+    """Nonconformity scores: the log odds against each class.
 
-    Among equal probabilities, those of a remote row are taken to lie nearer to a half.
+    Unanimous votes tie many rows, so among equal probabilities a remote row's count as less sure.
     """
     clipped = proba.clip(MIN_PROBABILITY, MAX_PROBABILITY)
     against = (np.log((1 - clipped) / clipped) + ROUNDING_ERROR).round(LOG_ODDS_DECIMALS)
-    doubt = (1 - 1 / (1 + remoteness[:, None])) * 10.0**-LOG_ODDS_DECIMALS / 2
-    scores: FloatArray = against + np.where(against < 0, doubt, -doubt)
+    tie_break = (1 - 1 / (1 + remoteness[:, None])) * 10.0**-LOG_ODDS_DECIMALS / 2
+    scores: FloatArray = against + np.where(against < 0, tie_break, -tie_break)
     return scores
 
 
 def _class_limits(held_out: HeldOut, neighborhoods: Neighborhoods, coverage: float) -> FloatArray:
-    """Classes with too few rows for a limit of their own share one."""
+    """The conformal quantile of each class. Classes with too few rows share one."""
     labels = held_out.labels[neighborhoods.subset]
     scores = _class_scores(
         held_out.answers[neighborhoods.subset], neighborhoods.held_out_remoteness
@@ -125,15 +125,12 @@ def _class_limits(held_out: HeldOut, neighborhoods: Neighborhoods, coverage: flo
 
 @dataclass(frozen=True)
 class ResidualQuantiles:
-    """Limits on residuals, in units of the neighbours' disagreement plus `min_spread`.
-
-    Attributes:
-        edges: The predictions at which one group ends and the next begins.
-        limits: (groups, 2): the lower and the upper.
-    """
+    """Limits on residuals, in units of the neighbours' disagreement plus `min_spread`."""
 
     min_spread: float
+    #: The predictions at which one group ends and the next begins.
     edges: FloatArray
+    #: (groups, 2): the lower and the upper limit.
     limits: FloatArray
 
     @classmethod
@@ -143,17 +140,13 @@ class ResidualQuantiles:
         residuals = held_out.labels[neighborhoods.subset] - predictions
         scores = residuals / (neighborhoods.disagreement + min_spread)
         edges = _group_edges(predictions, coverage)
-        group = _group_of(predictions, edges)
+        group = np.searchsorted(edges, predictions)
         limits = [_two_sided_limits(scores[group == i], coverage) for i in range(len(edges) + 1)]
         return cls(min_spread, edges, np.array(limits))
 
     def bounds(self, predictions: FloatArray, disagreement: FloatArray) -> FloatArray:
-        limits = self.limits[_group_of(predictions, self.edges)]
+        limits = self.limits[np.searchsorted(self.edges, predictions)]
         return predictions[:, None] + limits * (disagreement[:, None] + self.min_spread)
-
-
-def _group_of(predictions: FloatArray, edges: FloatArray) -> IntArray:
-    return np.searchsorted(edges, predictions)
 
 
 def _group_edges(predictions: FloatArray, coverage: float) -> FloatArray:
@@ -175,26 +168,23 @@ def _two_sided_limits(scores: FloatArray, coverage: float) -> tuple[float, float
     """Half of the misses fall on each side. The limits always include the prediction itself."""
     misses = allowed_misses(len(scores), coverage)
     if misses < 2:
-        reach = conformal_quantile(np.abs(scores), misses)
-        return -reach, reach
+        limit = conformal_quantile(np.abs(scores), misses)
+        return -limit, limit
     lower = -conformal_quantile(-scores, misses // 2)
     upper = conformal_quantile(scores, misses - misses // 2)
     return min(lower, 0.0), max(upper, 0.0)
 
 
 @dataclass(frozen=True)
-class Intervals:
-    """Bounds around predictions.
-
-    Attributes:
-        quantiles: For each calibration set.
-        least, greatest: No bound passes these, which are 0 if no training label does.
-    """
+class ConformalIntervals:
+    """Prediction intervals for regression."""
 
     estimate: Estimate
+    #: One for each calibration set.
     quantiles: tuple[ResidualQuantiles, ...]
-    least: float
-    greatest: float
+    #: Bounds are clipped to these, which are 0 if no training label lies beyond 0.
+    minimum: float
+    maximum: float
 
     @classmethod
     def fit(cls, model: Model, coverage: float) -> Self:
@@ -204,8 +194,8 @@ class Intervals:
         return cls(
             estimate,
             quantiles=tuple(ResidualQuantiles.fit(*one, coverage) for one in sets),
-            least=0.0 if labels.min() >= 0 else -np.inf,
-            greatest=0.0 if labels.max() <= 0 else np.inf,
+            minimum=0.0 if labels.min() >= 0 else -np.inf,
+            maximum=0.0 if labels.max() <= 0 else np.inf,
         )
 
     def bounds(self, queries: FloatArray, answer: Answer) -> FloatArray:
@@ -215,7 +205,7 @@ class Intervals:
         for number, quantiles in enumerate(self.quantiles):
             own = in_period == number
             bounds[own] = quantiles.bounds(answer["prediction"][own], answer[DISAGREEMENT][own])
-        return bounds.clip(self.least, self.greatest)
+        return bounds.clip(self.minimum, self.maximum)
 
     def notes(self, target: Target) -> list[str]:
         return [TOO_FEW_ROWS] if any(np.isinf(one.limits).any() for one in self.quantiles) else []

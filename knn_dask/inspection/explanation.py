@@ -22,7 +22,7 @@ from knn_dask.tables.targets import Target
 
 MAX_NAMED_COLUMNS = 3
 #: Two random rows are this far apart in rank on average.
-MEAN_RANK_GAP = 1 / 3
+MEAN_RANK_DIFFERENCE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Explainer:
     def _near_in(self, queries: FloatArray, neighbors: FloatArray) -> NDArray[np.object_]:
         """For each pair of encoded rows, the names of the columns that most make them near.
 
-        A column scores its importance, times how much more alike the two rows are in it than the
-        query and a random training row would be. So it serves whatever space a model has learned.
+        A column scores its importance, times how much more n_equal the two rows are in it than the
+        query and a random training row would be. This works in any learned space.
         """
         columns, statistics = self.schema.columns, self.statistics
         n_numeric = layout_of(self.schema).numeric
@@ -103,18 +103,19 @@ def _values_of(rows: Rows, numbers: NDArray[np.int64]) -> FloatArray:
 
 
 def _gain_in_rank(quantiles: FloatArray, query: FloatArray, neighbor: FloatArray) -> FloatArray:
-    """A gap is like no number, and tells nothing."""
+    """How much nearer in rank the neighbour is than a random row; 0 if a value is missing."""
     present = quantiles[~np.isnan(quantiles)]
     if not len(present):
         return np.zeros(len(query))
     distinct, counts = np.unique(present, return_counts=True)
     ranks = (np.cumsum(counts) - counts / 2) / len(present)
-    usual = np.abs(ranks[:, None] - ranks) @ counts / len(present)
-    gap = np.abs(np.interp(query, distinct, ranks) - np.interp(neighbor, distinct, ranks))
-    gain = (np.interp(query, distinct, usual) - gap) / MEAN_RANK_GAP
+    expected = np.abs(ranks[:, None] - ranks) @ counts / len(present)
+    difference = np.abs(np.interp(query, distinct, ranks) - np.interp(neighbor, distinct, ranks))
+    gain = (np.interp(query, distinct, expected) - difference) / MEAN_RANK_DIFFERENCE
     return np.where(np.isnan(query) | np.isnan(neighbor), 0.0, gain)
 
 
 def _gain_in_category(quantiles: FloatArray, query: FloatArray, neighbor: FloatArray) -> FloatArray:
-    alike = np.searchsorted(quantiles, query, "right") - np.searchsorted(quantiles, query)
-    return np.where(query == neighbor, 1 - alike / N_QUANTILES, 0.0)
+    """The share of rows outside the query's category, if the neighbour is in it; else 0."""
+    n_equal = np.searchsorted(quantiles, query, "right") - np.searchsorted(quantiles, query)
+    return np.where(query == neighbor, 1 - n_equal / N_QUANTILES, 0.0)

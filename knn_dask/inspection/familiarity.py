@@ -1,4 +1,4 @@
-"""Which rows are unlike the training rows, judged by the neighbourhoods of the held-out rows."""
+"""Novelty detection: comparing a query's neighbourhood with those of the held-out rows."""
 
 import math
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import DISAGREEMENT, NEAREST_DISTANCE, Outputs, with_label_variances
 from knn_dask.engine.search import join
-from knn_dask.engine.statistics import HORIZONS, Estimate, HeldOut, Neighborhoods, Period
+from knn_dask.engine.statistics import HORIZONS, Estimate, Neighborhoods, Period
 from knn_dask.engine.training_index import TrainingIndex, embed_in_each
 from knn_dask.engine.view import View
-from knn_dask.inspection.ranges import extremes_of, is_outside
+from knn_dask.inspection.feature_statistics import feature_extremes, is_outside
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.spaces.space import Space
@@ -63,7 +63,7 @@ class Familiarity:
         return cls(neighborhoods, model.statistics.fences)
 
     def unfamiliar(self, values: FloatArray, answer: Answer) -> BoolArray:
-        """For encoded rows, and an answer to them that has their `nearest_distance`."""
+        """Flag encoded rows, given an answer that has their `nearest_distance`."""
         remoteness = self.neighborhoods.remoteness(values, answer[NEAREST_DISTANCE])
         is_remote = remoteness > self.neighborhoods.max_familiar_remoteness
         return is_remote | is_outside(values, self.fences)
@@ -89,31 +89,26 @@ def with_neighborhoods(model: Model, dataset: Dataset) -> Model:
 
 
 def _period(model: Model, time_feature: int | None) -> Period:
-    """The `time_feature` counts as a date even if it is a plain number."""
+    """The span of each date feature. The `time_feature` counts even if it is a plain number."""
     features = enumerate(model.schema.features)
     dates = np.flatnonzero([one.role == "moment" or j == time_feature for j, one in features])
-    ends = extremes_of(model.rows)[dates] if len(dates) else np.empty((0, 2))
+    ends = feature_extremes(model.rows)[dates] if len(dates) else np.empty((0, 2))
     lengths = ends[:, 1] - ends[:, 0]
     varies = lengths > 0
     return Period(dates[varies], ends[varies], lengths[varies])
 
 
 def _with_measured(model: Model, dataset: Dataset, estimate: Estimate, period: Period) -> Estimate:
-    assert estimate.held_out is not None
-    neighborhoods = _measure(model, dataset, estimate.held_out, period)
-    return replace(estimate, held_out=replace(estimate.held_out, neighborhoods=neighborhoods))
-
-
-def _measure(
-    model: Model, dataset: Dataset, held_out: HeldOut, period: Period
-) -> Neighborhoods | None:
+    """Search for the estimate's held-out rows in every view, fold by fold."""
+    held_out = estimate.held_out
+    assert held_out is not None
     held_out_position = np.full(len(dataset), -1)
     positions = np.searchsorted(dataset.numbers, held_out.row_numbers)
     held_out_position[positions] = np.arange(len(positions))
     folds = _folds(dataset, held_out_position >= 0)
     folds = [fold for fold in folds if fold.test.any() and fold.train.any()]
     if not folds:
-        return None
+        return replace(estimate, held_out=replace(held_out, neighborhoods=None))
     outputs = Outputs(
         prediction=False, nearest_distance=True, disagreement=not model.target.n_classes
     )
@@ -128,13 +123,14 @@ def _measure(
     answer = outputs.from_all_views(by_view)
     subset = np.concatenate([held_out_position[fold.test] for fold in folds])
     order = np.argsort(subset)
-    return Neighborhoods(
+    neighborhoods = Neighborhoods(
         subset=subset[order],
         nearest_distance=answer[NEAREST_DISTANCE][order],
         disagreement=answer.get(DISAGREEMENT, np.zeros(len(subset)))[order],
         period=period,
         later_distance=np.column_stack(later_by_view).reshape(-1, len(HORIZONS), len(spaces)),
     )
+    return replace(estimate, held_out=replace(held_out, neighborhoods=neighborhoods))
 
 
 def _folds(dataset: Dataset, is_held_out: BoolArray) -> list[Fold]:
@@ -153,9 +149,8 @@ def _redated(dataset: Dataset, fold: Fold, period: Period, n_folds: int) -> Rows
     """Some of the fold's scored rows, each once at every one of the `HORIZONS`."""
     if not len(period.features):
         return None
-    rows = dataset.rows.take(
-        dataset.in_hash_order(fold.test)[: math.ceil(N_REDATED_ROWS / n_folds)]
-    )
+    n_rows = math.ceil(N_REDATED_ROWS / n_folds)
+    rows = dataset.rows.take(dataset.in_hash_order(fold.test)[:n_rows])
     values = np.repeat(rows.values, len(HORIZONS), axis=0)
     horizon = np.tile(HORIZONS, len(rows))[:, None]
     values[:, period.features] = period.ends[:, 1] + horizon * period.lengths

@@ -18,7 +18,7 @@ from knn_dask.engine.row_metadata import RowIds
 from knn_dask.engine.statistics import HeldOut
 from knn_dask.engine.update import UpdateBatch, add_rows
 from knn_dask.inspection.familiarity import Familiarity
-from knn_dask.inspection.significance import FALSE_ALARM_RATE, hypergeometric_probability
+from knn_dask.inspection.feature_statistics import FALSE_ALARM_RATE, hypergeometric_probability
 from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.updates import MaskNewCategories
 from knn_dask.validation.measures import MEASURES, Scored
@@ -26,18 +26,19 @@ from knn_dask.validation.measures import MEASURES, Scored
 #: So many of the new rows are predicted before they are added.
 MAX_CHECKED_ROWS = 2000
 #: Spaces and k were chosen for the first rows; they are out of date after this much growth.
-_MOST_GROWTH = 0.25
-_MOST_UNFAMILIAR = 0.1
-_FEWEST_UNFAMILIAR = 5
-_MOST_IGNORED = 0.05
-#: New rows are answered worse if their loss is this many times, and standard errors, higher.
-_TIMES_WORSE, _STANDARD_ERRORS = 1.1, 4
-#: Of fewer rows, one surprise would decide that.
-_FEWEST_JUDGED = 30
+MAX_GROWTH = 0.25
+MAX_UNFAMILIAR_SHARE = 0.1
+MIN_UNFAMILIAR_ROWS = 5
+MAX_NEW_CATEGORY_SHARE = 0.05
+#: New rows are answered worse if their mean loss exceeds the estimate by both of these.
+MAX_LOSS_RATIO = 1.1
+MAX_STANDARD_ERRORS = 4
+#: With fewer rows, one outlier would decide the mean loss.
+MIN_ROWS_FOR_MEAN_LOSS = 30
 #: An error is large if at most this share of the held-out rows had a larger one.
-_LARGE_ERROR_SHARE = 0.05
+LARGE_ERROR_SHARE = 0.05
 #: New rows are also answered worse if this share of them has a large error, and not by chance.
-_MAX_LARGE_ERRORS = 0.25
+MAX_LARGE_ERRORS = 0.25
 
 
 def update_model(
@@ -50,8 +51,8 @@ def update_model(
     grown = add_rows(model, batch, class_weight)
     findings = [
         *model.updates.findings,
-        *new_classes(model, batch),
-        *ignored_categories(grown, batch),
+        *_check_new_classes(model, batch),
+        *_check_new_categories(grown, batch),
         *_check_predictions(model, batch),
     ]
     updates = replace(
@@ -70,7 +71,7 @@ def update_model(
 def refit_reasons(model: Model) -> list[str]:
     growth = model.updates.rows / (model.n_rows - model.updates.rows)
     grown = [f"the table has grown by {growth:.0%} since the fit"]
-    return [*(grown if growth > _MOST_GROWTH else []), *model.updates.findings]
+    return [*(grown if growth > MAX_GROWTH else []), *model.updates.findings]
 
 
 def _extended(batch: UpdateBatch, held_out: HeldOut) -> HeldOut:
@@ -103,17 +104,17 @@ def _check_predictions(model: Model, batch: UpdateBatch) -> list[str]:
         batch.target, rows.label.copy(), batch.widened(answers), rows.weight_or_ones.copy()
     )
     unfamiliar = Familiarity.from_model(model).unfamiliar(values, answer)
-    return [*answered_worse(scored, _extended(batch, held_out)), *many_unfamiliar(unfamiliar)]
+    return [*_check_loss(scored, _extended(batch, held_out)), *_check_unfamiliar(unfamiliar)]
 
 
-def new_classes(model: Model, batch: UpdateBatch) -> list[str]:
+def _check_new_classes(model: Model, batch: UpdateBatch) -> list[str]:
     if batch.target.width == model.target.width:
         return []
     labels = batch.target.decode(np.delete(np.arange(batch.target.width), batch.places))
     return [f"the estimate and the coverage know nothing of {listed(labels.tolist())}"]
 
 
-def ignored_categories(grown: Model, batch: UpdateBatch) -> list[str]:
+def _check_new_categories(grown: Model, batch: UpdateBatch) -> list[str]:
     """A learned space cannot tell apart the categories that came after it."""
     steps = (step for view in grown.views for step in view.index.space.steps)
     masks = [step for step in steps if isinstance(step, MaskNewCategories)]
@@ -121,23 +122,21 @@ def ignored_categories(grown: Model, batch: UpdateBatch) -> list[str]:
         return []
     numeric = layout_of(grown.schema).numeric
     is_later = batch.rows.values[:, numeric:] >= masks[0].levels
-    common = numeric + np.flatnonzero(is_later.mean(axis=0) > _MOST_IGNORED)
+    common = numeric + np.flatnonzero(is_later.mean(axis=0) > MAX_NEW_CATEGORY_SHARE)
     names = [grown.schema.columns[grown.schema.features[j].column].name for j in common]
-    return (
-        [f"the learned distances do not know the new categories of {listed(names)}"]
-        if names
-        else []
-    )
+    if not names:
+        return []
+    return [f"the learned distances do not know the new categories of {listed(names)}"]
 
 
-def many_unfamiliar(unfamiliar: BoolArray) -> list[str]:
-    if unfamiliar.mean() <= _MOST_UNFAMILIAR or unfamiliar.sum() < _FEWEST_UNFAMILIAR:
+def _check_unfamiliar(unfamiliar: BoolArray) -> list[str]:
+    if unfamiliar.mean() <= MAX_UNFAMILIAR_SHARE or unfamiliar.sum() < MIN_UNFAMILIAR_ROWS:
         return []
     return [f"{unfamiliar.mean():.0%} of {counted(len(unfamiliar), 'added row')} were unfamiliar"]
 
 
-def answered_worse(new: Scored, held_out: HeldOut) -> list[str]:
-    """`new` has the model's answers from before it was given those rows."""
+def _check_loss(new: Scored, held_out: HeldOut) -> list[str]:
+    """Compare the model's answers for `new` rows, before they were added, with the estimate."""
     old = Scored.from_held_out(held_out, new.target)
     if not (_has_higher_mean_loss(new, old) or _has_many_large_errors(new, old)):
         return []
@@ -149,26 +148,26 @@ def answered_worse(new: Scored, held_out: HeldOut) -> list[str]:
 
 
 def _squared_errors(scored: Scored) -> FloatArray:
-    """Against the true labels, which a regression target would clip to its old range."""
+    """Squared errors against the true labels, which a regression target would clip."""
     target = scored.target
     truth = target.true_answers(scored.labels) if target.n_classes else scored.labels[:, None]
     return np.asarray(((scored.answers - truth) ** 2).sum(axis=1))
 
 
 def _has_higher_mean_loss(new: Scored, old: Scored) -> bool:
-    if len(new.labels) < _FEWEST_JUDGED:
+    if len(new.labels) < MIN_ROWS_FOR_MEAN_LOSS:
         return False
     old_losses = _squared_errors(old)
     expected = np.average(old_losses, weights=old.weights)
     error = old_losses.std() * np.sqrt(1 / len(new.labels) + 1 / len(old_losses))
-    allowed = max(_TIMES_WORSE * expected, expected + _STANDARD_ERRORS * error)
+    allowed = max(MAX_LOSS_RATIO * expected, expected + MAX_STANDARD_ERRORS * error)
     return bool(np.average(_squared_errors(new), weights=new.weights) > allowed)
 
 
 def _has_many_large_errors(new: Scored, old: Scored) -> bool:
-    """Unlike a mean, this judges a few rows, and one wild held-out label does not blind it."""
+    """Unlike the mean loss, this works on few rows and is robust to a held-out outlier."""
     old_losses, new_losses = _squared_errors(old), _squared_errors(new)
-    limit = _TIMES_WORSE * np.quantile(old_losses, 1 - _LARGE_ERROR_SHARE, method="higher")
+    limit = MAX_LOSS_RATIO * np.quantile(old_losses, 1 - LARGE_ERROR_SHARE, method="higher")
     old_large, new_large = int((old_losses > limit).sum()), int((new_losses > limit).sum())
     chance = hypergeometric_probability(new_large, len(new_losses), old_large, len(old_losses))
-    return new_large > _MAX_LARGE_ERRORS * len(new_losses) and chance < FALSE_ALARM_RATE
+    return new_large > MAX_LARGE_ERRORS * len(new_losses) and chance < FALSE_ALARM_RATE

@@ -12,7 +12,7 @@ import numpy as np
 
 from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model
-from knn_dask.inspection.ranges import count_categories
+from knn_dask.inspection.feature_statistics import count_categories
 from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric

@@ -10,7 +10,7 @@ import pandas as pd
 
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed
-from knn_dask.inspection.report.confusion import confusion_matrix
+from knn_dask.inspection.report.plots import confusion_matrix
 from knn_dask.study.comparison import Comparison, compare, mean_by_dataset
 from knn_dask.study.report import figures
 from knn_dask.study.scores import score_columns

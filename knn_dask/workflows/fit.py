@@ -16,8 +16,8 @@ from knn_dask.estimators.base import Estimator, complete_model, estimate_of, fit
 from knn_dask.estimators.by_name import AUTO, COMMON_SETTINGS, make_estimator, predicts_numbers
 from knn_dask.estimators.saving import as_saved
 from knn_dask.estimators.single_rule import SingleRule, fit_tuned, sweeper_of
-from knn_dask.inspection.expected import expected_scores
-from knn_dask.inspection.holding import Gate, HeldBackError, Requirement, failures
+from knn_dask.inspection.decisions import expected_scores
+from knn_dask.inspection.requirements import Gate, HeldBackError, Requirement, failures
 from knn_dask.persistence.reading import read_expected_scores
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
 from knn_dask.storage.folders import open_folder, publish, publish_file
@@ -109,7 +109,7 @@ def fit(
             _hold_back_if_bad(fitted, requirements)
         write_saved(as_saved(estimator), folder)
         if page is not None:
-            from knn_dask.inspection.report.model_page import model_page
+            from knn_dask.inspection.report.page import model_page
 
             page.write(model_page(estimator.model_, table.target))
         return fitted
@@ -134,7 +134,7 @@ def _page_file(
 ) -> AbstractContextManager[BinaryIO | None]:
     if report is None:
         return nullcontext()
-    from knn_dask.inspection.report.model_page import is_our_page
+    from knn_dask.inspection.report.page import is_our_page
 
     if not str(report).lower().endswith((".html", ".htm")):
         raise InputError(f"--report takes a name that ends in .html, not {report}.")

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from knn_dask import AutoKNNRegressor, RefitWarning
-from knn_dask.auto import guide
-from knn_dask.auto.blend import Blend
+from knn_dask.auto import baseline
+from knn_dask.auto.selection import Blend
 from knn_dask.engine.statistics import HeldOut
 from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation.estimate import calibrate
@@ -28,7 +28,9 @@ def held_out(*candidates):
 
 
 def blended(rows):
-    return Blend.of([(rows, np.arange(3))], TARGET, 0.0, False).cross_validated()
+    return Blend.from_views(
+        [(rows, np.arange(3))], TARGET, min_gain=0, single=False
+    ).cross_validated()
 
 
 def calibrated(rows):
@@ -47,13 +49,13 @@ def test_a_rows_label_has_no_effect_on_its_own_held_out_answer(answer, rows, par
 
 def test_the_final_models_of_a_timed_table_learn_from_the_latest_rows_too(monkeypatch):
     sizes = []
-    learn = guide.fit_ensemble
+    learn = baseline.fit_ensemble
 
-    def counting(lessons, *plan):
-        sizes.append(len(lessons.fold))
-        return learn(lessons, *plan)
+    def counting(training, *plan):
+        sizes.append(len(training.fold))
+        return learn(training, *plan)
 
-    monkeypatch.setattr(guide, "fit_ensemble", counting)
+    monkeypatch.setattr(baseline, "fit_ensemble", counting)
     X = np.random.default_rng(0).normal(size=(200, 3))
     AutoKNNRegressor().fit(X, X[:, 0] * X[:, 1], time=np.arange(200))
     assert sizes == [110, 200]

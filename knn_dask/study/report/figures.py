@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from knn_dask.common.errors import InputError
-from knn_dask.inspection.report.canvas import ACCENT, FAINT, INK, canvas, label
+from knn_dask.inspection.report.plots import ACCENT, FAINT, INK, canvas, label
 from knn_dask.study.comparison import Comparison
 from knn_dask.study.statistics import indistinguishable_runs
 from knn_dask.validation.measures import MEASURES

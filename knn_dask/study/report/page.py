@@ -1,10 +1,9 @@
 """The files a reader opens: one self-contained page, and its tables and figures on their own."""
 
 from knn_dask.common.wording import counted
-from knn_dask.inspection.report import answers
-from knn_dask.inspection.report.canvas import svg_bytes
-from knn_dask.inspection.report.confusion import MAX_CLASSES_DRAWN
-from knn_dask.inspection.report.frame import embedded, render
+from knn_dask.inspection.report import plots
+from knn_dask.inspection.report.page import render, svg_data_url
+from knn_dask.inspection.report.plots import MAX_CLASSES_DRAWN, svg_bytes
 from knn_dask.study.report.tables import ShownTable, show_p, study_tables
 from knn_dask.study.result import Study
 from knn_dask.study.statistics import ALPHA
@@ -12,11 +11,11 @@ from knn_dask.validation.measures import MEASURES
 
 PAGE = "report.html"
 _OF_CLASSES = {
-    "calibration": answers.calibration_curve,
-    "roc": answers.roc_curves,
-    "precision": answers.precision_recall_curves,
+    "calibration": plots.calibration_curve,
+    "roc": plots.roc_curves,
+    "precision": plots.precision_recall_curves,
 }
-_OF_NUMBERS = {"predicted": answers.predicted_against_actual}
+_OF_NUMBERS = {"predicted": plots.predicted_against_actual}
 
 
 def report_files(study: Study) -> dict[str, bytes]:
@@ -90,7 +89,7 @@ def _page(study: Study, tables: dict[str, ShownTable], figures: dict[str, bytes]
         curve_measure=MEASURES[study.curves.columns[-1]],
         verdict=verdict(study),
         tables=tables,
-        figures={name: embedded(svg) for name, svg in figures.items()},
+        figures={name: svg_data_url(svg) for name, svg in figures.items()},
         show_p=show_p,
         alpha=ALPHA,
         max_classes=MAX_CLASSES_DRAWN,

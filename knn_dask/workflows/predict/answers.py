@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Answer
 from knn_dask.engine.model import Model
-from knn_dask.inspection.conformal import Intervals, Sets
-from knn_dask.inspection.expected import expected_scores
-from knn_dask.inspection.policy import Policy
+from knn_dask.inspection.conformal import ConformalIntervals, ConformalSets
+from knn_dask.inspection.decisions import DecisionPolicy, expected_scores
 from knn_dask.tables.columns.nominal import MISSING
 from knn_dask.tables.files.queries import EncodedQueries
 from knn_dask.tables.targets import Target
@@ -28,13 +27,13 @@ Columns = dict[str, pa.Array | NDArray[Any]]
 class ClassAnswers:
     classes: NDArray[Any]
     extras: Extras
-    policy: Policy
-    conformal: Sets | None
+    policy: DecisionPolicy
+    conformal: ConformalSets | None
 
     @classmethod
     def of(cls, model: Model, extras: Extras) -> Self:
-        policy = Policy.of(model.target, extras.cost, extras.threshold)
-        sets = None if extras.coverage is None else Sets.fit(model, extras.coverage)
+        policy = DecisionPolicy.from_options(model.target, extras.cost, extras.threshold)
+        sets = None if extras.coverage is None else ConformalSets.fit(model, extras.coverage)
         return cls(model.classes, extras, policy, sets)
 
     def __call__(self, queries: EncodedQueries, answer: Answer) -> tuple[Columns, ChunkCounts]:
@@ -89,7 +88,7 @@ class NumberAnswers:
 
     target: Target
     mean: float
-    conformal: Intervals | None
+    conformal: ConformalIntervals | None
 
     @classmethod
     def of(cls, model: Model, extras: Extras, labelled: bool) -> Self:
@@ -97,7 +96,9 @@ class NumberAnswers:
         if labelled:
             training = model.training_dataset()
             mean = target.constant_answer(training.labels, training.metadata.weights).item()
-        intervals = None if extras.coverage is None else Intervals.fit(model, extras.coverage)
+        intervals = (
+            None if extras.coverage is None else ConformalIntervals.fit(model, extras.coverage)
+        )
         return cls(target, mean, intervals)
 
     def __call__(self, queries: EncodedQueries, answer: Answer) -> tuple[Columns, ChunkCounts]:

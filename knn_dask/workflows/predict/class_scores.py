@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
-from knn_dask.inspection.per_class import ClassScores, named_class_scores
+from knn_dask.inspection.decisions import ClassScores, named_class_scores
 from knn_dask.tables.columns.nominal import FIRST_CATEGORY, UNSEEN
 from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation import measures
@@ -104,7 +104,7 @@ class ClassSums(NamedTuple):
         if not (rows := int(totals.weight.sum())):
             return None
         unknown = int(totals.weight[-1])
-        _, precision, recall = ClassScores.of_totals(totals.weight, self.chosen, totals.hits)
+        _, precision, recall = ClassScores.from_totals(totals.weight, self.chosen, totals.hits)
         columns = totals.weight.astype(int).tolist(), precision.tolist(), recall.tolist()
         means = self.row_sums / (rows - unknown or np.nan)
         return ClassScore(

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from knn_dask.inspection.shift import Histograms
+from knn_dask.inspection.feature_statistics import Histograms
 from knn_dask.tables.files.queries import MAX_UNSEEN_EXAMPLES
 from knn_dask.workflows.predict.bad_rows import BadRow
 from knn_dask.workflows.predict.class_scores import ClassSums

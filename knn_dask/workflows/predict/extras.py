@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from knn_dask.common.errors import InputError
 from knn_dask.inspection.conformal import check_coverage
-from knn_dask.inspection.holding import Gate
+from knn_dask.inspection.requirements import Gate
 from knn_dask.tables.targets import Target, require_classes
 
 
@@ -18,7 +18,7 @@ class Extras:
         abstain_below: Leave the prediction empty where that margin is smaller than this.
         triples: Add the neutrosophic truth, indeterminacy and falsity.
         explain: Add this many of the training rows that weighed most.
-        cost, threshold: By class, as `Policy` has them.
+        cost, threshold: By class, as `DecisionPolicy` has them.
         coverage: Add sets or intervals that hold the truth for this share of rows.
         unfamiliar: Add whether each row is unlike the training rows.
     """

@@ -12,10 +12,10 @@ from knn_dask.common.arrays import Answer, BoolArray
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.statistics import Estimate
-from knn_dask.inspection.conformal import Intervals
+from knn_dask.inspection.conformal import ConformalIntervals
 from knn_dask.inspection.explanation import Explainer
 from knn_dask.inspection.familiarity import Familiarity
-from knn_dask.inspection.shift import ShiftCheck
+from knn_dask.inspection.feature_statistics import ShiftCheck
 from knn_dask.neighbors.rows import Rows
 from knn_dask.workflows.predict.answers import ClassAnswers, Columns, NumberAnswers
 from knn_dask.workflows.predict.bad_rows import ReadChunk, unused_name
@@ -66,7 +66,7 @@ class PartMaker:
         """What it needs of the model."""
         return Outputs(
             nearest_distance=True,
-            disagreement=isinstance(self.answers.conformal, Intervals),
+            disagreement=isinstance(self.answers.conformal, ConformalIntervals),
             n_heaviest=self.extras.explain,
             neutrosophic=self.extras.triples,
         )

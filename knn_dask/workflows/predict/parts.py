@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import pyarrow as pa
 
 from knn_dask.common.errors import InputError
-from knn_dask.inspection.holding import HeldBackError
+from knn_dask.inspection.requirements import HeldBackError
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.worker_files import UnsavedTable, try_saving
 from knn_dask.storage.folders import FolderWriter, publish, publish_joined

@@ -8,8 +8,8 @@ from knn_dask import __version__
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.inspection.familiarity import require_neighborhoods
-from knn_dask.inspection.holding import Requirement
-from knn_dask.inspection.ranges import with_feature_statistics
+from knn_dask.inspection.feature_statistics import with_feature_statistics
+from knn_dask.inspection.requirements import Requirement
 from knn_dask.persistence.reading import read_saved
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel
 from knn_dask.storage.folders import open_folder

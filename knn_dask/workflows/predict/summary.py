@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from knn_dask.common.errors import InputError
 from knn_dask.engine.model import Model
-from knn_dask.inspection.class_weights import class_weight_notes
-from knn_dask.inspection.expected import rare_label
-from knn_dask.inspection.holding import HeldBackError, Requirement, failures
-from knn_dask.inspection.shift import Shift
+from knn_dask.inspection.decisions import class_weight_notes, rare_label
+from knn_dask.inspection.feature_statistics import Shift
+from knn_dask.inspection.requirements import HeldBackError, Requirement, failures
 from knn_dask.inspection.updates import refit_reasons
 from knn_dask.workflows.predict.class_scores import ClassScore
 from knn_dask.workflows.predict.counts import ChunkCounts

@@ -1,17 +1,23 @@
-"""One self-contained page about a model, from its held-out answers."""
+"""Rendering HTML pages, and the page about a model and its held-out answers."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from base64 import b64encode
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jinja2
+
+from knn_dask import __version__
 from knn_dask.common.wording import counted, listed, percent, quoted
 from knn_dask.engine.model import Model
 from knn_dask.engine.statistics import Estimate
-from knn_dask.inspection.class_weights import class_weight_notes
-from knn_dask.inspection.expected import rare_label
-from knn_dask.inspection.per_class import CUTOFF_TITLES, ClassScores, cutoffs, rare_class
-from knn_dask.inspection.report import answers
-from knn_dask.inspection.report.canvas import svg_bytes
-from knn_dask.inspection.report.confusion import confusion_counts, confusion_matrix
-from knn_dask.inspection.report.frame import embedded, render
+from knn_dask.inspection.decisions import (
+    OPERATING_POINT_TITLES,
+    ClassScores,
+    class_weight_notes,
+    operating_points,
+    rare_class,
+    rare_label,
+)
+from knn_dask.inspection.report import plots
 from knn_dask.validation.measures import MEASURES, Scored
 
 if TYPE_CHECKING:
@@ -28,17 +34,40 @@ _MEANINGS = {
 }
 
 
-class Listing(NamedTuple):
-    """A table whose first `texts` columns are words, and whose others are numbers."""
+def render(template: str, *packages: str, **values: Any) -> bytes:
+    """Fill in a template of this package or of `packages`. All values are escaped."""
+    loaders = [jinja2.PackageLoader(name) for name in (*packages, "knn_dask.inspection.report")]
+    templates = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(loaders),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template(template).render(version=__version__, **values).encode()
+
+
+def svg_data_url(svg: bytes) -> str:
+    """An SVG as a data URL. Scripts cannot run in an image that is shown this way."""
+    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
+
+
+def is_our_page(head: bytes) -> bool:
+    return b'<meta name="generator" content="knn-dask">' in head
+
+
+class PageTable(NamedTuple):
+    """A table whose first `n_text_columns` hold text, and whose others hold numbers."""
 
     header: list[str]
     rows: list[list[str]]
-    texts: int = 1
+    n_text_columns: int = 1
 
 
 def model_page(model: Model, target: str | None) -> bytes:
+    """A self-contained HTML page about the model. `target` is the name of its label column."""
     estimate = model.estimate
-    tables: dict[str, Listing] = {}
+    tables: dict[str, PageTable] = {}
     figures: dict[str, Figure] = {}
     cautions = class_weight_notes(model)
     rare = None
@@ -47,15 +76,18 @@ def model_page(model: Model, target: str | None) -> bytes:
         tables["scores"] = _scores(estimate, rare_label(model))
         if model.target.n_classes:
             tables |= _class_tables(scored, model.classes.tolist())
-            figures |= _class_figures(scored)
-            missed = model.classes[ClassScores.of(scored).recall == 0].tolist()
+            figures["confusion"] = plots.confusion_matrix(plots.confusion_counts(scored))
+            figures["roc"] = plots.roc_curves(scored)
+            figures["precision"] = plots.precision_recall_curves(scored)
+            figures["calibration"] = plots.calibration_curve(scored)
+            missed = model.classes[ClassScores.from_scored(scored).recall == 0].tolist()
             cautions += [f"No row of {listed(missed)} is found."] if missed else []
             rare = rare_class(scored)
         else:
-            figures["predicted"] = answers.predicted_against_actual(scored)
+            figures["predicted"] = plots.predicted_against_actual(scored)
     if model.importances is not None:
         names = [column.name for column in model.schema.columns]
-        figures["importances"] = answers.importance_bars(names, model.importances)
+        figures["importances"] = plots.importance_bars(names, model.importances)
     if estimate is not None and estimate.same_period is not None:
         cautions.append(_same_period_caution(estimate.same_period))
     if added := model.updates.rows:
@@ -68,9 +100,9 @@ def model_page(model: Model, target: str | None) -> bytes:
         cautions=cautions,
         n_classes=model.target.n_classes,
         rare=None if rare is None else model.classes[rare],
-        most_curves=answers.MOST_CURVES,
+        max_curves=plots.MAX_CURVES,
         tables=tables,
-        figures={name: embedded(svg_bytes(figure)) for name, figure in figures.items()},
+        figures={name: svg_data_url(plots.svg_bytes(figure)) for name, figure in figures.items()},
     )
 
 
@@ -85,11 +117,7 @@ def _same_period_caution(same_period: Estimate) -> str:
     )
 
 
-def is_our_page(head: bytes) -> bool:
-    return b'<meta name="generator" content="knn-dask">' in head
-
-
-def _scores(estimate: Estimate, rare: str | None) -> Listing:
+def _scores(estimate: Estimate, rare: str | None) -> PageTable:
     """With a `rare` class, the AUC comes first and the accuracy last."""
     meanings = _MEANINGS
     if rare is not None:
@@ -106,24 +134,15 @@ def _scores(estimate: Estimate, rare: str | None) -> Listing:
         if name in estimate.scores
     ]
     constant = "Always the mean" if "rmse" in estimate.scores else "Ignoring the columns"
-    return Listing(["Measure", "Meaning", "This model", constant], rows, texts=2)
+    return PageTable(["Measure", "Meaning", "This model", constant], rows, n_text_columns=2)
 
 
-def _class_tables(scored: Scored, labels: list[object]) -> dict[str, Listing]:
-    lines = zip(labels, *ClassScores.of(scored), strict=True)
+def _class_tables(scored: Scored, labels: list[object]) -> dict[str, PageTable]:
+    by_class = zip(labels, *ClassScores.from_scored(scored), strict=True)
     header = ["Class", "Share", "Right when predicted (precision)", "Found (recall)"]
-    rows = [[str(label), *map(percent, scores)] for label, *scores in lines]
-    tables = {"classes": Listing(header, rows)}
-    if (rare := rare_class(scored)) is not None and (tried := cutoffs(scored, rare)):
-        titles = [title.capitalize() for title in CUTOFF_TITLES]
-        tables["thresholds"] = Listing(titles, [cutoff.shown() for cutoff in tried])
+    rows = [[str(label), *map(percent, scores)] for label, *scores in by_class]
+    tables = {"classes": PageTable(header, rows)}
+    if (rare := rare_class(scored)) is not None and (tried := operating_points(scored, rare)):
+        titles = [title.capitalize() for title in OPERATING_POINT_TITLES]
+        tables["thresholds"] = PageTable(titles, [point.shown() for point in tried])
     return tables
-
-
-def _class_figures(scored: Scored) -> "dict[str, Figure]":
-    return {
-        "confusion": confusion_matrix(confusion_counts(scored)),
-        "roc": answers.roc_curves(scored),
-        "precision": answers.precision_recall_curves(scored),
-        "calibration": answers.calibration_curve(scored),
-    }

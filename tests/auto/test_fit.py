@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score
 
 from knn_dask import AutoKNNClassifier, KNNClassifier
-from knn_dask.auto import choice, preparation
+from knn_dask.auto import fit, selection
 from knn_dask.estimators.rules import RuleClassifier
 from tests import made, naive
 
@@ -50,7 +50,7 @@ def test_the_estimate_is_chance_on_noise():
     fits = [
         AutoKNNClassifier().fit(rng.normal(size=(100, 60)), np.arange(100) % 2) for _ in range(8)
     ]
-    assert np.mean([fit.expected_accuracy_ for fit in fits]) < 0.65  # with a leak, over 0.85
+    assert np.mean([model.expected_accuracy_ for model in fits]) < 0.65  # with a leak, over 0.85
 
 
 def test_is_deterministic_and_puts_a_training_row_at_zero():
@@ -84,7 +84,7 @@ def test_balanced_accuracy_attends_to_a_rare_class():
 @pytest.mark.parametrize("large", [False, True])
 def test_rows_of_one_subject_never_score_each_other(large, monkeypatch):
     for limit in ("LARGE_TABLE", "ALL_SCORED_UP_TO"):
-        monkeypatch.setattr(preparation, limit, 100 if large else 10**6)
+        monkeypatch.setattr(selection, limit, 100 if large else 10**6)
     rng, subjects = np.random.default_rng(0), np.repeat(np.arange(100), 5)
     X, y = rng.normal(size=(100, 4))[subjects] + 0.01 * rng.normal(size=(500, 4)), subjects % 2
     assert AutoKNNClassifier().fit(X, y).expected_accuracy_ > 0.95
@@ -92,8 +92,8 @@ def test_rows_of_one_subject_never_score_each_other(large, monkeypatch):
 
 
 def test_a_large_table_is_scored_on_a_sample_and_keeps_few_searches(monkeypatch):
-    monkeypatch.setattr(choice, "LARGE_TABLE", 1000)
-    monkeypatch.setattr(preparation, "ALL_SCORED_UP_TO", 1000)
+    monkeypatch.setattr(fit, "LARGE_TABLE", 1000)
+    monkeypatch.setattr(selection, "ALL_SCORED_UP_TO", 1000)
     (X, y), test = needle(1500), needle(1500, seed=1)
     whole, split = (AutoKNNClassifier().fit(table, y) for table in (X, da.from_array(X, (400, 20))))
     assert whole.scored_rows_ == 500

@@ -1,4 +1,4 @@
-"""Holding back a result whose scores do not meet the user's requirements."""
+"""Requirements on scores (`--require`, `--min-score`), which hold back a result that fails."""
 
 import math
 import re
@@ -8,8 +8,7 @@ from typing import Self
 
 from knn_dask.common.errors import InputError, RunError, require_number
 from knn_dask.common.wording import quoted
-from knn_dask.inspection.per_class import CLASS_MEASURES, class_score_name
-from knn_dask.inspection.policy import ROUNDING, class_position
+from knn_dask.inspection.decisions import CLASS_MEASURES, ROUNDING, class_position, class_score_name
 from knn_dask.tables.categories import category_text
 from knn_dask.tables.targets import ClassificationTarget, Target, require_classes
 from knn_dask.validation.measures import MEASURES, measures_of
@@ -35,7 +34,7 @@ class Requirement:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From text such as `auc>=0.75` or `recall:default>=0.5`."""
+        """Parse text such as `auc>=0.75` or `recall:default>=0.5`."""
         parts = _REQUIREMENT.fullmatch(text)
         try:
             bound = float(parts["bound"]) if parts else math.nan
@@ -58,7 +57,7 @@ class Requirement:
         return cls(measure, bound, parts["operator"] == ">=", label and label.strip())
 
     def for_target(self, target: Target) -> Self:
-        """With its class spelled as the target does. Refuses a measure of the other task."""
+        """Spell the class as the target does, and refuse a measure of the other task."""
         if self.label is not None:
             classes = require_classes(target, f"--require {self.measure}").classes
             label = classes.tolist()[class_position(classes, self.label)]
@@ -89,13 +88,10 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Gate:
-    """What the user requires of the scores, before the model's target is known.
-
-    Attributes:
-        min_score: A minimum for the R² or the accuracy, balanced if the model's scoring is.
-    """
+    """What the user requires of the scores, before the model's target is known."""
 
     required: tuple[Requirement, ...] = ()
+    #: A minimum for the R² or the accuracy, which is balanced if the model's scoring is.
     min_score: float | None = None
 
     @classmethod
@@ -105,7 +101,7 @@ class Gate:
         return cls(tuple(map(Requirement.parse, require or ())), min_score)
 
     def requirements(self, target: Target, scoring: object) -> list[Requirement]:
-        """For a model that is fitted with this `scoring`. Refuses those that do not apply to it."""
+        """The requirements for a model with this `scoring`. Refuse any that do not apply."""
         requirements = [requirement.for_target(target) for requirement in self.required]
         if self.min_score is None:
             return requirements
