@@ -12,8 +12,8 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.parallel.shards import ShardedRows
+from knn_dask.study.comparison import compare_pairs
 from knn_dask.study.result import Study
-from knn_dask.study.statistics import compare_pairs
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.table import TableRequest

@@ -42,7 +42,9 @@ DRAWS = 10
 class PlainFolds(Splitting):
     """As in the paper, copies of a row may score one another."""
 
-    def split(self, labels: Any, groups: Any = None, units: Any = None) -> list[FoldRows]:
+    def split(
+        self, labels: Any, groups: Any = None, duplicate_groups: Any = None
+    ) -> list[FoldRows]:
         return super().split(labels, groups)
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from jobs.reproductions.common import Sides, Tables, held_out_scores, wilcoxon_tests
 from knn_dask import read_table
 from knn_dask.rules.registry import make_rule
-from knn_dask.study.sources import StudySource, list_sources
-from knn_dask.study.statistics import friedman
+from knn_dask.study.comparison import friedman
+from knn_dask.study.datasets import StudySource, list_sources
 from knn_dask.validation.scoring import RuleAtKs
 
 # Accuracy from Table 7 and AUC from Table 10, with the rules in the paper's order. The text at hand

@@ -13,8 +13,8 @@ from knn_dask.common.errors import InputError
 if TYPE_CHECKING:
     from knn_dask.study.result import Study
 
-_MOST_LINES = 8
-_ON_THE_PAGE_ONLY = ("auc", "grade_advantage", "kappa", "log_loss")
+MAX_NOTE_LINES = 8
+_MEASURES_NOT_PRINTED = ("auc", "grade_advantage", "kappa", "log_loss")
 
 
 def evaluate(
@@ -74,21 +74,23 @@ def evaluate(
     Exit status: 0 done, 3 done but some tables or cells failed.
     """
     from knn_dask.study.methods import NamedMethods
-    from knn_dask.study.report.page import PAGE
+    from knn_dask.study.report import PAGE
     from knn_dask.study.splits import Splitting
     from knn_dask.workflows import evaluate as workflow
 
     if folds is not None and holdout is not None:
         raise InputError("--folds and --holdout are two ways to split; give only one.")
-    splitting = Splitting(5 if folds is None else folds, holdout, repeats, seed, max_rows)
+    folds = Splitting.folds if folds is None else folds
+    splitting = Splitting(folds, holdout=holdout, repeats=repeats, seed=seed, max_rows=max_rows)
     given = {"k": k, "scale": scale, "metric": metric, "scoring": scoring}
-    common = _settings(
-        [*(f"{n}={v}" for n, v in given.items() if v is not None), *(settings or ())]
-    )
+    assignments = [f"{name}={value}" for name, value in given.items() if value is not None]
+    common = _parse_settings([*assignments, *(settings or ())])
     if class_weight is not None:
         common["class_weight"] = options.class_weight_named(class_weight)
     requests = (text.split(":") for text in options.names(rules or ["auto,knn,forest"]))
-    methods = NamedMethods([(name.strip(), _settings(own)) for name, *own in requests], common)
+    methods = NamedMethods(
+        [(name.strip(), _parse_settings(own)) for name, *own in requests], common
+    )
     with compute.active():
         study = workflow.evaluate(
             data,
@@ -116,8 +118,8 @@ def evaluate(
         raise typer.Exit(SOME_FAILED)
 
 
-def _settings(texts: list[str]) -> dict[str, Any]:
-    """As `--set`, with k and the scale spelled as their options are."""
+def _parse_settings(texts: list[str]) -> dict[str, Any]:
+    """Parse NAME=VALUE as `--set` does. `k` and `scale` are spelled as their options are."""
     settings = options.rule_settings(texts)
     if isinstance(scale := settings.get("scale"), list):
         settings["scale"] = [options.scale_named(str(one)) for one in scale]
@@ -128,38 +130,28 @@ def _settings(texts: list[str]) -> dict[str, Any]:
 
 def _note_run(study: "Study") -> None:
     read = study.datasets.dropna(subset="notes")
-    if len(read) <= _MOST_LINES:
+    if len(read) <= MAX_NOTE_LINES:
         note(*(f"{one.dataset}: {one.notes}" for one in read.itertuples()))
     else:
         note("datasets.csv says which target each data set has, and what was left out of it.")
     if study.resumed:
         note(f"Resumed: {study.resumed:,} of {len(study.scores):,} cells were already done.")
     failures = study.failures.fillna({"rule": "reading"}).drop_duplicates(["dataset", "rule"])
-    for failure in failures.head(_MOST_LINES).itertuples():
+    for failure in failures.head(MAX_NOTE_LINES).itertuples():
         note(f"Failed: {failure.dataset}, {failure.rule}: {failure.error}")
-    if len(failures) > _MOST_LINES:
-        note(f"{len(failures) - _MOST_LINES:,} more failures are listed in failures.csv.")
+    if len(failures) > MAX_NOTE_LINES:
+        note(f"{len(failures) - MAX_NOTE_LINES:,} more failures are listed in failures.csv.")
 
 
 def _say_study(study: "Study", page: str) -> None:
-    from knn_dask.study.report.page import verdict
-    from knn_dask.study.report.tables import ShownTable, summary_table
+    from knn_dask.study.report import StudyTable, summary_table, verdict
 
-    hidden = set(_ON_THE_PAGE_ONLY) - {study.measure}
-    table = ShownTable([c for c in summary_table(study).columns if c.values.name not in hidden])
+    hidden = set(_MEASURES_NOT_PRINTED) - {study.measure}
+    table = StudyTable([c for c in summary_table(study).columns if c.values.name not in hidden])
     say(f"{study.extent}; {study.protocol}.\n")
     say_table([c.title for c in table.columns], [[c.text for c in row] for row in table.rows()])
-    say(
-        "\n".join(
-            [
-                "",
-                verdict(study),
-                *filter(None, [study.baseline]),
-                *study.cautions,
-                f"Report: {page}",
-            ]
-        )
-    )
+    baseline = [study.baseline] if study.baseline else []
+    say("\n".join(["", verdict(study), *baseline, *study.cautions, f"Report: {page}"]))
 
 
 def _say_json(study: "Study", page: str) -> None:

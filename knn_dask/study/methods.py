@@ -1,11 +1,10 @@
-"""From the names of rules and baselines to the estimators that enter a study."""
+"""Turning the names of rules and baselines into the estimators that a study compares."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
@@ -20,26 +19,84 @@ from knn_dask.validation.checks import what_needs_classes
 from knn_dask.validation.measures import check_scoring
 
 Settings = Mapping[str, Any]
+#: Names that stand for several methods.
 _GROUPS = ("all", "baselines")
 
 
-class Methods(ABC):
-    """What a study compares, before its task is known."""
+@dataclass(frozen=True)
+class NamedMethods:
+    """Names of rules and baselines, each with settings of its own.
 
-    @abstractmethod
+    A `common` setting goes to every rule that has it, and a list of values enters the rule once
+    for each value. Labels show the settings that tell entries apart, as in ``fuzzy:p=3``.
+    """
+
+    requests: Sequence[tuple[str, Settings]]
+    common: Settings = field(default_factory=dict)
+
     def needs_classes(self) -> str | None:
-        """What it is that cannot predict numbers, if anything."""
+        """Name what cannot do regression, if anything. Groups leave such members out instead."""
+        for name, own in self.requests:
+            classifier_only = None if name in _GROUPS or _predicts_numbers(name) else name
+            if needs := what_needs_classes(classifier_only, {**self.common, **own}):
+                return needs
+        return None
 
-    def needs_numbers(self) -> bool:
-        return False
-
-    @abstractmethod
     def estimators(self, task: str, seed: int) -> dict[str, Any]:
-        """By label."""
+        """The unfitted estimators by label."""
+        methods: dict[str, Any] = {}
+        unused = set(self.common)
+        for group, own in self.requests:
+            for name in _expand_group(group, task):
+                names = _setting_names(name)
+                common = {key: value for key, value in self.common.items() if key in names}
+                grid = {key: value for key, value in common.items() if isinstance(value, list)}
+                unused -= common.keys()
+                for values in product(*grid.values()):
+                    distinct = {**dict(zip(grid, values, strict=True)), **own}
+                    parts = (f"{_option_name(key)}={value}" for key, value in distinct.items())
+                    label = ":".join([name, *parts])
+                    methods[label] = _make_method(name, task, common | distinct, seed)
+        if unused:
+            raise InputError(
+                f"None of the chosen rules has the setting {_option_name(min(unused))!r}; "
+                "leave it out, or name a rule that has it with --rules."
+            )
+        return methods
 
 
-def methods_of(rules: Sequence[str] | Mapping[str, Any] | Methods) -> Methods:
-    """From names, or from a dict of labels to names or estimators."""
+@dataclass(frozen=True)
+class LabelledMethods:
+    """Names and estimators under the user's labels. The members of a group keep their names."""
+
+    given: Mapping[str, Any]
+
+    def needs_classes(self) -> str | None:
+        for label, method in self.given.items():
+            if isinstance(method, BaseEstimator) and is_classifier(method):
+                return f"The estimator {label!r}"
+        names = [method for method in self.given.values() if isinstance(method, str)]
+        return NamedMethods([(name, {}) for name in names]).needs_classes()
+
+    def all_regressors(self) -> bool:
+        methods = self.given.values()
+        return all(isinstance(one, BaseEstimator) and is_regressor(one) for one in methods)
+
+    def estimators(self, task: str, seed: int) -> dict[str, Any]:
+        estimators: dict[str, Any] = {}
+        for label, method in self.given.items():
+            named = {label: method}
+            if isinstance(method, str):
+                named = as_methods([method]).estimators(task, seed)
+            estimators |= named if len(named) > 1 else {str(label): named.popitem()[1]}
+        return estimators
+
+
+#: What a study compares, before its task is known.
+Methods: TypeAlias = NamedMethods | LabelledMethods
+
+
+def as_methods(rules: Sequence[str] | Mapping[str, Any] | Methods) -> Methods:
     if not rules:
         raise InputError("A study needs at least one rule; name some with --rules.")
     if isinstance(rules, Methods):
@@ -52,77 +109,7 @@ def methods_of(rules: Sequence[str] | Mapping[str, Any] | Methods) -> Methods:
     return NamedMethods([(name, {}) for name in names])
 
 
-@dataclass(frozen=True)
-class LabelledMethods(Methods):
-    """Names and estimators under the user's labels. A group of names keeps its own."""
-
-    given: Mapping[str, Any]
-
-    def needs_classes(self) -> str | None:
-        for label, one in self.given.items():
-            if _is(is_classifier, one):
-                return f"The estimator {label!r}"
-        names: list[tuple[str, Settings]] = [
-            (one, {}) for one in self.given.values() if isinstance(one, str)
-        ]
-        return NamedMethods(names).needs_classes()
-
-    def needs_numbers(self) -> bool:
-        return all(_is(is_regressor, one) for one in self.given.values())
-
-    def estimators(self, task: str, seed: int) -> dict[str, Any]:
-        estimators: dict[str, Any] = {}
-        for label, one in self.given.items():
-            entered = (
-                methods_of([one]).estimators(task, seed) if isinstance(one, str) else {label: one}
-            )
-            estimators |= entered if len(entered) > 1 else {str(label): entered.popitem()[1]}
-        return estimators
-
-
-def _is(kind: Callable[[Any], bool], method: Any) -> bool:
-    return isinstance(method, BaseEstimator) and kind(method)
-
-
-@dataclass(frozen=True)
-class NamedMethods(Methods):
-    """Names that each come with settings of their own.
-
-    A ``common`` setting goes to every rule that has it, and a list of values enters a rule once
-    for each. A label shows whatever tells its entry from others, as in ``fuzzy:p=3``.
-    """
-
-    requests: Sequence[tuple[str, Settings]]
-    common: Settings = field(default_factory=dict)
-
-    def needs_classes(self) -> str | None:
-        """A group leaves such members out instead."""
-        for name, own in self.requests:
-            unable = None if name in _GROUPS or _predicts_numbers(name) else name
-            if needs := what_needs_classes(unable, {**self.common, **own}):
-                return needs
-        return None
-
-    def estimators(self, task: str, seed: int) -> dict[str, Any]:
-        methods: dict[str, Any] = {}
-        unused = set(self.common)
-        for group, own in self.requests:
-            for name in _members(group, task):
-                taken = {key: one for key, one in self.common.items() if key in _settable(name)}
-                lists = {key: one for key, one in taken.items() if isinstance(one, list)}
-                unused -= taken.keys()
-                for values in product(*lists.values()):
-                    shown = {**dict(zip(lists, values, strict=True)), **own}
-                    methods[_label(name, shown)] = _estimator(name, task, taken | shown, seed)
-        if unused:
-            raise InputError(
-                f"None of the chosen rules has the setting {_spelled(min(unused))!r}; "
-                "leave it out, or name a rule that has it with --rules."
-            )
-        return methods
-
-
-def _members(name: str, task: str) -> list[str]:
+def _expand_group(name: str, task: str) -> list[str]:
     if name == "all":
         names = [AUTO, *listed_rules()]
     elif name == "baselines":
@@ -139,19 +126,18 @@ def _predicts_numbers(name: str) -> bool:
     return BASELINES[name].regressor is not None if name in BASELINES else predicts_numbers(name)
 
 
-def _settable(name: str) -> set[str]:
-    """The settings of a rule. Baselines have none: each stands for one fixed recipe."""
+def _setting_names(name: str) -> set[str]:
     if name in BASELINES:
         return set()
     if name == AUTO:
         return set(make_estimator(AUTO).get_params())
-    # A Euclidean rule is given another metric too, so as to refuse it and not to ignore it.
+    # Even a Euclidean-only rule gets `metric`, so that it refuses another rather than ignores it.
     return {*COMMON_SETTINGS, *parameters(RULES[name])}
 
 
-def _estimator(name: str, task: str, settings: Settings, seed: int) -> Any:
+def _make_method(name: str, task: str, settings: Settings, seed: int) -> Any:
     if name not in BASELINES:
-        _check_common(settings)
+        _check_settings(settings)
         return make_estimator(name, task, **settings)
     if settings:
         raise InputError(
@@ -167,8 +153,8 @@ def _estimator(name: str, task: str, settings: Settings, seed: int) -> Any:
     return make(seed)
 
 
-def _check_common(settings: Settings) -> None:
-    """Estimators check these when fitted, which would make a typing mistake a failed cell."""
+def _check_settings(settings: Settings) -> None:
+    """Refuse a mistyped setting now. Estimators check only in ``fit``, which would fail cells."""
     check_scale(settings.get("scale"))
     check_scoring(settings.get("scoring", "accuracy"))
     Metric(settings.get("metric", "euclidean"))
@@ -176,9 +162,5 @@ def _check_common(settings: Settings) -> None:
         require_count("k, unless it is auto or meta,", k)
 
 
-def _label(name: str, settings: Settings) -> str:
-    return ":".join([name, *(f"{_spelled(key)}={value}" for key, value in settings.items())])
-
-
-def _spelled(key: str) -> str:
+def _option_name(key: str) -> str:
     return "k" if key == "n_neighbors" else key

@@ -1,4 +1,4 @@
-"""The outcome of a study: the one object behind its tables, figures and page."""
+"""The result of a study, from which its tables, figures and report are made."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ import pandas as pd
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed
 from knn_dask.inspection.report.plots import confusion_matrix
+from knn_dask.study import figures
 from knn_dask.study.comparison import Comparison, compare, mean_by_dataset
-from knn_dask.study.report import figures
-from knn_dask.study.scores import score_columns
+from knn_dask.study.scoring import score_columns
 from knn_dask.validation.measures import MEASURES, Scored, measure_named, measures_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BRIEF = ("accuracy", "kappa", "brier", "rmse", "mae", "r2")
+_MEASURES_IN_REPR = ("accuracy", "kappa", "brier", "rmse", "mae", "r2")
 TIMES = ("fit_seconds", "predict_seconds")
 
 
@@ -27,18 +27,40 @@ TIMES = ("fit_seconds", "predict_seconds")
 class Study:
     """Scores of every rule on every fold of every data set.
 
-    Attributes:
-        scores: One row a cell (``dataset``, ``rule``, ``fold``): the measures, the times, the ``k``
-            used, the rule's own ``expected_accuracy`` and, if the cell failed, its ``error``.
-        curves: ``accuracy`` at each ``k`` as seen inside the training folds, averaged over them.
-        confusion: How many test ``rows`` of each ``actual`` class got each ``predicted`` one.
-        datasets: One row a data set: its size, how it was read and split, or the ``error`` that
-            kept it out of the study.
-        protocol: The splitting, in words.
-        settings: The parameters of each rule.
-        measure, control: What the report ranks by, and the rule claimed beforehand to be best.
-        resumed: How many cells were taken from an earlier run.
-        answers: In a study of one data set, each rule's answers for a sample of the test rows.
+    `evaluate` returns it. A *cell* is one rule on one fold of one data set.
+
+    Attributes
+    ----------
+    scores : DataFrame
+        One row for each cell (``dataset``, ``rule``, ``fold``): the measures, the times, the ``k``
+        used, the rule's own estimate and, if the cell failed, its ``error``.
+    curves : DataFrame
+        ``accuracy`` or ``r2`` at each ``k`` inside the training folds, averaged over them.
+    confusion : DataFrame
+        The number of test ``rows`` for each ``actual`` and ``predicted`` class.
+    datasets : DataFrame
+        One row for each data set: its size and notes, or the ``error`` that kept it out.
+    protocol : str
+        The splitting, in words.
+    settings : dict
+        Each rule's estimator and parameters, as text.
+    measure : str
+        What the rules are ranked by.
+    control : str or None
+        The rule that was claimed beforehand to be best.
+    resumed : int
+        The number of cells taken from an interrupted run.
+    answers : dict
+        In a study of one data set, each rule's predictions for a sample of the test rows.
+
+    Examples
+    --------
+    >>> from knn_dask import evaluate
+    >>> study = evaluate("data/samples/iris.csv", ["sklearn-knn", "bayes"])
+    >>> study.table("kappa").shape
+    (1, 2)
+    >>> len(study.compare("brier").pairs)
+    1
     """
 
     scores: pd.DataFrame
@@ -57,7 +79,7 @@ class Study:
         return MEASURES[self.measure].task
 
     def __repr__(self) -> str:
-        summary = self.summary.filter(["mean_rank", *_BRIEF, *TIMES])
+        summary = self.summary.filter(["mean_rank", *_MEASURES_IN_REPR, *TIMES])
         head = f"Study of {self.extent} ({self.protocol})"
         return "\n".join([head, summary.to_string(float_format="{:.4f}".format), *self.cautions])
 
@@ -69,7 +91,7 @@ class Study:
         return f"{counted(self.scores['rule'].nunique(), 'rule')} on {data}"
 
     def table(self, column: str | None = None) -> pd.DataFrame:
-        """Mean over folds of a column of ``scores``, data sets by rules; NaN where one failed."""
+        """A column of `scores` averaged over folds, as data sets by rules; NaN if a fold failed."""
         return mean_by_dataset(self.scores, column or self.measure)
 
     def compare(self, measure: str | None = None, control: str | None = None) -> Comparison:
@@ -80,12 +102,12 @@ class Study:
 
     @cached_property
     def comparison(self) -> Comparison:
-        """The comparison that the study was set up for."""
+        """The comparison by the study's own `measure` and `control`."""
         return self.compare(self.measure, self.control)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """One row a rule, best first: mean rank, mean scores and median seconds a fold.
+        """One row for each rule, best first: mean rank, mean scores and median times.
 
         Every figure is taken over the same data sets as the ranks.
         """
@@ -101,13 +123,10 @@ class Study:
     @property
     def baseline(self) -> str | None:
         """In regression on one data set: what always answering the mean scores, as a sentence."""
-        if (
-            "baseline_rmse" not in self.summary
-            or not self.comparison.over_folds
-            or self.summary.empty
-        ):
+        summary = self.summary
+        if "baseline_rmse" not in summary or summary.empty or not self.comparison.over_folds:
             return None
-        scores = self.summary.iloc[0]
+        scores = summary.iloc[0]
         shown = (
             f"{one.noun} {one.show(scores[f'baseline_{name}'])}"
             for name, one in measures_of(self.task).items()
@@ -141,9 +160,8 @@ class Study:
                 f"left out of all means, ranks and tests: {listed(compared.left_out)}."
             )
         families = self.datasets.set_index("dataset")["family"].dropna()
-        if not compared.over_folds and (
-            related := families[families.index.isin(compared.scores.index)].duplicated().sum()
-        ):
+        related = families[families.index.isin(compared.scores.index)].duplicated().sum()
+        if related and not compared.over_folds:
             notes.append(
                 f"{counted(related, 'data set')} of a family already counted: "
                 "the tests take data sets as independent, so their p-values are optimistic."
@@ -180,6 +198,5 @@ def check_measure(measure: str, task: str) -> None:
 
 
 def check_control(control: str | None, rules: list[str]) -> None:
-    """Refuse a control that is not one of the rules."""
     if control is not None and control not in rules:
         raise InputError(f"--control {control!r} must be one of the rules: {', '.join(rules)}.")

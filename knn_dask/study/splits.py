@@ -1,4 +1,4 @@
-"""Which rows train and which test. A data set is split once, so all rules meet the same folds."""
+"""Training and test rows. A data set is split once, so that all rules get the same folds."""
 
 import warnings
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ MAX_FOLDS = 10_000
 
 
 class FoldRows(NamedTuple):
-    """Positions of the rows to learn from and of the rows to score."""
+    """Positions of a fold's training and test rows."""
 
     train: IntArray
     test: IntArray
@@ -32,13 +32,27 @@ class FoldRows(NamedTuple):
 
 @dataclass(frozen=True)
 class Splitting:
-    """How a study divides each data set that brings no partitions of its own.
+    """How `evaluate` splits each data set that has no partitions of its own.
 
-    Attributes:
-        folds: Number of stratified folds, as in ``StratifiedKFold(folds, shuffle=True)``.
-        holdout: Test on this share of the rows (or of the groups) instead of on folds.
-        repeats: Split this many times, with the seeds ``seed``, ``seed + 1``, ...
-        max_rows: Use a stratified sample of a data set that has more rows than this.
+    Parameters
+    ----------
+    folds : int, default=5
+        The number of folds, as in ``StratifiedKFold(folds, shuffle=True)``, or in ``KFold`` for
+        regression.
+    holdout : float, optional
+        Test on this share of the rows (or of the groups) instead of on folds.
+    repeats : int, default=1
+        Split this many times, with the seeds ``seed``, ``seed + 1``, ...
+    seed : int, default=0
+        The seed of the splits, the sample and the baselines.
+    max_rows : int, optional
+        Use a stratified sample of any data set that has more rows than this.
+
+    Examples
+    --------
+    >>> from knn_dask import Splitting
+    >>> print(Splitting(holdout=0.3, repeats=2))
+    a 30% holdout, repeated 2 times, seed 0
     """
 
     folds: int = 5
@@ -62,10 +76,10 @@ class Splitting:
             raise InputError("--max-rows must be at least 2.")
 
     def __str__(self) -> str:
-        return self.in_words("stratified folds")
+        return self.describe("stratified folds")
 
-    def in_words(self, folds: str) -> str:
-        once = f"a {self.holdout:.0%} holdout" if self.holdout else f"{self.folds} {folds}"
+    def describe(self, fold_noun: str) -> str:
+        once = f"a {self.holdout:.0%} holdout" if self.holdout else f"{self.folds} {fold_noun}"
         repeated = f", repeated {self.repeats} times" if self.repeats > 1 else ""
         capped = f", at most {self.max_rows:,} rows a data set" if self.max_rows else ""
         return f"{once}{repeated}{capped}, seed {self.seed}"
@@ -75,14 +89,18 @@ class Splitting:
         return stratified_sample(labels, self.max_rows or len(labels), self.seed)
 
     def split(
-        self, labels: NDArray[Any], groups: IntArray | None = None, units: IntArray | None = None
+        self,
+        labels: NDArray[Any],
+        groups: IntArray | None = None,
+        duplicate_groups: IntArray | None = None,
     ) -> list[FoldRows]:
-        """Return the folds of every repeat. Rows of one group, or unit, never score each other."""
+        """Return the folds of every repeat. No group has both training and test rows in a fold."""
         divide = self._hold_out if self.holdout else self._cross_validate
         seeds = range(self.seed, self.seed + self.repeats)
         folds = [FoldRows(*fold) for seed in seeds for fold in divide(labels, groups, seed)]
-        if units is not None:
-            folds = [_without_leaks(fold, units, may_move=groups is None) for fold in folds]
+        if duplicate_groups is not None:
+            fix_leaks = _move_duplicates if groups is None else _drop_duplicates
+            folds = [fix_leaks(fold, duplicate_groups) for fold in folds]
         return [fold for fold in folds if len(fold.train) and len(fold.test)]
 
     def split_forward(self, dataset: Dataset) -> list[FoldRows]:
@@ -102,20 +120,20 @@ class Splitting:
     ) -> Iterable[tuple[IntArray, IntArray]]:
         strata = _strata(labels)
         if (largest := np.bincount(strata).max()) < self.folds:
-            holder = "it" if labels.dtype.kind == "f" else "its largest class"
+            subject = "it" if labels.dtype.kind == "f" else "its largest class"
             raise InputError(
-                f"{holder} has {largest} rows, too few for {self.folds} folds; lower --folds."
+                f"{subject} has {largest} rows, too few for {self.folds} folds; lower --folds."
             )
         if groups is not None and (count := len(np.unique(groups))) < self.folds:
             raise InputError(
                 f"it has {count} groups, too few for {self.folds} folds; lower --folds."
             )
-        kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+        splitter_class = StratifiedKFold if groups is None else StratifiedGroupKFold
         if labels.dtype.kind == "f":
-            kind = KFold if groups is None else GroupKFold
-        splitter = kind(self.folds, shuffle=True, random_state=seed)
+            splitter_class = KFold if groups is None else GroupKFold
+        splitter = splitter_class(self.folds, shuffle=True, random_state=seed)
         with warnings.catch_warnings():
-            # The study names rare classes itself, once and by their labels.
+            # scikit-learn warns of rare classes, which the study's notes already name.
             warnings.simplefilter("ignore", UserWarning)
             folds = list(splitter.split(strata, strata, groups))
         return [(train, test) for train, test in folds if len(test)]
@@ -123,32 +141,38 @@ class Splitting:
     def _hold_out(
         self, labels: NDArray[Any], groups: IntArray | None, seed: int
     ) -> Iterable[tuple[IntArray, IntArray]]:
-        units = len(labels) if groups is None else len(np.unique(groups))
-        tested = round(units * (self.holdout or 0))
-        if not 0 < tested < units:
+        total = len(labels) if groups is None else len(np.unique(groups))
+        n_test = round(total * (self.holdout or 0))
+        if not 0 < n_test < total:
             raise InputError(
-                f"--holdout {self.holdout} of its {units} {'rows' if groups is None else 'groups'} "
+                f"--holdout {self.holdout} of its {total} {'rows' if groups is None else 'groups'} "
                 "leaves nothing to train or to test on; choose a share nearer 0.5."
             )
         if groups is not None:
-            splitter = GroupShuffleSplit(1, test_size=tested, random_state=seed)
+            splitter = GroupShuffleSplit(1, test_size=n_test, random_state=seed)
             return list(splitter.split(labels, groups=groups))
-        test = stratified_sample(_strata(labels), tested, seed)
+        test = stratified_sample(_strata(labels), n_test, seed)
         return [(np.setdiff1d(np.arange(len(labels)), test), test)]
 
 
 def _strata(labels: NDArray[Any]) -> IntArray:
-    """Numbers to predict are not stratified."""
+    """A regression target is one stratum."""
     return np.zeros(len(labels), np.int64) if labels.dtype.kind == "f" else labels
 
 
-def _without_leaks(fold: FoldRows, units: IntArray, may_move: bool) -> FoldRows:
-    """Copies follow the first of their unit; or else those of a test row are not trained on."""
-    _, firsts, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
-    if not may_move:
-        return FoldRows(fold.train[~np.isin(units[fold.train], units[fold.test])], fold.test)
-    tested = np.isin(firsts, fold.test)[unit_of_row]
-    return FoldRows(np.flatnonzero(~tested), np.flatnonzero(tested))
+def _move_duplicates(fold: FoldRows, duplicate_groups: IntArray) -> FoldRows:
+    """Put every duplicate on the same side as the first row of its duplicate group."""
+    _, first_rows, group_of_row = np.unique(
+        duplicate_groups, return_index=True, return_inverse=True
+    )
+    is_test = np.isin(first_rows, fold.test)[group_of_row]
+    return FoldRows(np.flatnonzero(~is_test), np.flatnonzero(is_test))
+
+
+def _drop_duplicates(fold: FoldRows, duplicate_groups: IntArray) -> FoldRows:
+    """Drop the duplicates of test rows from training. Moving them would split a user's groups."""
+    leaks = np.isin(duplicate_groups[fold.train], duplicate_groups[fold.test])
+    return FoldRows(fold.train[~leaks], fold.test)
 
 
 def stratified_sample(labels: IntArray, size: int, seed: int) -> IntArray:
@@ -161,5 +185,5 @@ def stratified_sample(labels: IntArray, size: int, seed: int) -> IntArray:
         return np.arange(len(labels))
     random = np.random.default_rng(seed)
     by_class = np.lexsort((random.random(len(labels)), labels))
-    places = (np.arange(size) * len(labels) + random.integers(len(labels))) // size
-    return np.sort(by_class[places])
+    positions = (np.arange(size) * len(labels) + random.integers(len(labels))) // size
+    return np.sort(by_class[positions])

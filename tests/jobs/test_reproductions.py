@@ -8,7 +8,7 @@ from jobs.reproductions.common import held_out_scores, markdown
 from knn_dask import KNNClassifier
 from knn_dask.engine.dataset import Dataset
 from knn_dask.rules.registry import make_rule
-from knn_dask.study.sources import list_sources
+from knn_dask.study.datasets import list_sources
 from knn_dask.study.splits import Splitting
 from knn_dask.validation.scoring import RuleAtKs
 from tests import made

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from knn_dask.study.report.page import report_files, verdict
+from knn_dask.study.report import report_files, verdict
 
 HOSTILE = ["=1+1", "<script>alert(1)</script>", r"$\bad{$ 50%_&", "_猫\x01"]
 

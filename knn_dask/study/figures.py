@@ -1,4 +1,4 @@
-"""The figures of a study. None touches pyplot, so they need no display and leak no state."""
+"""The figures of a study. None uses pyplot, so they need no display and share no state."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ import pandas as pd
 
 from knn_dask.common.errors import InputError
 from knn_dask.inspection.report.plots import ACCENT, FAINT, INK, canvas, label
-from knn_dask.study.comparison import Comparison
-from knn_dask.study.statistics import indistinguishable_runs
+from knn_dask.study.comparison import Comparison, indistinguishable_runs
 from knn_dask.validation.measures import MEASURES
 
 if TYPE_CHECKING:
@@ -26,15 +25,16 @@ def critical_difference(ranks: pd.Series, pairs: pd.DataFrame) -> Figure:
     if count < 2:
         raise InputError("A diagram of ranks needs at least two ranked rules.")
     runs = indistinguishable_runs(list(ranks.index), pairs)
-    on_left, bars_end = math.ceil(count / 2), 0.45 * len(runs) + 0.3
+    on_left = math.ceil(count / 2)
+    bars_end = 0.45 * len(runs) + 0.3
     depth = bars_end + on_left
     figure, axes = canvas(_WIDTH, 0.7 + 0.26 * depth)
     low = min(math.floor(ranks.min()), count - 1)
     high = max(math.ceil(ranks.max()), low + 1)
     margin = 0.03 * (high - low)
-    for place, (rule, rank) in enumerate(ranks.items()):
-        left = place < on_left
-        level = bars_end + 0.5 + (place if left else count - 1 - place)
+    for position, (rule, rank) in enumerate(ranks.items()):
+        left = position < on_left
+        level = bars_end + 0.5 + (position if left else count - 1 - position)
         end = low - margin if left else high + margin
         axes.plot([rank, rank, end], [0, level, level], color=INK, lw=0.8, clip_on=False)
         axes.annotate(
@@ -58,7 +58,7 @@ def critical_difference(ranks: pd.Series, pairs: pd.DataFrame) -> Figure:
 
 
 def spread(compared: Comparison) -> Figure:
-    """One dot a fold; with several data sets, one dot a set, as its gap to that set's best rule."""
+    """Each rule's score on each fold, or its gap to the best rule on each data set."""
     measure = MEASURES[compared.measure]
     values, title = compared.scores[compared.ranks.index] * measure.factor, measure.title
     if not compared.over_folds:
@@ -66,9 +66,9 @@ def spread(compared: Comparison) -> Figure:
         values, title = values.sub(best, axis=0), f"{title}, minus the best on the same data set"
     figure, axes = canvas(_WIDTH, 0.8 + 0.3 * values.shape[1])
     offsets = np.linspace(-0.2, 0.2, len(values) + 2)[1:-1]
-    for place, rule in enumerate(values):
-        axes.scatter(values[rule], place + offsets, s=18, color=ACCENT, alpha=0.45, lw=0)
-        axes.vlines(values[rule].mean(), place - 0.33, place + 0.33, color=INK, lw=2)
+    for position, rule in enumerate(values):
+        axes.scatter(values[rule], position + offsets, s=18, color=ACCENT, alpha=0.45, lw=0)
+        axes.vlines(values[rule].mean(), position - 0.33, position + 0.33, color=INK, lw=2)
     axes.set_yticks(range(values.shape[1]), [label(rule) for rule in values])
     axes.set(ylim=(values.shape[1] - 0.5, -0.5), xlabel=title)
     axes.grid(axis="x", color=FAINT, lw=0.5)
@@ -76,20 +76,20 @@ def spread(compared: Comparison) -> Figure:
 
 
 def score_against_k(curves: pd.DataFrame) -> Figure:
-    """One line a rule, averaged over the data sets that every drawn rule finished."""
+    """A curve for each rule, averaged over the data sets that all of them finished."""
     if curves.empty:
         raise InputError("No rule of this study chose its k by a sweep, so there is no curve.")
     name = curves.columns[-1]
     rules = curves["rule"].unique()
-    # A small data set ends early. Its last value is held, or the mean would jump where it ends.
+    # A small data set's curve ends early. Repeat its last value, or the mean would jump there.
     table = curves.pivot(index="k", columns=["rule", "dataset"], values=name).ffill()
     shared = set.intersection(*(set(table[rule]) for rule in rules))
     figure, axes = canvas(_WIDTH, max(3.6, 0.22 * len(rules)))
     lines = []
-    for place, rule in enumerate(rules):
+    for position, rule in enumerate(rules):
         mean = MEASURES[name].factor * table[rule][sorted(shared or table[rule])].mean(axis=1)
         mean = mean[mean.index.isin(curves.loc[curves["rule"] == rule, "k"])]
-        style = f"C{place % 10}o{('-', '--', ':')[place // 10 % 3]}"
+        style = f"C{position % 10}o{('-', '--', ':')[position // 10 % 3]}"
         lines += axes.plot(mean.index, mean, style, ms=4, markevery=[int(mean.argmax())])
     ticks = [k for k in (1, 2, 3, 5, 10, 20, 30, 50, 100, 300, 1000) if k <= table.index.max()]
     axes.set(xscale="log", xlabel="Neighbours, k", ylabel=MEASURES[name].title)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from knn_dask.study import scores
+from knn_dask.study import scoring
 from knn_dask.tables.targets import ClassificationTarget
 from knn_dask.validation.measures import Scored
 
@@ -11,7 +11,9 @@ def score_fold(truth, predicted, proba, weights=None):
     target = ClassificationTarget(np.arange(4), np.ones(4))
     weights = np.ones(len(truth)) if weights is None else weights
     padded = None if proba is None else np.pad(proba, [(0, 0), (0, 4 - proba.shape[1])])
-    return scores.score_fold(Scored(target, truth, target.true_answers(predicted), weights), padded)
+    return scoring.score_fold(
+        Scored(target, truth, target.true_answers(predicted), weights), padded
+    )
 
 
 @pytest.mark.parametrize("w", [None, np.linspace(0.1, 3, 200)])
