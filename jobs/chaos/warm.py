@@ -8,7 +8,7 @@ import numpy as np
 import knn_dask.workflows.evaluate
 import knn_dask.workflows.fit
 import knn_dask.workflows.predict.run
-import knn_dask.workflows.rebuild.run
+import knn_dask.workflows.rebuild
 from knn_dask.parallel.scheduler import as_task
 
 with as_task():

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from knn_dask.cli import options
-from knn_dask.cli.options import Columns, Compute, Reading, option
-from knn_dask.cli.output import SOME_FAILED, note, say, say_json, say_table
-from knn_dask.cli.row_options import AboutRows
+from knn_dask.cli.options import ColumnOptions, ComputeOptions, FileOptions, RowOptions, option
+from knn_dask.cli.output import SOME_FAILED, print_json, print_line, print_notes, print_table
 from knn_dask.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -64,10 +63,10 @@ def evaluate(
         str | None, option(metavar="RULE", help="Test, one-sided, that this rule is the best.")
     ] = None,
     as_json: options.AsJson = False,
-    columns: Columns,
-    about_rows: AboutRows,
-    reading: Reading,
-    compute: Compute,
+    columns: ColumnOptions,
+    about_rows: RowOptions,
+    reading: FileOptions,
+    compute: ComputeOptions,
 ) -> None:
     """Compare rules and baselines on the same folds, and write a report.
 
@@ -86,7 +85,7 @@ def evaluate(
     assignments = [f"{name}={value}" for name, value in given.items() if value is not None]
     common = _parse_settings([*assignments, *(settings or ())])
     if class_weight is not None:
-        common["class_weight"] = options.class_weight_named(class_weight)
+        common["class_weight"] = options.parse_class_weight(class_weight)
     requests = (text.split(":") for text in options.names(rules or ["auto,knn,forest"]))
     methods = NamedMethods(
         [(name.strip(), _parse_settings(own)) for name, *own in requests], common
@@ -122,25 +121,27 @@ def _parse_settings(texts: list[str]) -> dict[str, Any]:
     """Parse NAME=VALUE as `--set` does. `k` and `scale` are spelled as their options are."""
     settings = options.rule_settings(texts)
     if isinstance(scale := settings.get("scale"), list):
-        settings["scale"] = [options.scale_named(str(one)) for one in scale]
+        settings["scale"] = [options.parse_scale(str(one)) for one in scale]
     elif scale is not None:
-        settings["scale"] = options.scale_named(str(scale))
+        settings["scale"] = options.parse_scale(str(scale))
     return {"n_neighbors" if name == "k" else name: value for name, value in settings.items()}
 
 
 def _note_run(study: "Study") -> None:
     read = study.datasets.dropna(subset="notes")
     if len(read) <= MAX_NOTE_LINES:
-        note(*(f"{one.dataset}: {one.notes}" for one in read.itertuples()))
+        print_notes(*(f"{one.dataset}: {one.notes}" for one in read.itertuples()))
     else:
-        note("datasets.csv says which target each data set has, and what was left out of it.")
+        print_notes(
+            "datasets.csv says which target each data set has, and what was left out of it."
+        )
     if study.resumed:
-        note(f"Resumed: {study.resumed:,} of {len(study.scores):,} cells were already done.")
+        print_notes(f"Resumed: {study.resumed:,} of {len(study.scores):,} cells were already done.")
     failures = study.failures.fillna({"rule": "reading"}).drop_duplicates(["dataset", "rule"])
     for failure in failures.head(MAX_NOTE_LINES).itertuples():
-        note(f"Failed: {failure.dataset}, {failure.rule}: {failure.error}")
+        print_notes(f"Failed: {failure.dataset}, {failure.rule}: {failure.error}")
     if len(failures) > MAX_NOTE_LINES:
-        note(f"{len(failures) - MAX_NOTE_LINES:,} more failures are listed in failures.csv.")
+        print_notes(f"{len(failures) - MAX_NOTE_LINES:,} more failures are listed in failures.csv.")
 
 
 def _say_study(study: "Study", page: str) -> None:
@@ -148,15 +149,15 @@ def _say_study(study: "Study", page: str) -> None:
 
     hidden = set(_MEASURES_NOT_PRINTED) - {study.measure}
     table = StudyTable([c for c in summary_table(study).columns if c.values.name not in hidden])
-    say(f"{study.extent}; {study.protocol}.\n")
-    say_table([c.title for c in table.columns], [[c.text for c in row] for row in table.rows()])
+    print_line(f"{study.extent}; {study.protocol}.\n")
+    print_table([c.title for c in table.columns], [[c.text for c in row] for row in table.rows()])
     baseline = [study.baseline] if study.baseline else []
-    say("\n".join(["", verdict(study), *baseline, *study.cautions, f"Report: {page}"]))
+    print_line("\n".join(["", verdict(study), *baseline, *study.cautions, f"Report: {page}"]))
 
 
 def _say_json(study: "Study", page: str) -> None:
     compared = study.comparison
-    say_json(
+    print_json(
         {
             "report": page,
             "task": study.task,

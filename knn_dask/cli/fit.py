@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from knn_dask.cli import options
-from knn_dask.cli.options import Columns, Compute, Reading, option
-from knn_dask.cli.output import HELD_BACK, note, say_json
-from knn_dask.cli.row_options import AboutRows
+from knn_dask.cli.options import ColumnOptions, ComputeOptions, FileOptions, RowOptions, option
+from knn_dask.cli.output import HELD_BACK, print_json, print_notes
 from knn_dask.common.errors import InputError
 
 
@@ -59,54 +58,53 @@ def fit(
     ] = None,
     shard_rows: options.ShardRows = None,
     as_json: options.AsJson = False,
-    columns: Columns,
-    about_rows: AboutRows,
-    reading: Reading,
-    compute: Compute,
+    columns: ColumnOptions,
+    row_options: RowOptions,
+    reading: FileOptions,
+    compute: ComputeOptions,
 ) -> None:
     """Learn from a labelled table and write a model folder."""
-    from knn_dask.cli.fit_report import fit_summary, say_fit, say_written
+    from knn_dask.cli.fit_report import fit_summary, print_fit, print_written
     from knn_dask.inspection.requirements import Gate
     from knn_dask.workflows import fit as workflow
 
     gate = Gate.parse(require, min_score)
-    given: dict[str, Any] = {
-        "n_neighbors": _k_named(k),
+    parameters: dict[str, Any] = {
+        "n_neighbors": _parse_k(k),
         "metric": metric,
         "scoring": scoring,
-        "class_weight": options.class_weight_named(class_weight),
+        "class_weight": options.parse_class_weight(class_weight),
         "single": single or None,
         "effort": effort,
     }
-    given = {name: value for name, value in given.items() if value is not None}
+    parameters = {name: value for name, value in parameters.items() if value is not None}
     if scale is not None:
-        given["scale"] = options.scale_named(scale)
-    rule = rule or ("knn" if given.keys() & {"n_neighbors", "scale", "metric"} else "auto")
-    request = about_rows.added_to(columns.request(data, reading, shard_rows=shard_rows))
+        parameters["scale"] = options.parse_scale(scale)
+    rule = rule or ("knn" if parameters.keys() & {"n_neighbors", "scale", "metric"} else "auto")
+    request = row_options.added_to(columns.request(data, reading, shard_rows=shard_rows))
     request = replace(request, id=row_id)
-    given |= options.rule_settings(settings)
+    parameters |= options.rule_settings(settings)
     held_back = None
     try:
         with compute.active():
-            fitted = workflow.fit(request, model, rule, report, gate, **given)
+            result = workflow.fit(request, model, rule, report, gate, **parameters)
     except workflow.FitHeldBackError as error:
         held_back = error
-        fitted = error.fitted
-    note(*fitted.table.notes)
+        result = error.result
+    print_notes(*result.table.notes)
     if as_json:
-        say_json(
-            {"model": model, "rule": rule, **fit_summary(fitted), "held_back": bool(held_back)}
-        )
+        summary = fit_summary(result)
+        print_json({"model": model, "rule": rule, **summary, "held_back": bool(held_back)})
     else:
-        say_fit(fitted, rule)
+        print_fit(result, rule)
     if held_back:
-        note(str(held_back))
+        print_notes(str(held_back))
         raise typer.Exit(HELD_BACK)
     if not as_json:
-        say_written(fitted, model, report)
+        print_written(result, model, report)
 
 
-def _k_named(k: str | None) -> int | str | None:
+def _parse_k(k: str | None) -> int | str | None:
     if k is None or k in ("auto", "meta"):
         return k
     if not k.isdecimal() or int(k) < 1:

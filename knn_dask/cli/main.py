@@ -13,10 +13,10 @@ from typing import Annotated
 import typer
 
 from knn_dask import __version__
-from knn_dask.cli import evaluate, fit, predict, profile, rebuild, recommend, store, sweep, update
+from knn_dask.cli import evaluate, fit, predict, profile, rebuild, recommend, sweep, update
 from knn_dask.cli import run as job
 from knn_dask.cli.options import command
-from knn_dask.cli.output import note
+from knn_dask.cli.output import print_notes
 from knn_dask.common.errors import InputError, RunError
 
 #: Each limits one library's threads. NumPy on macOS uses Accelerate, which heeds only the last.
@@ -49,7 +49,7 @@ for function in (
     job.run,
 ):
     app.command()(command(function))
-app.add_typer(store.app, name="store")
+app.add_typer(rebuild.store_app, name="store")
 
 
 def _show_version(wanted: bool) -> None:
@@ -70,22 +70,22 @@ def _options(
 def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: print_notes(f"Warning: {message}")
         try:
             app(list(arguments), prog_name="knn-dask")
         except SystemExit as finished:
             return int(finished.code or 0)
         except (InputError, RunError, OSError, MemoryError) as error:
-            note(f"Error: {str(error) or 'out of memory'}")
+            print_notes(f"Error: {str(error) or 'out of memory'}")
             return int(getattr(error, "exit_status", 1))
     return 0
 
 
-class _Notes(logging.Handler):
-    """Unlike a stream handler, it follows standard error while a progress bar redirects that."""
+class _NoteHandler(logging.Handler):
+    """Logs to the current standard error, which a progress bar may have redirected."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage())
+        print_notes(record.getMessage())
 
 
 def main() -> None:
@@ -97,7 +97,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     compiling = logging.getLogger("knn_dask.common.jit")
     compiling.setLevel(logging.INFO)
-    compiling.addHandler(_Notes())
+    compiling.addHandler(_NoteHandler())
     status = run(sys.argv[1:])
     gc.freeze()  # Spares the exit a last collection of all that the libraries loaded.
     sys.exit(status)

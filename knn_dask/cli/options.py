@@ -13,10 +13,13 @@ import typer
 from typer import Option
 
 from knn_dask.common.errors import InputError
+from knn_dask.common.wording import quoted
 from knn_dask.tables.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from knn_dask.tables.files.table import TableRequest
+
+from dataclasses import replace
 
 
 def option(*names: str, metavar: str, help: str) -> Any:
@@ -40,9 +43,6 @@ ShardRows = Annotated[
     int | None,
     option(metavar="N", help="Keep the table in shards of N rows; automatic if too large."),
 ]
-Groups = Annotated[
-    str | None, option(metavar="COLUMN", help="Rows that share this value never score each other.")
-]
 Settings = Annotated[
     list[str] | None,
     option("--set", metavar="NAME=VALUE", help="A parameter of the rule; p=1,2,3 searches a list."),
@@ -64,7 +64,7 @@ def names(given: Sequence[str] | None) -> list[str]:
     return [name for line in csv.reader(given or (), skipinitialspace=True) for name in line]
 
 
-def scale_named(name: str | None) -> str | None:
+def parse_scale(name: str | None) -> str | None:
     return None if name and name.lower() == "none" else name or "minmax"
 
 
@@ -75,12 +75,12 @@ def rule_settings(given: Sequence[str] | None) -> dict[str, Any]:
         name, _, written = text.partition("=")
         if not written.strip():
             raise InputError(f"--set takes NAME=VALUE, such as p=2, not {text!r}.")
-        values = [_typed(value.strip()) for value in written.split(",")]
+        values = [_parse_value(value.strip()) for value in written.split(",")]
         settings[name.strip().replace("-", "_")] = values if len(values) > 1 else values[0]
     return settings
 
 
-def _typed(text: str) -> Any:
+def _parse_value(text: str) -> Any:
     if text.lower() in ("true", "false"):
         return json.loads(text.lower())
     for number in (int, float):
@@ -91,7 +91,7 @@ def _typed(text: str) -> Any:
     return text
 
 
-def class_weight_named(given: str | None) -> str | dict[str, float] | None:
+def parse_class_weight(given: str | None) -> str | dict[str, float] | None:
     if given is None or given == "balanced":
         return given
     try:
@@ -102,9 +102,23 @@ def class_weight_named(given: str | None) -> str | dict[str, float] | None:
         ) from None
 
 
+def numbers_by_class(name: str, given: Sequence[str] | None) -> dict[str, float]:
+    """The values of a repeatable CLASS=NUMBER option. A class's name may hold = or a comma."""
+    numbers = {}
+    for text in given or ():
+        several = names([text])
+        for pair in several if all("=" in pair for pair in several) else [text]:
+            label, separator, number = pair.rpartition("=")
+            try:
+                numbers[label.strip()] = float(number if separator else "")
+            except ValueError:
+                raise InputError(f"{name} takes CLASS=NUMBER, not {quoted(pair)}.") from None
+    return numbers
+
+
 @dataclass(frozen=True)
-class Reading:
-    """How a file is spelled, where the file itself does not tell."""
+class FileOptions:
+    """How to read a file, where that cannot be inferred from it."""
 
     separator: Annotated[str | None, option(metavar="CHAR", help="The cell separator, or tab.")] = (
         None
@@ -112,7 +126,9 @@ class Reading:
     decimal: Annotated[str | None, option(metavar="CHAR", help="The decimal mark.")] = None
     thousands: Annotated[str | None, option(metavar="CHAR", help="The thousands mark.")] = None
     encoding: Annotated[str, option(metavar="NAME", help="The text encoding.")] = "utf-8"
-    missing: Annotated[list[str] | None, option(metavar="TEXT", help="Also marks a gap.")] = None
+    missing: Annotated[
+        list[str] | None, option(metavar="TEXT", help="Also marks a missing value.")
+    ] = None
     nominal: Annotated[list[str] | None, option(metavar="COLUMN", help="Holds categories.")] = None
     text: Annotated[list[str] | None, option(metavar="COLUMN", help="Holds free text.")] = None
     header: Annotated[bool | None, Option(help="Whether the first row names the columns.")] = None
@@ -120,16 +136,14 @@ class Reading:
     sheet: Annotated[str | None, option(metavar="NAME", help="The sheet of an xlsx file.")] = None
 
     def options(self) -> ReadOptions:
-        lists: dict[str, Any] = {
-            "missing": names(self.missing),
-            "nominal": names(self.nominal),
-            "text": names(self.text),
-        }
-        return ReadOptions(**asdict(self) | lists)
+        given = asdict(self)
+        for name in ("missing", "nominal", "text"):
+            given[name] = names(given[name])
+        return ReadOptions(**given)
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnOptions:
     """Which columns are learned from."""
 
     target: Annotated[
@@ -143,20 +157,16 @@ class Columns:
     ] = None
 
     def request(
-        self,
-        path: str | Sequence[str],
-        reading: Reading,
-        groups: str | None = None,
-        shard_rows: int | None = None,
+        self, path: str | Sequence[str], reading: FileOptions, shard_rows: int | None = None
     ) -> "TableRequest":
         from knn_dask.tables.files.table import TableRequest
 
-        drop, keep, options = names(self.drop), names(self.keep), reading.options()
-        return TableRequest(path, self.target, drop, keep, options, groups, shard_rows)
+        drop, keep = names(self.drop), names(self.keep)
+        return TableRequest(path, self.target, drop, keep, reading.options(), shard_rows=shard_rows)
 
 
 @dataclass(frozen=True)
-class Compute:
+class ComputeOptions:
     """Where the work runs."""
 
     scheduler: Annotated[
@@ -175,13 +185,43 @@ class Compute:
         from knn_dask.parallel.progress import show_progress
         from knn_dask.parallel.scheduler import use_scheduler
 
-        place = self.scheduler, self.workers, self.memory_limit, self.patience
-        with use_scheduler(*place), show_progress(not self.quiet):
+        scheduler = use_scheduler(self.scheduler, self.workers, self.memory_limit, self.patience)
+        with scheduler, show_progress(not self.quiet):
             yield
 
 
+@dataclass(frozen=True)
+class RowOptions:
+    """What is predicted, and which rows may score which."""
+
+    task: Annotated[
+        str | None,
+        option(metavar="NAME", help="classification or regression; by default the target decides."),
+    ] = None
+    groups: Annotated[
+        str | None,
+        option(metavar="COLUMN", help="Rows that share this value never score each other."),
+    ] = None
+    time: Annotated[
+        str | None, option(metavar="COLUMN", help="Score rows from earlier ones only.")
+    ] = None
+    no_time: Annotated[
+        bool, typer.Option("--no-time", help="Treat every date as an ordinary feature.")
+    ] = False
+    weights: Annotated[
+        str | None, option(metavar="COLUMN", help="How much each row counts; 0 leaves it out.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.no_time and self.time is not None:
+            raise InputError("--time and --no-time contradict each other; give only one.")
+
+    def added_to(self, request: "TableRequest") -> "TableRequest":
+        return replace(request, **vars(self))
+
+
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """A command for Typer, in which each parameter that is a group stands for its options."""
+    """Wrap a command for Typer, expanding each dataclass parameter into one option a field."""
     own = inspect.signature(function).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
@@ -192,9 +232,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             given[name] = group(**{member: given.pop(member) for member in members[name]})
         function(**given)
 
-    flat = [p for p in own if p.name not in groups] + [
-        p for m in members.values() for p in m.values()
-    ]
+    flat = [p for p in own if p.name not in groups]
+    for parameters in members.values():
+        flat += parameters.values()
     signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
     vars(with_groups)["__signature__"] = signature
     with_groups.__annotations__ = {p.name: p.annotation for p in flat}

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from typing import Annotated
 
 from knn_dask.cli import options
-from knn_dask.cli.options import Columns, Compute, Reading, option
-from knn_dask.cli.output import note, say, say_json, say_table
+from knn_dask.cli.options import ColumnOptions, ComputeOptions, FileOptions, option
+from knn_dask.cli.output import plotting, print_json, print_line, print_notes, print_table
 
 _SUSPECTS_HEADER = b"row,label,complexity,suggested,margin"
 
@@ -20,14 +20,13 @@ def profile(
     plot: options.Plot = None,
     shard_rows: options.ShardRows = None,
     as_json: options.AsJson = False,
-    columns: Columns,
-    reading: Reading,
-    compute: Compute,
+    columns: ColumnOptions,
+    reading: FileOptions,
+    compute: ComputeOptions,
 ) -> None:
     """Show how mixed the classes are, and which rows look mislabelled."""
     import pyarrow as pa
 
-    from knn_dask.cli.plotting import plotting
     from knn_dask.metamodel import profile as profiling
     from knn_dask.storage.folders import publish_file
     from knn_dask.tables.formats.safe_csv import csv_bytes
@@ -38,15 +37,15 @@ def profile(
     with ExitStack() as stack:
         draw = stack.enter_context(plotting(plot, request.inputs))
         if suspects:
-            file = stack.enter_context(publish_file(suspects, request.inputs, _lists_suspects))
+            file = stack.enter_context(publish_file(suspects, request.inputs, _is_suspects_csv))
         stack.enter_context(compute.active())
         table = stack.enter_context(open_training(request, needs_classes="The complexity profile"))
-        note(*table.notes, *duplicate_notes(table.dataset))
-        result = profiling.profile(table.dataset, scale=options.scale_named(scale))
-        doubted = result.suspects()
+        print_notes(*table.notes, *duplicate_notes(table.dataset))
+        result = profiling.profile(table.dataset, scale=options.parse_scale(scale))
+        suspect_rows = result.suspects()
         draw(result.plot)
         if suspects:
-            file.write(csv_bytes(pa.Table.from_pandas(doubted)))
+            file.write(csv_bytes(pa.Table.from_pandas(suspect_rows)))
     dataset = table.dataset
     shape = {
         "rows": len(dataset),
@@ -55,13 +54,13 @@ def profile(
     }
     features = profiling.profile_features(result.values)
     if as_json:
-        say_json({"target": table.target, **shape, **features, "suspects": len(doubted)})
+        print_json({"target": table.target, **shape, **features, "suspects": len(suspect_rows)})
         return
     lines = [(name, f"{n:,}") for name, n in shape.items()]
-    say_table(["feature", "value"], lines + [(name, f"{v:.3f}") for name, v in features.items()])
+    print_table(["feature", "value"], lines + [(name, f"{v:.3f}") for name, v in features.items()])
     where = f"written to {suspects}" if suspects else "--suspects FILE lists them"
-    say(f"\nRows outvoted by another class: {len(doubted):,} ({where}).")
+    print_line(f"\nRows outvoted by another class: {len(suspect_rows):,} ({where}).")
 
 
-def _lists_suspects(head: bytes) -> bool:
+def _is_suspects_csv(head: bytes) -> bool:
     return _SUSPECTS_HEADER in head[:80].replace(b'"', b"")

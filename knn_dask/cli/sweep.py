@@ -4,16 +4,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 from knn_dask.cli import options
-from knn_dask.cli.options import Columns, Compute, Reading, option
-from knn_dask.cli.output import note, say, say_json, say_table
-from knn_dask.cli.row_options import AboutRows
+from knn_dask.cli.options import ColumnOptions, ComputeOptions, FileOptions, RowOptions, option
+from knn_dask.cli.output import plotting, print_json, print_line, print_notes, print_table
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import amount
 
 if TYPE_CHECKING:
     from knn_dask.validation.sweep import Sweep
 
-_SHOWN = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1000)
+_SHOWN_KS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 75, 100, 200, 500, 1000)
 #: The heading and the format of each measure.
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "accuracy": ("accuracy", "{:.2%}".format),
@@ -40,13 +39,12 @@ def sweep(
     plot: options.Plot = None,
     shard_rows: options.ShardRows = None,
     as_json: options.AsJson = False,
-    columns: Columns,
-    about_rows: AboutRows,
-    reading: Reading,
-    compute: Compute,
+    columns: ColumnOptions,
+    row_options: RowOptions,
+    reading: FileOptions,
+    compute: ComputeOptions,
 ) -> None:
     """Score every k exactly, from one search."""
-    from knn_dask.cli.plotting import plotting
     from knn_dask.rules.registry import make_rule
     from knn_dask.validation.checks import what_needs_classes
     from knn_dask.validation.sweep import Sweeper
@@ -57,13 +55,13 @@ def sweep(
     sweeper = Sweeper(
         range(1, k_max + 1),
         cv if cv == "loo" else int(cv),
-        options.scale_named(scale),
+        options.parse_scale(scale),
         metric or "euclidean",
         scoring,
-        options.class_weight_named(class_weight),
+        options.parse_class_weight(class_weight),
         sample,
     )
-    request = about_rows.added_to(columns.request(data, reading, shard_rows=shard_rows))
+    request = row_options.added_to(columns.request(data, reading, shard_rows=shard_rows))
     chosen = make_rule(rule)
     needs_classes = what_needs_classes(rule if chosen.needs_classes else None, vars(sweeper))
     with (
@@ -71,21 +69,15 @@ def sweep(
         compute.active(),
         open_training(request, needs_classes=needs_classes) as table,
     ):
-        note(*table.notes)
+        print_notes(*table.notes)
         result = sweeper.report(table.dataset, rule, options.rule_settings(settings))
-        note(*result.notes)
+        print_notes(*result.notes)
         draw(result.plot)
     if as_json:
-        say_json(
-            {
-                "rule": rule,
-                "target": table.target,
-                "task": table.dataset.target.task,
-                **sweep_summary(result),
-            }
-        )
+        task = table.dataset.target.task
+        print_json({"rule": rule, "target": table.target, "task": task, **sweep_summary(result)})
     else:
-        say_sweep(result)
+        _print_sweep(result)
 
 
 def sweep_summary(result: "Sweep") -> dict[str, Any]:
@@ -101,7 +93,7 @@ def sweep_summary(result: "Sweep") -> dict[str, Any]:
     }
 
 
-def _scores(row: Any) -> list[str]:
+def _format_scores(row: Any) -> list[str]:
     return [show(row[name]) for name, (_, show) in _COLUMNS.items() if name in row]
 
 
@@ -109,24 +101,27 @@ def _headings(result: "Sweep") -> list[str]:
     return [_COLUMNS[name][0] for name in result.scores]
 
 
-def say_searched(result: "Sweep") -> None:
-    """The combinations of settings that were tried, if there were several."""
+def print_searched(result: "Sweep") -> None:
+    """Print the combinations of settings that were tried, if there were several."""
     if result.searched is not None:
         chosen = [*result.settings, "k"]
         rows = (
-            [*(row[n] for n in chosen), *_scores(row)] for row in result.searched.to_dict("records")
+            [*(row[n] for n in chosen), *_format_scores(row)]
+            for row in result.searched.to_dict("records")
         )
-        say_table([*chosen, *_headings(result)], rows, left=0)
-        say()
+        print_table([*chosen, *_headings(result)], rows, left=0)
+        print_line()
 
 
-def say_sweep(result: "Sweep") -> None:
-    say_searched(result)
+def _print_sweep(result: "Sweep") -> None:
+    print_searched(result)
     scores, best = result.scores, result.best_k
-    shown = [k for k in scores.index if k in (*_SHOWN, best, scores.index[-1])]
-    rows = ([k, *_scores(scores.loc[k]), "best" if k == best else ""] for k in shown)
+    shown = [k for k in scores.index if k in (*_SHOWN_KS, best, scores.index[-1])]
+    rows = ([k, *_format_scores(scores.loc[k]), "best" if k == best else ""] for k in shown)
     constant = "always the mean" if "rmse" in scores else "always the commonest class"
-    baseline = [["-", *_scores(result.baseline), constant]] if result.baseline else []
-    say_table(["k", *_headings(result), ""], [*rows, *baseline], left=0)
+    baseline = [["-", *_format_scores(result.baseline), constant]] if result.baseline else []
+    print_table(["k", *_headings(result), ""], [*rows, *baseline], left=0)
     settings = "".join(f", {name} = {value}" for name, value in result.settings.items())
-    say(f"\nBest k = {best}{settings}, by {result.scoring.replace('_', ' ')} ({result.method}).")
+    print_line(
+        f"\nBest k = {best}{settings}, by {result.scoring.replace('_', ' ')} ({result.method})."
+    )

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from knn_dask.cli import options
-from knn_dask.cli.options import Compute, Reading, option
-from knn_dask.cli.output import note, say, say_json
+from knn_dask.cli.options import ComputeOptions, FileOptions, option
+from knn_dask.cli.output import print_json, print_line, print_notes
 from knn_dask.common.wording import counted, listed, quoted
 
 
@@ -19,24 +19,26 @@ def update(
         str | None, option(metavar="COLUMN", help="The labels, if not under their name in fit.")
     ] = None,
     as_json: options.AsJson = False,
-    reading: Reading,
-    compute: Compute,
+    reading: FileOptions,
+    compute: ComputeOptions,
 ) -> None:
     """Add labelled rows to a model folder, without relearning."""
     from knn_dask.workflows import update as workflow
 
     with compute.active():
-        done = workflow.update(model, data, target, reading.options())
-    note(*done.notes)
+        result = workflow.update(model, data, target, reading.options())
+    print_notes(*result.notes)
     if as_json:
-        say_json({"model": model, **asdict(done)})
+        print_json({"model": model, **asdict(result)})
         return
-    say(f"Added {counted(done.added_rows, 'row')} to {model}, which has {done.rows:,} in all.")
-    if done.new_classes:
-        say(f"New classes: {listed(done.new_classes)}.")
-    for column, categories in done.new_categories.items():
-        say(f"New categories of {quoted(column)}: {listed(categories)}.")
-    if done.refit_due:
-        say(f"A refit is due: {'; '.join(done.refit_due)}.")
+    print_line(
+        f"Added {counted(result.added_rows, 'row')} to {model}, which has {result.rows:,} in all."
+    )
+    if result.new_classes:
+        print_line(f"New classes: {listed(result.new_classes)}.")
+    for column, categories in result.new_categories.items():
+        print_line(f"New categories of {quoted(column)}: {listed(categories)}.")
+    if result.refit_due:
+        print_line(f"A refit is due: {'; '.join(result.refit_due)}.")
     else:
-        say("There is no sign that it needs fitting again.")
+        print_line("There is no sign that it needs fitting again.")

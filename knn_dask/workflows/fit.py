@@ -41,7 +41,7 @@ from knn_dask.workflows.source_files import (
 from knn_dask.workflows.training import TrainingTable, check_shard_rows, open_training
 
 
-class BySubject(NamedTuple):
+class SubjectEstimate(NamedTuple):
     """The estimate for new values of a `column` that looks like repeated subjects."""
 
     column: str
@@ -49,24 +49,24 @@ class BySubject(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FitResult:
     """A saved estimator and what it learned from. To predict from shards, load the folder."""
 
     estimator: Estimator
     table: TrainingTable
-    #: The missing cells of each column.
-    gaps: list[int]
-    by_subject: BySubject | None
+    #: The number of missing values in each column.
+    missing_counts: list[int]
+    by_subject: SubjectEstimate | None
     #: The expected scores of the model that it replaced, if that had the same target.
     replaced: Mapping[str, float] | None
 
 
 class FitHeldBackError(HeldBackError):
-    """`fitted` is the model that was not published."""
+    """The model failed its requirements and was not published. `result` describes it."""
 
-    def __init__(self, message: str, fitted: Fitted) -> None:
+    def __init__(self, message: str, result: FitResult) -> None:
         super().__init__(message)
-        self.fitted = fitted
+        self.result = result
 
 
 def fit(
@@ -77,19 +77,18 @@ def fit(
     gate: Gate | None = None,
     /,
     **settings: Any,
-) -> Fitted:
+) -> FitResult:
     """Fit a rule to a table and publish the model. A setting given as a list is searched.
 
-    Args:
-        report: An HTML file for a page about the model.
-        gate: A model whose estimate does not meet it is held back, and so is its page.
+    `report` is an HTML file for a page about the model. If the estimated scores fail the `gate`,
+    neither is published and `FitHeldBackError` is raised.
     """
     _check_before_reading(request, rule, settings)
     needs_classes = what_needs_classes(None if predicts_numbers(rule) else rule, settings)
     # Hashed before they are read, so that lines appended meanwhile do not count as learned.
     digests = [file_digest(source, request.options) for source in request.sources()]
     with (
-        _page_file(report, model, request) as page,
+        _report_file(report, model, request) as page,
         publish(model, KIND, FORMAT_VERSION, request.inputs) as folder,
         open_training(request, folder, needs_classes, all_features=rule == AUTO) as table,
     ):
@@ -100,10 +99,12 @@ def fit(
         estimator = _fit(dataset, rule, settings)
         origin = _origin(request, table, digests)
         estimator.model_ = replace(complete_model(estimator), ids=ids, origin=origin)
-        by_subject = _by_subject(estimator, request, table)
-        noted = replace(table, notes=[*table.notes, *leakage_notes(dataset)])
-        fitted = Fitted(
-            estimator, noted, dataset.gaps(), by_subject, _replaced(model, table.target)
+        fitted = FitResult(
+            estimator=estimator,
+            by_subject=_estimate_by_subject(estimator, request, table),
+            table=replace(table, notes=[*table.notes, *leakage_notes(dataset)]),
+            missing_counts=dataset.gaps(),
+            replaced=_previous_scores(model, table.target),
         )
         if requirements:
             _hold_back_if_bad(fitted, requirements)
@@ -129,7 +130,7 @@ def _origin(request: TableRequest, table: TrainingTable, digests: list[str]) -> 
     )
 
 
-def _page_file(
+def _report_file(
     report: PathLike | None, model: PathLike, request: TableRequest
 ) -> AbstractContextManager[BinaryIO | None]:
     if report is None:
@@ -143,15 +144,15 @@ def _page_file(
     return publish_file(report, request.inputs, is_our_page)
 
 
-def _replaced(model: PathLike, target: str) -> dict[str, float] | None:
+def _previous_scores(model: PathLike, target: str) -> dict[str, float] | None:
     try:
-        claim = read_expected_scores(open_folder(model, KIND, FORMAT_VERSION))
-    except InputError:  # There is none, or it is damaged and the new one mends that.
+        previous = read_expected_scores(open_folder(model, KIND, FORMAT_VERSION))
+    except InputError:  # There is none, or it is damaged and about to be replaced.
         return None
-    return claim.scores if claim.target in (target, None) else None
+    return previous.scores if previous.target in (target, None) else None
 
 
-def _hold_back_if_bad(fitted: Fitted, requirements: list[Requirement]) -> None:
+def _hold_back_if_bad(fitted: FitResult, requirements: list[Requirement]) -> None:
     model = fitted.estimator.model_
     if model.estimate is None:
         reason = "the rows are too few to say how well it will do"
@@ -163,7 +164,7 @@ def _hold_back_if_bad(fitted: Fitted, requirements: list[Requirement]) -> None:
 
 
 def _check_before_reading(request: TableRequest, rule: str, settings: Mapping[str, Any]) -> None:
-    """So that a typing mistake claims no folder and costs no time."""
+    """Check the arguments first, so that a typing mistake locks no folder and costs no time."""
     make_estimator(rule, **_first_values(settings))
     check_shard_rows(request)
     if request.task is not None:
@@ -176,7 +177,7 @@ def _check_before_reading(request: TableRequest, rule: str, settings: Mapping[st
 
 
 def _first_values(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: one[0] if isinstance(one, list) else one for name, one in settings.items()}
+    return {name: v[0] if isinstance(v, list) else v for name, v in settings.items()}
 
 
 def _fit(dataset: Dataset, rule: str, settings: Mapping[str, Any]) -> Estimator:
@@ -188,31 +189,34 @@ def _fit(dataset: Dataset, rule: str, settings: Mapping[str, Any]) -> Estimator:
         raise InputError(
             "A list of values is searched by a sweep: not with --rule auto or -k meta."
         )
-    own = {name: value for name, value in settings.items() if name not in COMMON_SETTINGS}
+    grid = {name: value for name, value in settings.items() if name not in COMMON_SETTINGS}
     drift = check_drift(mark_duplicates(dataset))
-    tuning = sweeper_of(estimator).search(drift.dataset, rule, own)
+    tuning = sweeper_of(estimator).search(drift.dataset, rule, grid)
     best = make_estimator(rule, dataset.target.task, **{**settings, **tuning.sweep.settings})
     assert isinstance(best, SingleRule)
     fit_tuned(best, dataset, drift, tuning)
     return best
 
 
-def _by_subject(
+def _estimate_by_subject(
     estimator: Estimator, request: TableRequest, table: TrainingTable
-) -> BySubject | None:
-    """Leaving a column of subjects out does not stop their rows from scoring each other."""
+) -> SubjectEstimate | None:
+    """Estimate the scores for new subjects, if a column seems to identify repeated ones.
+
+    Dropped columns are checked too, since rows of one subject still score each other.
+    """
     if request.groups is not None:
         return None
     dropped = dropped_columns(request, table.dataset.numbers)
-    others = [SubjectCandidate.from_cells(name, cells) for name, cells in dropped.items()]
+    candidates = [SubjectCandidate.from_cells(name, cells) for name, cells in dropped.items()]
     if table.ids is not None:
-        others.append(
+        candidates.append(
             SubjectCandidate.from_cells(str(table.ids.name), table.ids, is_identifier=True)
         )
-    if (found := group_by_subject(table.dataset, others)) is None:
+    if (found := group_by_subject(table.dataset, candidates)) is None:
         return None
     column, grouped = found
     for_new_subjects = clone(estimator)
     fit_dataset(for_new_subjects, grouped)
     estimate = estimate_of(for_new_subjects)
-    return None if estimate is None else BySubject(column, estimate)
+    return None if estimate is None else SubjectEstimate(column, estimate)

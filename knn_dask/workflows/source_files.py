@@ -1,4 +1,4 @@
-"""What `fit` needs to know of its files, besides the table that it learns from."""
+"""Facts about source files that a model records: digests, row ranges and units."""
 
 import hashlib
 from collections.abc import Sequence

@@ -1,5 +1,6 @@
 """Reading a labelled table to learn from, whole or as shards."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,27 +27,24 @@ from knn_dask.tables.missing_codes import missing_code_notes
 from knn_dask.validation.checks import TaskChoice, as_regression, order_matters, task_of_file
 
 #: A worker needs about this many copies of a table to fit it whole.
-_COPIES_WHOLE = 8
+COPIES_TO_FIT = 8
 #: No file grows more than this when it is read as float64, short of a pathological one.
-_GREATEST_EXPANSION = 50
+MAX_EXPANSION = 50
 
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """An encoded table, with the sentences that say how it was read.
-
-    Attributes:
-        ids: The `id` column of the request, for the rows of the data set.
-    """
+    """An encoded table, with notes on how it was table."""
 
     dataset: Dataset
     target: str
     options: ReadOptions
     notes: list[str]
+    #: The request's `id` column, for the rows of the dataset.
     ids: pd.Series | None = None
 
 
-class _Read(NamedTuple):
+class _UnencodedTable(NamedTuple):
     """A table before it is encoded. `X` is a DataFrame, or shards of one."""
 
     X: Any
@@ -64,14 +62,13 @@ def open_training(
     needs_classes: str | None = None,
     all_features: bool = False,
 ) -> Iterator[TrainingTable]:
-    """The table, in shards if asked for or if a worker could not hold it.
+    """Read and encode the table, in shards if asked for or if a worker could not hold it.
 
-    Args:
-        scratch: Where shards lie until the block ends; by default, in a temporary folder.
-        needs_classes: What it is that cannot work on a number to predict, if anything.
+    Shards stay in `scratch`, or in a temporary folder, until the block ends. `needs_classes`
+    names the rule or option, if any, that rules out regression.
     """
     with ExitStack() as stack:
-        yield _encoded(request, _read(request, scratch, stack), needs_classes, all_features)
+        yield _encode(request, _read(request, scratch, stack), needs_classes, all_features)
 
 
 def check_shard_rows(request: TableRequest) -> None:
@@ -79,67 +76,68 @@ def check_shard_rows(request: TableRequest) -> None:
         raise InputError(f"--shard-rows must be at least 1, not {request.shard_rows}.")
 
 
-def _read(request: TableRequest, scratch: FolderWriter | None, stack: ExitStack) -> _Read:
+def _read(request: TableRequest, scratch: FolderWriter | None, stack: ExitStack) -> _UnencodedTable:
     check_shard_rows(request)
-    room = min(worker_memories()) / _COPIES_WHOLE
-    stored = sum(source.size for source in request.sources())
-    if request.shard_rows is None and stored * _GREATEST_EXPANSION <= room:
+    max_bytes = min(worker_memories()) / COPIES_TO_FIT
+    file_bytes = sum(source.size for source in request.sources())
+    if request.shard_rows is None and file_bytes * MAX_EXPANSION <= max_bytes:
         table = read_labelled(request)
     else:
         stream = stream_labelled(request)
-        if shard_rows := request.shard_rows or _shard_rows(stream, room):
+        if shard_rows := request.shard_rows or _shard_rows(stream, max_bytes):
             if scratch is None:
                 folder = stack.enter_context(tempfile.TemporaryDirectory())
                 scratch = FolderWriter(Location.from_path(folder))
             stack.callback((scratch.location / SCRATCH).remove_folder)
-            return _cut(request, stream, shard_rows, scratch)
+            return _read_shards(request, stream, shard_rows, scratch)
         table = stream.whole()
     X, row_columns = split_row_columns(table.X, request)
-    return _Read(X, table.y, table.rows, row_columns, table.options, table.notes)
+    return _UnencodedTable(X, table.y, table.rows, row_columns, table.options, table.notes)
 
 
-def _shard_rows(stream: LabelledStream, room: float) -> int | None:
-    """None if the table fits whole."""
+def _shard_rows(stream: LabelledStream, max_bytes: float) -> int | None:
+    """The rows of a shard, or None if the table fits in `max_bytes` whole."""
     row_bytes = 8 * (stream.width + 2)
-    if stream.n_rows * row_bytes <= room:
+    if stream.n_rows * row_bytes <= max_bytes:
         return None
     return max(int(max_shard_bytes() / row_bytes), 1)
 
 
-def _cut(
+def _read_shards(
     request: TableRequest, stream: LabelledStream, shard_rows: int, scratch: FolderWriter
-) -> _Read:
+) -> _UnencodedTable:
     frames = FrameShards(scratch)
     labels, numbers, row_columns = [], [], []
-    with progress("Cutting shards", -(-stream.n_rows // shard_rows)) as advance:
+    with progress("Cutting shards", math.ceil(stream.n_rows / shard_rows)) as advance:
         for chunk, y, rows in stream.chunks(shard_rows):
-            X, about_rows = split_row_columns(chunk, request)
+            X, metadata = split_row_columns(chunk, request)
             frames.add(X)
             labels.append(y if y.dtype.kind in "fiu" else y.astype("category"))
             numbers.append(rows)
-            row_columns.append(about_rows)
+            row_columns.append(metadata)
             advance()
     if isinstance(labels[0].dtype, pd.CategoricalDtype):
         labels = [pd.Series(pd.api.types.union_categoricals(labels), name=stream.target)]
-    y, about_rows = (pd.concat(parts, ignore_index=True) for parts in (labels, row_columns))
-    return _Read(
-        frames.shards(), y, np.concatenate(numbers), about_rows, stream.options, stream.notes
+    y = pd.concat(labels, ignore_index=True)
+    metadata = pd.concat(row_columns, ignore_index=True)
+    return _UnencodedTable(
+        frames.shards(), y, np.concatenate(numbers), metadata, stream.options, stream.notes
     )
 
 
-def _encoded(
-    request: TableRequest, read: _Read, needs_classes: str | None, all_features: bool
+def _encode(
+    request: TableRequest, table: _UnencodedTable, needs_classes: str | None, all_features: bool
 ) -> TrainingTable:
-    task = task_of_file(read.y, request.task, needs_classes, request.name)
-    about = read.row_columns
+    task = task_of_file(table.y, request.task, needs_classes, request.name)
+    metadata = table.row_columns
     dataset = Dataset.from_table(
-        read.X,
-        read.y,
-        read.numbers,
+        table.X,
+        table.y,
+        table.numbers,
         task=task.name,
-        weights=about.get("weights"),
-        groups=about.get("groups"),
-        time=False if request.no_time else about.get("time"),
+        weights=metadata.get("weights"),
+        groups=metadata.get("groups"),
+        time=False if request.no_time else metadata.get("time"),
         all_features=all_features,
     )
     if dataset.target.n_classes == 1:
@@ -149,11 +147,11 @@ def _encoded(
         )
     if not task.settled and order_matters(dataset):
         dataset, task = as_regression(dataset), TaskChoice.by_order()
-    ids = about.get("id")
+    ids = metadata.get("id")
     if ids is not None:
-        used = np.asarray(about.get("weights", np.ones(len(ids))), float) > 0
+        used = np.asarray(metadata.get("weights", np.ones(len(ids))), float) > 0
         ids = ids[used].reset_index(drop=True).rename(request.id)
-    notes = [*read.notes, *task.notes]
+    notes = [*table.notes, *task.notes]
     if not dataset.target.n_classes:
-        notes += missing_code_notes(read.y)
-    return TrainingTable(dataset, str(read.y.name), read.options, notes, ids)
+        notes += missing_code_notes(table.y)
+    return TrainingTable(dataset, str(table.y.name), table.options, notes, ids)

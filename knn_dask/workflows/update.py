@@ -30,32 +30,20 @@ from knn_dask.workflows.predict.input import PredictionInput
 from knn_dask.workflows.source_files import file_digest
 
 
-@dataclass(frozen=True)
-class Updated:
-    """What was added and skipped, and the reasons for a refit if one is due.
-
-    Attributes:
-        rows: All that the model now has.
-        skipped_files: Those with the bytes of a file that it has learned from. They are not read.
-        skipped_rows: The rows of the other files that it already had.
-    """
-
-    added_rows: int
-    rows: int
-    skipped_files: list[str]
-    skipped_rows: int
-    new_classes: list[Any]
-    new_categories: dict[str, list[str]]
-    refit_due: list[str]
-    notes: list[str]
-
-
 @dataclass
-class _Log:
-    """What an update has left out, and its notes for the user."""
+class UpdateResult:
+    """What an update added and skipped. The field names are the keys of ``--json``."""
 
+    added_rows: int = 0
+    #: The rows that the model now has.
+    rows: int = 0
+    #: Files with the same content as one that the model has learned from. They are not read.
     skipped_files: list[str] = field(default_factory=list)
+    #: The rows of the other files that the model already had.
     skipped_rows: int = 0
+    new_classes: list[Any] = field(default_factory=list)
+    new_categories: dict[str, list[str]] = field(default_factory=dict)
+    refit_due: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -69,7 +57,7 @@ class _NewRows(NamedTuple):
 
 
 class _NothingNewError(Exception):
-    """Leaves the folder as it is."""
+    """Raised to abandon the update and leave the folder as it is."""
 
 
 def update(
@@ -77,64 +65,65 @@ def update(
     data: PathLike | Sequence[PathLike],
     target: str | None = None,
     options: ReadOptions | None = None,
-) -> Updated:
-    """The new rows must fit in memory. Files and identified rows that the model has are skipped."""
-    open_folder(model, KIND, FORMAT_VERSION)  # so that a mistyped name claims no folder
-    log = _Log()
+) -> UpdateResult:
+    """Add the rows of `data`, which must fit in memory, except those that the model has."""
+    open_folder(model, KIND, FORMAT_VERSION)  # so that a mistyped name locks no folder
+    result = UpdateResult()
     # The model is loaded under the lock, or two runs at once would lose the rows of one.
     with suppress(_NothingNewError), publish(model, KIND, FORMAT_VERSION) as folder:
         estimator = load_model(model)
         before = estimator.model_
-        source = _open(estimator, data, target, options or ReadOptions())
-        files = _new_files(estimator, source.table, log)
-        _add(estimator, _read(estimator, source, files, log), files, log)
+        source = _open(before, data, target, options or ReadOptions())
+        files = _new_files(before, source.table, result)
+        _add(estimator, _read(before, source, files, result), files, result)
         _change_origin(estimator, target_unit=source.target_unit)
         write_saved(as_saved(estimator), folder)
-    log.notes[:0] = source.notes
-    return _summary(before, estimator, log)
+    result.notes[:0] = source.notes
+    result.refit_due = estimator.refit_due_
+    _record_changes(before, estimator.model_, result)
+    return result
 
 
 def _open(
-    estimator: Estimator,
-    data: PathLike | Sequence[PathLike],
-    target: str | None,
-    options: ReadOptions,
+    model: Model, data: PathLike | Sequence[PathLike], target: str | None, options: ReadOptions
 ) -> PredictionInput:
-    origin = replace(estimator.model_.origin, target=target or estimator.model_.origin.target)
-    if origin.target is None:
+    target = target or model.origin.target
+    if target is None:
         raise InputError("The model does not know the name of its target; give it with --target.")
-    source = PredictionInput(data, options, estimator.model_, origin, ())
+    source = PredictionInput(data, options, model, replace(model.origin, target=target), ())
     if source.target is None:
         raise InputError(
-            f"{source.table.name} needs the labels in a column {quoted(origin.target)}; "
+            f"{source.table.name} needs the labels in a column {quoted(target)}; "
             "--target names another."
         )
     return source
 
 
-def _new_files(estimator: Estimator, table: Table, log: _Log) -> dict[str, Source]:
+def _new_files(model: Model, table: Table, result: UpdateResult) -> dict[str, Source]:
     """The files whose bytes the model has not learned from, by their digests."""
-    known = {file.digest for file in estimator.model_.origin.files}
-    added_by_0_2 = added_in_format_2(table.sources, estimator.model_.updates.digests)
+    known = {file.digest for file in model.origin.files}
+    added_by_release_0_2 = added_in_format_2(table.sources, model.updates.digests)
     files: dict[str, Source] = {}
     for source in table.sources:
         digest = file_digest(source, table.options)
-        if digest in known or digest in files or source.url in added_by_0_2:
-            log.skipped_files.append(source.name)
+        if digest in known or digest in files or source.url in added_by_release_0_2:
+            result.skipped_files.append(source.name)
         else:
             files[digest] = source
-    if log.skipped_files:
-        log.notes.append(f"Skipped {listed(log.skipped_files)}: the same content was added before.")
+    if result.skipped_files:
+        result.notes.append(
+            f"Skipped {listed(result.skipped_files)}: the same content was added before."
+        )
     if not files:
         raise _NothingNewError
     return files
 
 
 def _read(
-    estimator: Estimator, source: PredictionInput, files: dict[str, Source], log: _Log
+    model: Model, source: PredictionInput, files: dict[str, Source], result: UpdateResult
 ) -> _NewRows:
-    table, reader, origin = source.table, source.reader, estimator.model_.origin
-    weights, ids = (_column(table, name) for name in (origin.weights, origin.id))
+    table, reader, origin = source.table, source.reader, model.origin
+    weights, ids = (_require_column(table, name) for name in (origin.weights, origin.id))
     names = list(dict.fromkeys([*reader.names, *filter(None, (weights, ids))]))
     positions = {file.url: position for position, file in enumerate(files.values())}
     blocks, file_of_block = [], []
@@ -143,32 +132,34 @@ def _read(
             for block in named_blocks(file, opened, names):
                 blocks.append(block)
                 file_of_block.append(positions[file.url])
-    if not blocks and log.skipped_files:
+    if not blocks and result.skipped_files:
         raise _NothingNewError
     if not blocks:
         raise InputError(f"{table.name} has no rows to add.")
     X = pd.concat(map(reader.frame, blocks), ignore_index=True)
-    about = pd.DataFrame({"y": pd.concat(map(reader.labels, blocks), ignore_index=True)})
-    about["file"] = np.repeat(file_of_block, list(map(len, blocks)))
+    metadata = pd.DataFrame({"y": pd.concat(map(reader.labels, blocks), ignore_index=True)})
+    metadata["file"] = np.repeat(file_of_block, list(map(len, blocks)))
     if weights:
         cells = (block.cells(weights, source.options.missing) for block in blocks)
-        about["weights"] = [weight for some in cells for weight in some.numbers(ANY_UNIT)]
+        metadata["weights"] = [weight for part in cells for weight in part.numbers(ANY_UNIT)]
     if ids:
         texts = pa.chunked_array(block.cells(ids).text() for block in blocks)
-        about["ids"] = texts.to_pandas()
-    labelled = about["y"].notna()
+        metadata["ids"] = texts.to_pandas()
+    labelled = metadata["y"].notna()
     if not labelled.all():
-        log.notes.append(f"Left out {counted(int((~labelled).sum()), 'row')} with no label.")
-    if not labelled.any() and log.skipped_files:
+        result.notes.append(f"Left out {counted(int((~labelled).sum()), 'row')} with no label.")
+    if not labelled.any() and result.skipped_files:
         raise _NothingNewError
-    about = about[labelled]
-    y = _as_labels(about["y"], estimator.model_)
+    metadata = metadata[labelled]
+    y = _as_labels(metadata["y"], model)
     return _NewRows(
-        X[labelled], y, about.get("weights"), about.get("ids"), about["file"].to_numpy()
+        X[labelled], y, metadata.get("weights"), metadata.get("ids"), metadata["file"].to_numpy()
     )
 
 
-def _add(estimator: Estimator, new: _NewRows, files: dict[str, Source], log: _Log) -> None:
+def _add(
+    estimator: Estimator, new: _NewRows, files: dict[str, Source], result: UpdateResult
+) -> None:
     """Add the rows that the model lacks, and record the row numbers that each file was given."""
     model, origin = estimator.model_, estimator.model_.origin
     batch = UpdateBatch.from_table(model, new.X, new.y, new.weights)
@@ -180,16 +171,16 @@ def _add(estimator: Estimator, new: _NewRows, files: dict[str, Source], log: _Lo
         np.bincount(file, minlength=len(files)).tolist(),
     )
     if same_id.any():
-        log.notes.append(repeated_ids_note(int(same_id.sum())))
+        result.notes.append(repeated_ids_note(int(same_id.sum())))
     if same_file.any():
         names = [source.name for source in files.values()]
-        log.notes.append(
+        result.notes.append(
             f"Skipped {counted(int(same_file.sum()), 'row')} of "
             f"{listed([names[position] for position in np.unique(file[same_file])])}: "
             "they were added before, from a copy or an earlier version of the file."
         )
     skipped = same_id | same_file
-    log.skipped_rows = int(skipped.sum())
+    result.skipped_rows = int(skipped.sum())
     if skipped.all():
         raise _NothingNewError
     kept = np.ones(len(new.y), bool)
@@ -209,7 +200,7 @@ def _change_origin(estimator: Estimator, **changes: Any) -> None:
     estimator.model_ = replace(model, origin=replace(model.origin, **changes))
 
 
-def _column(table: Table, name: str | None) -> str | None:
+def _require_column(table: Table, name: str | None) -> str | None:
     return None if name is None else table.require([name], "the model")[0]
 
 
@@ -221,24 +212,12 @@ def _as_labels(cells: pd.Series, model: Model) -> pd.Series:
     return cells
 
 
-def _summary(before: Model, estimator: Estimator, log: _Log) -> Updated:
-    after = estimator.model_
-    classes = []
+def _record_changes(before: Model, after: Model, result: UpdateResult) -> None:
+    result.rows = after.n_rows
+    result.added_rows = after.n_rows - before.n_rows
     if after.target.n_classes:
         known = set(before.classes.tolist())
-        classes = [label for label in after.classes.tolist() if label not in known]
-    categories = {
-        new.name: list(new.categories[len(old.categories) :])
-        for old, new in zip(before.schema.columns, after.schema.columns, strict=True)
-        if len(new.categories) > len(old.categories)
-    }
-    return Updated(
-        added_rows=after.n_rows - before.n_rows,
-        rows=after.n_rows,
-        skipped_files=log.skipped_files,
-        skipped_rows=log.skipped_rows,
-        new_classes=classes,
-        new_categories=categories,
-        refit_due=estimator.refit_due_,
-        notes=log.notes,
-    )
+        result.new_classes = [label for label in after.classes.tolist() if label not in known]
+    for old, new in zip(before.schema.columns, after.schema.columns, strict=True):
+        if added := list(new.categories[len(old.categories) :]):
+            result.new_categories[new.name] = added

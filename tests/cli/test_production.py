@@ -15,7 +15,7 @@ from sklearn import metrics
 
 from knn_dask import load_model
 from knn_dask.cli.main import run
-from knn_dask.workflows.predict.counts import ChunkCounts
+from knn_dask.workflows.predict.scores import ChunkCounts
 from tests.inspection.tables import loans, prices
 
 ROOT = Path(__file__).parents[2]

@@ -21,9 +21,10 @@ from knn_dask.parallel.worker_files import workers_can_see
 from knn_dask.study.splits import Splitting
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows.fit import fit
-from knn_dask.workflows.predict import chunks, run
-from knn_dask.workflows.predict import tasks as predict_tasks
-from knn_dask.workflows.rebuild.measuring import Failure, measure_corpus
+from knn_dask.workflows.predict import input as chunks
+from knn_dask.workflows.predict import run
+from knn_dask.workflows.predict import run as predict_tasks
+from knn_dask.workflows.rebuild import MeasurementFailure, measure_corpus
 
 own_disks = pytest.mark.skipif(not can_hide_folders(), reason="needs private mounts")
 
@@ -129,7 +130,7 @@ def test_only_the_table_that_kills_its_worker_is_blamed(fleet, tmp_path):
         requests[rows] = TableRequest(tmp_path / f"{rows}.csv", Poison("a") if rows == 60 else None)
     with tended(fleet, lambda: 1):
         found = dict(measure_corpus(requests))
-    assert isinstance(found.pop(60), Failure)
+    assert isinstance(found.pop(60), MeasurementFailure)
     assert {rows: one.rows for rows, one in found.items()} == {50: 50, 40: 40}
 
 

@@ -21,8 +21,8 @@ from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows import evaluate as evaluating
 from knn_dask.workflows.fit import fit
 from knn_dask.workflows.predict.run import predict
-from knn_dask.workflows.rebuild.run import rebuild
-from knn_dask.workflows.rebuild.versions import roll_back
+from knn_dask.workflows.rebuild import rebuild
+from knn_dask.workflows.store_versions import roll_back
 from tests.faulty import FAULTS, Killed, ObjectStore, spoil_disk
 
 ANY_VERSION = 99

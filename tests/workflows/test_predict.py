@@ -11,7 +11,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows.fit import fit
-from knn_dask.workflows.predict.extras import Extras
+from knn_dask.workflows.predict.output import OutputOptions
 from knn_dask.workflows.predict.run import predict
 
 TRAINING = "x,y,colour,label\n0,0,red,a\n1,0,red,a\n5,5,blue,b\n6,5,blue,b\n"
@@ -116,8 +116,8 @@ def test_a_bad_row_is_named_and_the_earlier_output_stays(bench, row, message):
         ("0,0,red\n1,1,red\n", {}, "no header row"),
         (TRAINING, {"ids": ["name"]}, "no column 'name' .needed by --id"),
         (TRAINING, {"chunk_rows": 0}, "--chunk-rows"),
-        (TRAINING, {"extras": Extras(explain=5)}, "at most the model's 4"),
-        (TRAINING, {"extras": Extras(triples=True)}, "neutrosophic"),
+        (TRAINING, {"output_options": OutputOptions(explain=5)}, "at most the model's 4"),
+        (TRAINING, {"output_options": OutputOptions(triples=True)}, "neutrosophic"),
     ],
 )
 def test_what_cannot_be_answered_is_explained(bench, text, arguments, message):
@@ -126,7 +126,7 @@ def test_what_cannot_be_answered_is_explained(bench, text, arguments, message):
 
 
 def test_no_rows_give_the_full_schema(bench):
-    arguments = {"ids": ["x"], "extras": Extras(abstain_below=0.1, explain=1)}
+    arguments = {"ids": ["x"], "output_options": OutputOptions(abstain_below=0.1, explain=1)}
     full, empty = bench.predict(TRAINING, **arguments), bench.predict("x,y,colour\n", **arguments)
     assert len(empty) == 0
     assert empty.dtypes.equals(full.dtypes)
@@ -166,8 +166,8 @@ def test_a_model_without_names_takes_columns_by_position(bench):
 
 def test_margin_abstention_and_deciding_rows(bench):
     bench.fit("x,label\n9,\n0,a\n4,b\n", k=2)
-    extras = Extras(abstain_below=0.2, explain=2)
-    output = bench.predict("x,label\n1,a\n2,a\n4,a\n", extras=extras)
+    output_options = OutputOptions(abstain_below=0.2, explain=2)
+    output = bench.predict("x,label\n1,a\n2,a\n4,a\n", output_options=output_options)
     assert list(output["margin"]) == pytest.approx([0.5, 0, 1], abs=1e-9)
     assert list(output["abstained"]) == list(output["prediction"].isna()) == [False, True, False]
     assert list(output.filter(like="neighbor").iloc[0]) == pytest.approx(
@@ -180,7 +180,7 @@ def test_margin_abstention_and_deciding_rows(bench):
 def test_triples_are_the_estimators(tmp_path, samples):
     bench, iris = Bench(tmp_path), samples / "iris.csv"
     fit(TableRequest(iris), bench.model, "neutrosophic", n_neighbors=5)
-    output = bench.predict(iris, extras=Extras(triples=True))
+    output = bench.predict(iris, output_options=OutputOptions(triples=True))
     truth, indeterminacy, falsity = load_model(bench.model).triples(read_table(iris))
     np.testing.assert_allclose(output.filter(like="truth_"), truth)
     np.testing.assert_allclose(output[["indeterminacy", "falsity"]].T, [indeterminacy, falsity])

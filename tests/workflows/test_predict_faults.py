@@ -19,11 +19,11 @@ from knn_dask.common.errors import InputError
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.storage.locations import Location
 from knn_dask.tables.formats.parquet import ParquetFile
-from knn_dask.workflows.predict import chunks as predict_chunks
-from knn_dask.workflows.predict import parts as predict_parts
-from knn_dask.workflows.predict.counts import ChunkCounts
-from knn_dask.workflows.predict.extras import Extras
+from knn_dask.workflows.predict import input as predict_input
+from knn_dask.workflows.predict import run as predict_run
+from knn_dask.workflows.predict.output import OutputOptions
 from knn_dask.workflows.predict.run import predict
+from knn_dask.workflows.predict.scores import ChunkCounts
 from tests.s3 import use_environment
 
 
@@ -96,7 +96,10 @@ def test_nothing_is_resumed_after_a_change(job, change):
         save_model(KNNClassifier(1).fit(job.X, job.X["p"] > 0), job.model)
     if change == "input":
         job.queries[::-1].to_parquet(job.parquet, row_group_size=70, index=False)
-    arguments = {"options": {"extras": Extras(margin=True)}, "chunks": {"chunk_rows": 35}}
+    arguments = {
+        "options": {"output_options": OutputOptions(margin=True)},
+        "chunks": {"chunk_rows": 35},
+    }
     assert job.run(**arguments.get(change, {})).resumed_rows == 0
     assert len(pd.read_parquet(job.out)) == 600
 
@@ -108,9 +111,9 @@ def test_an_input_that_changes_during_the_run_is_not_published(job):
 
 
 def test_a_part_may_be_written_twice(job, monkeypatch):
-    write = predict_parts.write_part
+    write = predict_run.write_part
     monkeypatch.setattr(
-        "knn_dask.workflows.predict.tasks.write_part", lambda *a: write(*a) and write(*a)
+        "knn_dask.workflows.predict.run.write_part", lambda *a: write(*a) and write(*a)
     )
     assert job.run().rows == 600
     assert_complete(job)
@@ -144,13 +147,13 @@ def forbid_on_client(monkeypatch, owner, name):
 @pytest.mark.parametrize("chunk_rows", [30, 200])
 def test_workers_read_and_write_shared_parquet(job, client, monkeypatch, chunk_rows):
     forbid_on_client(monkeypatch, ParquetFile, "blocks")
-    forbid_on_client(monkeypatch, predict_parts.FolderWriter, "write_table")
+    forbid_on_client(monkeypatch, predict_run.FolderWriter, "write_table")
     job.run(chunk_rows=chunk_rows)
     assert_complete(job)
 
 
 def test_a_row_group_too_large_for_a_worker_is_streamed(job, client, monkeypatch):
-    monkeypatch.setattr(predict_chunks, "_HELD_CELLS", 100)
+    monkeypatch.setattr(predict_input, "MAX_WORKER_CELLS", 100)
     job.run()
     assert_complete(job)
 

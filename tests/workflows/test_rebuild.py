@@ -14,13 +14,13 @@ from knn_dask.metamodel.store import MetaStore, lock_store
 from knn_dask.storage.locations import Location
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.table import TableRequest
-from knn_dask.workflows.rebuild import measuring as rebuild_measuring
-from knn_dask.workflows.rebuild.run import rebuild
+from knn_dask.workflows import rebuild as rebuilding
+from knn_dask.workflows.rebuild import rebuild
 
 KILLED_AFTER_ONE_RESULT = """
 import os, signal, sys
 from knn_dask.metamodel.store import LockedStore
-from knn_dask.workflows.rebuild.run import rebuild
+from knn_dask.workflows.rebuild import rebuild
 from knn_dask.tables.files.table import TableRequest
 put = LockedStore.put_result
 LockedStore.put_result = lambda *given: (put(*given), os.kill(os.getpid(), signal.SIGKILL))
@@ -113,7 +113,7 @@ def test_one_table_gives_a_model_without_scores(cli, corpus, store):
 def test_the_curve_is_the_ten_fold_sweep_whole_or_split(
     run, corpus, store, monkeypatch, split_rows
 ):
-    monkeypatch.setattr(rebuild_measuring, "SPLIT_ROWS", split_rows)
+    monkeypatch.setattr(rebuilding, "SPLIT_ROWS", split_rows)
     run()
     for one in load_meta_model(store).sets:
         data = table(one.rows)
@@ -126,7 +126,7 @@ def test_a_table_that_changes_in_mid_run_is_not_stored(corpus, store, monkeypatc
         add(corpus, "c.csv", 95)
         return 0
 
-    monkeypatch.setattr(rebuild_measuring, "_stored_size", change_first)
+    monkeypatch.setattr(rebuilding, "_stored_size", change_first)
     assert "changed while" in rebuild(corpus, store, shipped=False).failed["c.csv"]
     assert len(MetaStore.open(store).result_keys()) == 2
 
@@ -215,8 +215,8 @@ def test_the_shipped_meta_data_is_what_this_release_measures(shared):
         if entry.name in ("uci/iris.arff", "weka/zoo.arff", "weka/schizo.arff")
     }
     assert len(requests) == 3
-    for name, result in rebuild_measuring.measure_corpus(requests):
-        assert rebuild_measuring.content_key(requests[name]) == shipped[name].key
+    for name, result in rebuilding.measure_corpus(requests):
+        assert rebuilding.content_key(requests[name]) == shipped[name].key
         assert result.accuracy == pytest.approx(shipped[name].accuracy)
         assert result.features == pytest.approx(shipped[name].features)
 

@@ -1,28 +1,101 @@
-"""From a model folder and a table of any size to predictions, a few chunks at a time."""
+"""Predicting a table of any size: one task and one Parquet part a chunk, published together."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import replace
+import heapq
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from operator import getitem, itemgetter
+from typing import Any
+
+import pyarrow as pa
 
 from knn_dask import __version__
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
+from knn_dask.engine.model import Model, RowFinder
+from knn_dask.engine.predict import make_runner
+from knn_dask.inspection.decisions import class_weight_notes, rare_label
 from knn_dask.inspection.familiarity import require_neighborhoods
-from knn_dask.inspection.feature_statistics import with_feature_statistics
-from knn_dask.inspection.requirements import Requirement
+from knn_dask.inspection.feature_statistics import Shift, with_feature_statistics
+from knn_dask.inspection.requirements import HeldBackError, Requirement, failures
+from knn_dask.inspection.updates import refit_reasons
+from knn_dask.parallel.progress import progress
+from knn_dask.parallel.running import broadcast, stream
+from knn_dask.parallel.tasks import Call, Task, task
+from knn_dask.parallel.worker_files import UnsavedTable, finish_saving, try_saving, workers_can_see
 from knn_dask.persistence.reading import read_saved
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel
-from knn_dask.storage.folders import open_folder
+from knn_dask.storage.folders import FolderWriter, open_folder, publish, publish_joined
 from knn_dask.storage.locations import Location, PathLike
+from knn_dask.storage.marker import DamagedError, WrittenFile
 from knn_dask.tables.files.options import ReadOptions
-from knn_dask.workflows.predict.bad_rows import listing_bad_rows
-from knn_dask.workflows.predict.counts import ChunkCounts
-from knn_dask.workflows.predict.extras import Extras, Limits
-from knn_dask.workflows.predict.input import PredictionInput
-from knn_dask.workflows.predict.output import PartMaker
-from knn_dask.workflows.predict.parts import finished_parts, publish_parts
-from knn_dask.workflows.predict.summary import Predicted, hold_back_if_bad
-from knn_dask.workflows.predict.tasks import ChunkTasks
+from knn_dask.tables.formats.safe_csv import csv_bytes
+from knn_dask.workflows.predict.input import (
+    Chunk,
+    EncodedChunk,
+    PredictionInput,
+    count_chunks,
+    iter_chunks,
+    listing_bad_rows,
+    read_chunk,
+)
+from knn_dask.workflows.predict.output import OutputOptions, PartBuilder, PredictionLimits
+from knn_dask.workflows.predict.scores import ChunkCounts, ClassifierScores, RegressorScores
+
+OUTPUT_KIND = "predictions"
+OUTPUT_FORMAT_VERSION = 1
+_COUNTS_KEY = b"knn-dask.tally"
+_PART = re.compile(r"part-([0-9]+)\.parquet")
+_OTHER_FORMAT = re.compile(r"(?i)\.(tsv|txt|xlsx?|jsonl?|arff|gz|bz2|xz|zst|zip)$")
+_PARQUET_OPTIONS = {
+    "use_dictionary": ["prediction"],
+    "column_encoding": {"row": "DELTA_BINARY_PACKED"},
+    "write_statistics": ["row"],
+}
+#: By default a chunk has at most about this many cells of input and output together.
+MAX_CHUNK_CELLS = 1 << 21
+MIN_CHUNK_ROWS = 64
+#: The row estimate of a small file may be too low, which should not split it needlessly.
+MIN_ESTIMATED_ROWS = 4096
+COLUMNS_PER_NEIGHBOR = 6
+
+
+@dataclass(frozen=True)
+class PredictionResult:
+    """The summary of a prediction run. The field names are the keys of ``--json``."""
+
+    #: The rows that were predicted. The `bad_rows` are not among them.
+    rows: int
+    bad_rows: int
+    #: The rows that an interrupted run had already predicted.
+    resumed_rows: int
+    abstained: int
+    #: Each class label with the number of rows predicted as it.
+    predictions: list[tuple[Any, int]]
+    #: By column, the number of missing values, and of categories not seen in training.
+    missing: dict[str, int]
+    unseen: dict[str, int]
+    unseen_examples: dict[str, list[str]]
+    shifted: list[Shift]
+    #: The share of unfamiliar rows, if the model can tell.
+    unfamiliar: float | None
+    target: str | None
+    #: The scores against the target column, if the input has it.
+    score: ClassifierScores | RegressorScores | None
+    #: With a score: what the held-out rows of `fit` score under the same options.
+    expected: dict[str, float] | None
+    #: With a score: a class so rare in training that accuracy misleads.
+    rare_class: str | None
+    notes: list[str]
+
+
+class PredictionsHeldBackError(HeldBackError):
+    """The predictions were beyond their limits. `result` describes them."""
+
+    def __init__(self, message: str, result: PredictionResult) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 def predict(
@@ -30,28 +103,23 @@ def predict(
     data: PathLike,
     out: PathLike,
     ids: Sequence[str] = (),
-    extras: Extras | None = None,
+    output_options: OutputOptions | None = None,
     options: ReadOptions | None = None,
     chunk_rows: int | None = None,
-    limits: Limits | None = None,
+    limits: PredictionLimits | None = None,
     bad_rows: PathLike | None = None,
-) -> Predicted:
-    """Answer every row of `data` on the current scheduler, and publish the result as `out`.
+) -> PredictionResult:
+    """Predict every row of `data` on the current scheduler, and publish the result as `out`.
 
-    A run that fails leaves any earlier result as it was. The next run reuses its finished chunks,
-    provided that the model, the input and the options are still the same.
+    `out` is a folder for Parquet, or one file if its name ends in .csv. `ids` are input columns
+    to copy to it. An unreadable row is an error, unless `bad_rows` names a CSV file to list it
+    in. A result beyond the `limits` raises `PredictionsHeldBackError`.
 
-    Args:
-        data: A file, a folder, a glob or an fsspec URL.
-        out: A folder for Parquet, or one file if the name ends in .csv.
-        ids: Columns of the input to copy to the output.
-        bad_rows: A CSV file for the rows that cannot be read. Without it, such a row is an error.
-
-    Raises:
-        PredictionsHeldBackError: The result is beyond the `limits`.
+    A run that fails leaves any earlier result as it was. The next run reuses its finished
+    chunks, provided that the model, the input and the options are still the same.
     """
-    extras = extras or Extras()
-    limits = limits or Limits()
+    output_options = output_options or OutputOptions()
+    limits = limits or PredictionLimits()
     if chunk_rows is not None and chunk_rows < 1:
         raise InputError(f"--chunk-rows must be at least 1, not {chunk_rows}.")
     _refuse_nested("--out", out, model, data)
@@ -60,15 +128,15 @@ def predict(
     model_folder = open_folder(model, KIND, FORMAT_VERSION)
     saved = read_saved(model_folder)
     fitted = with_feature_statistics(saved.model)
-    if extras.explain > fitted.n_rows:
+    if output_options.explain > fitted.n_rows:
         raise InputError(f"--explain takes at most the model's {fitted.n_rows:,} training rows.")
     options = replace(options or ReadOptions(), keep_ragged=bad_rows is not None)
     source = PredictionInput(data, options, fitted, saved.model.origin, ids)
     requirements = _check_limits(limits, saved, source)
-    maker = PartMaker.of(fitted, extras, source)
-    tasks = ChunkTasks(source, fitted, maker, chunk_rows)
+    builder = PartBuilder(fitted, output_options, source)
+    tasks = ChunkTasks(source, fitted, builder, chunk_rows)
     stamps = source.stamps()
-    settings = source.options, source.ids, extras, tasks.rows
+    settings = source.options, source.ids, output_options, tasks.chunk_rows
     key = repr((__version__, model_folder.fingerprint, stamps, settings))
     inputs = [model_folder.root.url, *stamps]
     with (
@@ -77,8 +145,8 @@ def predict(
     ):
         finished = finished_parts(folder)
         total = ChunkCounts()
-        with closing(tasks.run(folder, finished)) as each_chunk:
-            for counts in each_chunk:
+        with closing(tasks.run(folder, finished)) as chunk_counts:
+            for counts in chunk_counts:
                 total.add(counts)
                 list_bad_rows(counts.bad_rows)
         if source.stamps() != stamps:
@@ -86,13 +154,13 @@ def predict(
         if total.set_aside and not total.rows:
             raise InputError(f"No row of {data} can be read. {counts.bad_rows[-1].reason}")
         resumed_rows = sum(earlier.rows for earlier in finished.values())
-        done = Predicted.of(total, resumed_rows, fitted, source, maker)
-        hold_back_if_bad(done, limits.max_unfamiliar, requirements)
-    return done
+        result = _summarize(total, resumed_rows, fitted, source, builder)
+        _hold_back_if_bad(result, limits.max_unfamiliar, requirements)
+    return result
 
 
 def _refuse_nested(option: str, path: PathLike, *others: PathLike) -> None:
-    """An output inside an input folder would be taken for a part of it next time."""
+    """Refuse an output inside an input folder, where the next run would read it as input."""
     for other in others:
         if Location.from_path(other).holds(Location.from_path(path)):
             raise InputError(
@@ -100,18 +168,197 @@ def _refuse_nested(option: str, path: PathLike, *others: PathLike) -> None:
             )
 
 
-def _check_limits(limits: Limits, saved: SavedModel, source: PredictionInput) -> list[Requirement]:
-    """Refuse limits that cannot be checked, and give those on scores."""
+def _check_limits(
+    limits: PredictionLimits, saved: SavedModel, source: PredictionInput
+) -> list[Requirement]:
+    """Refuse limits that cannot be checked, and return the requirements on scores."""
     if limits.max_unfamiliar is not None:
         require_neighborhoods(saved.model, "Finding unfamiliar rows")
     target = saved.model.target
     requirements = limits.gate.requirements(target, saved.parameters.get("scoring"))
     if requirements and source.target is None:
         option = "--require" if limits.gate.required else "--min-score"
-        column = (
-            quoted(saved.model.origin.target)
-            if saved.model.origin.target
-            else "known to be the target"
-        )
+        name = saved.model.origin.target
+        column = quoted(name) if name else "known to be the target"
         raise InputError(f"{option} needs labels, but the input has no column {column}.")
     return requirements
+
+
+def _summarize(
+    counts: ChunkCounts,
+    resumed_rows: int,
+    model: Model,
+    source: PredictionInput,
+    builder: PartBuilder,
+) -> PredictionResult:
+    def in_order(by_column: dict[str, Any]) -> dict[str, Any]:
+        return {name: by_column[name] for name in source.features if name in by_column}
+
+    notes = [*source.notes, *class_weight_notes(model)]
+    task_output = builder.task_output
+    if task_output.conformal is not None:
+        notes += task_output.conformal.notes(model.target)
+    if reasons := refit_reasons(model):
+        notes.append(f"A refit is due: {'; '.join(reasons)}.")
+    labels = model.classes.tolist() if model.target.n_classes else []
+    score = task_output.score(counts)
+    in_period_share = counts.in_period / max(counts.rows, 1)
+    return PredictionResult(
+        rows=counts.rows,
+        bad_rows=counts.set_aside,
+        resumed_rows=resumed_rows,
+        abstained=counts.abstained,
+        predictions=[(label, counts.predicted[j]) for j, label in enumerate(labels)],
+        missing=in_order(counts.missing),
+        unseen=in_order(counts.unseen),
+        unseen_examples=in_order(counts.examples),
+        shifted=builder.shift_check.shifts(counts.histograms) if counts.histograms else [],
+        unfamiliar=counts.unfamiliar / max(counts.rows, 1) if builder.familiarity else None,
+        target=source.target,
+        score=score,
+        expected=None if score is None else task_output.held_out_scores(model, in_period_share),
+        rare_class=None if score is None else rare_label(model),
+        notes=notes,
+    )
+
+
+def _hold_back_if_bad(
+    result: PredictionResult, max_unfamiliar: float | None, requirements: Sequence[Requirement]
+) -> None:
+    reasons = []
+    unfamiliar = result.unfamiliar
+    if max_unfamiliar is not None and unfamiliar is not None and unfamiliar > max_unfamiliar:
+        share = f"{unfamiliar:.1%} of the rows are unfamiliar"
+        reasons.append(f"{share}, over the most allowed, {max_unfamiliar:.1%}")
+    if requirements:
+        if result.score is None:
+            raise InputError("A required score needs labels, but no answered row has one.")
+        reasons += [f"the {reason}" for reason in failures(requirements, result.score.by_name())]
+    if reasons:
+        why = ", and ".join(reasons)
+        message = f"The predictions were held back: {why}. Any earlier ones stay."
+        raise PredictionsHeldBackError(message, result)
+
+
+class ChunkTasks:
+    """The tasks that predict the input in chunks of up to `chunk_rows` rows, one part each."""
+
+    def __init__(
+        self, source: PredictionInput, model: Model, builder: PartBuilder, chunk_rows: int | None
+    ) -> None:
+        self._builder = builder
+        self._source = source
+        self._model = model
+        self._runner = make_runner(model.persisted(), builder.required_outputs())
+        if chunk_rows is not None:
+            self.chunk_rows = min(chunk_rows, self._runner.max_block_rows or chunk_rows)
+        else:
+            explain_columns = COLUMNS_PER_NEIGHBOR * builder.options.explain
+            width = model.schema.width + model.target.width + explain_columns
+            max_rows = max(MAX_CHUNK_CELLS // width, MIN_CHUNK_ROWS)
+            n_queries = max(source.estimated_rows, MIN_ESTIMATED_ROWS)
+            self.chunk_rows = min(self._runner.block_rows(n_queries), max_rows)
+
+    def run(
+        self, folder: FolderWriter, finished: dict[int, ChunkCounts]
+    ) -> Generator[ChunkCounts, None, None]:
+        """Write the parts that are not `finished`, and yield every chunk's counts in order."""
+        planned: list[Chunk] = []
+        n_chunks = count_chunks(self._source.group_rows, self.chunk_rows)
+        total = n_chunks - len(finished) if n_chunks else None
+        tasks = self._tasks(folder, finished, planned)
+        # In order, so that of several faulty rows the first is always the one that is reported.
+        window = self._runner.window
+        results = stream(tasks, "Predicting", total=total, window=window, in_order=True)
+
+        def written() -> Iterator[tuple[int, ChunkCounts]]:
+            for index, (saved, counts) in results:
+                finish_saving(folder, saved)
+                _expect_part(folder, planned[index], counts)
+                yield planned[index].start, counts
+
+        with closing(results):
+            earlier = sorted(finished.items(), key=itemgetter(0))
+            for _, counts in heapq.merge(earlier, written(), key=itemgetter(0)):
+                yield counts
+
+    def _tasks(
+        self, folder: FolderWriter, finished: dict[int, ChunkCounts], planned: list[Chunk]
+    ) -> Iterator[Task]:
+        source = self._source
+        shared = folder if workers_can_see(folder.location.url) else None
+        reader, builder = broadcast(source.reader), broadcast(self._builder)
+        finder = RowFinder(self._model.rows) if self._builder.options.explain else None
+        for chunk in iter_chunks(source.table, source.reader.names, self.chunk_rows, finished):
+            _expect_part(folder, chunk, finished.get(chunk.start, ChunkCounts()))
+            if chunk.block is None:
+                continue
+            planned.append(chunk._replace(block=None))
+            read = task(read_chunk, reader, chunk.start, chunk.block, source.options.keep_ragged)
+            answer = self._runner.task(Call(EncodedChunk.as_rows, read))
+            neighbors = finder.task(task(getitem, answer, "neighbor_row")) if finder else None
+            part = Call(PartBuilder.build, builder, read, answer, neighbors)
+            yield task(write_part, shared, chunk.start, part)
+
+
+def _expect_part(folder: FolderWriter, chunk: Chunk, counts: ChunkCounts) -> None:
+    """Record the part's expected size: every input row is either in it or listed as bad."""
+    folder.write_log.expect(part_name(chunk.start), chunk.rows - len(counts.bad_rows))
+
+
+def part_name(start: int) -> str:
+    """Name a part by its first row, so that writing it twice does no harm."""
+    return f"part-{start:013}.parquet"
+
+
+def write_part(
+    folder: FolderWriter | None, start: int, part: tuple[pa.Table, ChunkCounts]
+) -> tuple[WrittenFile | UnsavedTable, ChunkCounts]:
+    """Save a part with its counts in one file, so that a resumed run finds both or neither."""
+    table, counts = part
+    table = table.replace_schema_metadata({_COUNTS_KEY: counts.to_json()})
+    return try_saving(folder, UnsavedTable(part_name(start), table, _PARQUET_OPTIONS)), counts
+
+
+def finished_parts(folder: FolderWriter) -> dict[int, ChunkCounts]:
+    """The counts of the intact parts that an interrupted run left, by their first row."""
+    finished = {}
+    for name in folder.names():
+        if part := _PART.fullmatch(name):
+            with suppress(DamagedError):  # It is written again.
+                metadata = folder.resume_table(name).schema.metadata
+                finished[int(part[1])] = ChunkCounts.from_json(metadata[_COUNTS_KEY])
+    return finished
+
+
+@contextmanager
+def publish_parts(out: PathLike, inputs: Sequence[str], resume_key: str) -> Iterator[FolderWriter]:
+    """A folder for parts that become `out`: the folder itself, or one CSV file made from them."""
+    name = Location.from_path(out).name
+    if _OTHER_FORMAT.search(name):
+        raise InputError(
+            f"--out takes a folder for Parquet or a name that ends in .csv, not {out}."
+        )
+    if name.lower().endswith(".csv"):
+        publishing = publish_joined(out, _as_csv, inputs, resume_key, _is_predictions_csv)
+    else:
+        publishing = publish(out, OUTPUT_KIND, OUTPUT_FORMAT_VERSION, inputs, resume_key)
+    with publishing as folder:
+        try:
+            yield folder
+        except (InputError, HeldBackError):  # A corrected run could not reuse the parts.
+            for part in folder.names():
+                folder.remove(part)
+            raise
+
+
+def _as_csv(folder: FolderWriter, names: list[str]) -> Iterator[bytes]:
+    with progress("Writing CSV", len(names)) as advance:
+        for name in names:
+            yield csv_bytes(folder.read_table(name), header=name == names[0])
+            advance()
+
+
+def _is_predictions_csv(head: bytes) -> bool:
+    header = rb'"row",.*"prediction"(\n|,"(proba_|lower"|unfamiliar"|neighbor_1_))'
+    return bool(re.match(header, head))

@@ -23,39 +23,39 @@ _SUMMARY_KEYS = {"fingerprint", "created", "sets", "own_sets", "families", "scor
 
 
 @dataclass(frozen=True)
-class Decision:
-    """What became of `version`, the model for the corpus as it is now.
-
-    Attributes:
-        summary: The version's counts, family-held-out scores and feature importances.
-        gate: If it was compared with the current one: `current_regret`, `new_regret`, `margin`.
-    """
+class VersionDecision:
+    """What became of `version`, the model for the corpus as it is now."""
 
     status: Literal["promoted", "unchanged", "held back", "rolled back"]
     version: int
     current: int | None
+    #: The version's counts, scores on held-out families and feature importances.
     summary: dict[str, Any]
+    #: If it was compared with the current version: `current_regret`, `new_regret` and `margin`.
     gate: dict[str, float] | None = None
 
 
-def settle_version(store: LockedStore, sets: Sequence[MetaExample], margin: float) -> Decision:
+def settle_version(
+    store: LockedStore, examples: Sequence[MetaExample], margin: float
+) -> VersionDecision:
     """Find or train the version for this meta-data, and promote it unless it is clearly worse."""
-    fingerprint = _fingerprint(sets)
-    version = _version_with(store, fingerprint) or _add_version(store, sets, fingerprint)
-    summary, (current, _, withdrawn) = _summary(store, version), store.pointer()
+    fingerprint = _fingerprint(examples)
+    version = _find_version(store, fingerprint) or _add_version(store, examples, fingerprint)
+    summary = _read_summary(store, version)
+    current, _, withdrawn = store.pointer()
     if version == current:
-        return Decision("unchanged", version, current, summary)
-    serving = None if current is None else _sound_model(store, current)
-    if serving and version in withdrawn:
-        return Decision("rolled back", version, current, summary)
-    gate = _gate(serving.sets, sets, margin) if serving else None
+        return VersionDecision("unchanged", version, current, summary)
+    current_model = None if current is None else _load_if_intact(store, current)
+    if current_model and version in withdrawn:
+        return VersionDecision("rolled back", version, current, summary)
+    gate = _compare_regret(current_model.sets, examples, margin) if current_model else None
     if gate and gate["new_regret"] > gate["current_regret"] + margin:
-        return Decision("held back", version, current, summary, gate)
+        return VersionDecision("held back", version, current, summary, gate)
     store.promote(version)
-    return Decision("promoted", version, version, summary, gate)
+    return VersionDecision("promoted", version, version, summary, gate)
 
 
-def _gate(
+def _compare_regret(
     old: Sequence[MetaExample], new: Sequence[MetaExample], margin: float
 ) -> dict[str, float] | None:
     from knn_dask.metamodel.training import compare
@@ -66,31 +66,31 @@ def _gate(
     return {"current_regret": regrets[0], "new_regret": regrets[1], "margin": margin}
 
 
-def _fingerprint(sets: Sequence[MetaExample]) -> str:
-    identities = [(one.key, one.name, one.family, one.shipped) for one in sets]
+def _fingerprint(examples: Sequence[MetaExample]) -> str:
+    identities = [(one.key, one.name, one.family, one.shipped) for one in examples]
     return hashlib.sha256(json.dumps([TRAINING_VERSION, identities]).encode()).hexdigest()[:32]
 
 
-def _version_with(store: MetaStore, fingerprint: str) -> int | None:
+def _find_version(store: MetaStore, fingerprint: str) -> int | None:
     for version in reversed(store.versions()):
         try:
-            matches = _summary(store, version)["fingerprint"] == fingerprint
+            matches = _read_summary(store, version)["fingerprint"] == fingerprint
         except DamagedError:
             continue
-        if matches and _sound_model(store, version):
+        if matches and _load_if_intact(store, version):
             return version
     return None
 
 
-def _sound_model(store: MetaStore, version: int) -> MetaModel | None:
-    """None for a damaged version, which must not stand in the way of its replacement."""
+def _load_if_intact(store: MetaStore, version: int) -> MetaModel | None:
+    """Load a version, or return None if it is damaged, so that it can be replaced."""
     try:
         return MetaModel.load(store.open_version(version)) if version in store.versions() else None
     except DamagedError:
         return None
 
 
-def _summary(store: MetaStore, version: int) -> dict[str, Any]:
+def _read_summary(store: MetaStore, version: int) -> dict[str, Any]:
     folder = store.open_version(version)
     summary = folder.read_json(_SUMMARY)
     if not (isinstance(summary, dict) and summary.keys() >= _SUMMARY_KEYS):
@@ -98,20 +98,21 @@ def _summary(store: MetaStore, version: int) -> dict[str, Any]:
     return summary
 
 
-def _add_version(store: LockedStore, sets: Sequence[MetaExample], fingerprint: str) -> int:
+def _add_version(store: LockedStore, examples: Sequence[MetaExample], fingerprint: str) -> int:
     # Imported here, since scikit-learn would double the time of a rerun with nothing to do.
     from knn_dask.metamodel.training import held_out_regrets, summarise, train
 
-    model, importances = train(sets)
-    regrets, own = held_out_regrets(sets), np.array([not one.shipped for one in sets])
+    model, importances = train(examples)
+    regrets = held_out_regrets(examples)
+    own = np.array([not one.shipped for one in examples])
     summary = {
         "fingerprint": fingerprint,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "sets": len(sets),
+        "sets": len(examples),
         "own_sets": int(own.sum()),
-        "families": len({one.family for one in sets}),
-        "scores": {method: summarise(lost) for method, lost in regrets.items()},
-        "own_scores": {method: summarise(lost[own]) for method, lost in regrets.items()},
+        "families": len({one.family for one in examples}),
+        "scores": {method: summarise(regret) for method, regret in regrets.items()},
+        "own_scores": {method: summarise(regret[own]) for method, regret in regrets.items()},
         "importances": importances,
     }
     version = store.next_version()
@@ -130,7 +131,7 @@ def list_versions(path: PathLike) -> list[dict[str, Any]]:
     for version in store.versions():
         state = "current" if version == current else states.get(version, "held back")
         try:
-            summary = _summary(store, version)
+            summary = _read_summary(store, version)
         except DamagedError:
             listed.append({"version": version, "state": "damaged"})
             continue
@@ -159,11 +160,12 @@ def prune(path: PathLike, keep: int) -> tuple[list[int], int]:
     if keep < 1:
         raise InputError(f"--keep must be at least 1, not {keep}.")
     with lock_store(path) as store:
-        stored, current = store.versions(), store.pointer().current
+        stored = store.versions()
+        current = store.pointer().current
         removed = [version for version in stored[:-keep] if version != current]
-        models = [_sound_model(store, version) for version in stored if version not in removed]
+        models = [_load_if_intact(store, version) for version in stored if version not in removed]
         used = {one.key for model in models if model for one in model.sets}
-        # Without sound versions to say what is in use, the next rebuild needs every result.
+        # Without intact versions to say what is in use, the next rebuild needs every result.
         unused = store.result_keys() - used if models and all(models) else set()
         for version in removed:
             store.remove_version(version)

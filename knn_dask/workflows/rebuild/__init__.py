@@ -1,1 +1,0 @@
-"""From a corpus to a current meta-model."""
