@@ -103,7 +103,7 @@ def cost_of_more_shards():
     from knn_dask.engine import placement
 
     # As if each shard filled a worker's allowance; otherwise small ones would be joined.
-    placement.largest_shard_bytes = lambda: 1
+    placement.max_shard_bytes = lambda: 1
     names = "4 shards (us a query)", "40 shards (us a query)", "ratio"
     heading(f"{SHARD_ROWS:,} rows a shard, on two workers", "columns", *names)
     with use_scheduler("local", 2):

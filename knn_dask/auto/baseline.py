@@ -113,7 +113,7 @@ def _training_folds(
     row_cells = dataset.rows.width + CELLS_PER_OUTPUT * encoding.n_outputs
     max_rows = min(MAX_TRAINING_ROWS, MAX_TRAINING_CELLS // row_cells)
     chosen = dataset.sample(
-        max_rows, least=MIN_ROWS_PER_CLASS, among=allowed & distinct_rows(dataset)
+        max_rows, min_per_stratum=MIN_ROWS_PER_CLASS, among=allowed & distinct_rows(dataset)
     )
     positions = dataset.in_hash_order(chosen)
     rows = dataset.rows.take(positions)

@@ -137,7 +137,9 @@ def make_evaluator(dataset: Dataset, whole: Split, plan: FitPlan, single: bool) 
     """Sample the rows that views are learned from, scale them, and fit the baseline."""
     split = whole.sampled(dataset, _max_scored_rows(dataset, plan)) if whole.folds else whole
     size = int(np.clip(MAX_SAMPLED_CELLS // dataset.rows.width, MIN_SAMPLED_ROWS, MAX_SAMPLED_ROWS))
-    chosen = dataset.sample(size, least=MIN_SAMPLED_PER_CLASS, among=distinct_rows(dataset))
+    chosen = dataset.sample(
+        size, min_per_stratum=MIN_SAMPLED_PER_CLASS, among=distinct_rows(dataset)
+    )
     sample = dataset.in_hash_order(chosen)
     rows = dataset.rows.take(sample)
     in_strata = replace(rows, label=dataset.strata[sample])

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from operator import attrgetter
+from itertools import compress, repeat
+from operator import attrgetter, getitem
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -36,108 +37,96 @@ from knn_dask.tables.frames import as_table
 from knn_dask.tables.schema import Schema
 from knn_dask.tables.targets import ClassificationTarget, Target, require_classes, target_kind
 
+_T = TypeVar("_T")
+
+#: A table of up to this many cells is sent whole to each task that works on it.
+MAX_BROADCAST_CELLS = 5_000_000
+
+
+def layout_of(schema: Schema) -> Layout:
+    """The layout of the rows that the schema encodes."""
+    return Layout(numeric=schema.width - len(schema.levels), levels=schema.levels)
+
 
 @dataclass(frozen=True)
-class SurveyedTables:
-    """The shards of a table, with their lengths and what each shows of the columns."""
+class _RawTable:
+    """A table before it is encoded, with the summary of each shard that a schema is fitted to."""
 
-    tables: Shards[Any]
-    sizes: tuple[int, ...]
+    #: The shards are still the user's arrays or DataFrames, so they have no width yet.
+    rows: ShardedRows
     surveys: tuple[Any, ...]
 
     @classmethod
-    def of(cls, X: Any) -> "SurveyedTables":
-        """From an array, a DataFrame, their Dask forms, or `Shards` of tables."""
+    def survey(cls, X: Any) -> Self:
+        """Read an array, a DataFrame, their Dask forms, or `Shards` of tables."""
         if not isinstance(X, Shards):
             X = partitions(X) if is_lazy(X) else Shards.whole(as_table(X))
         surveys, sizes = zip(*X.map(_survey).gather("Reading shards"), strict=True)
-        return cls(X, sizes, surveys)
+        nonempty = Shards[Any](list(compress(X.items, sizes)), X.lazy)
+        return cls(ShardedRows(nonempty, list(filter(None, sizes)), width=0), surveys)
 
-    def __len__(self) -> int:
-        return sum(self.sizes)
+    def where(self, chosen: BoolArray) -> Self:
+        return self.survey(self.rows.shards.map(getitem, self.rows.split(chosen)))
 
-    def where(self, chosen: BoolArray) -> "SurveyedTables":
-        return self.of(self.tables.map(_take, self._split(chosen)))
-
-    def schema(self, all_features: bool) -> Schema:
+    def fit_schema(self, all_features: bool) -> Schema:
         schema = Schema.fit(self.surveys, plain=not all_features)
-        if not len(self) or not schema.columns:
+        n_rows, n_columns = len(self.rows), len(schema.columns)
+        if not n_rows or not n_columns:
             raise InputError(
-                f"X has {len(self)} sample(s) and {len(schema.columns)} feature(s) "
-                f"(shape=({len(self)}, {len(schema.columns)})) while a minimum of 1 is required."
+                f"X has {n_rows} sample(s) and {n_columns} feature(s) "
+                f"(shape=({n_rows}, {n_columns})) while a minimum of 1 is required."
             )
         return schema
 
     def encode(
         self, schema: Schema, labels: NDArray[Any], numbers: IntArray, weights: FloatArray | None
     ) -> ShardedRows:
-        """The rows of the shards that have any."""
-        each_weights = [None] * len(self.sizes) if weights is None else self._split(weights)
-        packed = list(map(_Packed.of, self._split(labels), self._split(numbers), each_weights))
-        shared = broadcast(schema) if self.tables.lazy else schema
-        shards = self.tables.map(_encode, [shared] * len(packed), packed)
-        used = [item for item, size in zip(shards.items, self.sizes, strict=True) if size]
-        rows = ShardedRows(Shards(used, shards.lazy), list(filter(None, self.sizes)), schema.width)
-        return replace(rows, shards=rows.shards.persisted(rows.nbytes))
-
-    def _split(self, lines: NDArray[Any]) -> list[NDArray[Any]]:
-        return np.split(lines, np.cumsum(self.sizes)[:-1])
+        tables, split = self.rows.shards, self.rows.split
+        shard_weights = repeat(None) if weights is None else split(weights)
+        packed = list(map(_PackedLabels.pack, split(labels), split(numbers), shard_weights))
+        shared = broadcast(schema) if tables.lazy else schema
+        shards = tables.map(_encode, [shared] * len(packed), packed)
+        rows = ShardedRows(shards, self.rows.sizes, schema.width)
+        return replace(rows, shards=shards.persisted(rows.nbytes))
 
 
 def _survey(table: Any) -> tuple[Any, int]:
     return Schema.survey(table), len(table)
 
 
-def _take(table: Any, chosen: BoolArray) -> Any:
-    return table[chosen]
-
-
-class _Packed(NamedTuple):
+class _PackedLabels(NamedTuple):
     """A shard's labels and row numbers in few bytes, since every task on it carries them."""
 
     labels: NDArray[Any]
-    first: int
-    steps: NDArray[Any]
+    first_number: int
+    number_increments: NDArray[Any]
     weights: FloatArray | None
 
     @classmethod
-    def of(cls, labels: NDArray[Any], numbers: IntArray, weights: FloatArray | None) -> "_Packed":
-        first = int(numbers[0]) if len(numbers) else 0
-        labels = labels if labels.dtype.kind == "f" else _narrowed(labels)
-        return cls(labels, first, _narrowed(np.diff(numbers, prepend=first)), weights)
-
-    def rows(self, values: FloatArray) -> Rows:
-        labels = self.labels.astype(float if self.labels.dtype.kind == "f" else np.int64)
-        return Rows(
-            values, labels, self.first + np.cumsum(self.steps, dtype=np.int64), self.weights
-        )
+    def pack(cls, labels: NDArray[Any], numbers: IntArray, weights: FloatArray | None) -> Self:
+        labels = labels if labels.dtype.kind == "f" else _downcast(labels)
+        increments = _downcast(np.diff(numbers, prepend=numbers[0]))
+        return cls(labels, int(numbers[0]), increments, weights)
 
 
-def _narrowed(counts: IntArray) -> NDArray[Any]:
-    return counts.astype(np.min_scalar_type(counts.max(initial=0)))
+def _downcast(counts: IntArray) -> NDArray[Any]:
+    return counts.astype(np.min_scalar_type(counts.max()))
 
 
-def _encode(table: Any, schema: Schema, packed: _Packed) -> Rows:
-    return packed.rows(schema.encode(table))
-
-
-def layout_of(schema: Schema) -> Layout:
-    return Layout(schema.width - len(schema.levels), schema.levels)
-
-
-_T = TypeVar("_T")
-#: A table of up to this many cells is sent whole to each task that works on it.
-MAX_BROADCAST_CELLS = 5_000_000
+def _encode(table: Any, schema: Schema, packed: _PackedLabels) -> Rows:
+    labels = packed.labels.astype(float if packed.labels.dtype.kind == "f" else np.int64)
+    numbers = packed.first_number + np.cumsum(packed.number_increments, dtype=np.int64)
+    return Rows(schema.encode(table), labels, numbers, packed.weights)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The rows stay in their shards, if they came in any; the client holds a few numbers a row."""
+    """Encoded training rows. Shards stay with the workers; the client has a few numbers per row."""
 
     schema: Schema
     target: Target
     labels: NDArray[Any]
-    #: The rows' own numbers, which ascend.
+    #: The row numbers, in ascending order.
     numbers: IntArray
     rows: ShardedRows
     metadata: RowMetadata = field(default_factory=RowMetadata)
@@ -145,6 +134,7 @@ class Dataset:
     duplicate_groups: IntArray | None = None
     #: The columns in which those duplicates may differ.
     incidental_columns: tuple[str, ...] = ()
+    #: Fixes `keys` when duplicates are marked, so that subsets keep the same keys.
     _keys: HashArray | None = None
 
     @classmethod
@@ -165,22 +155,22 @@ class Dataset:
         The rows' `numbers` default to their positions. With `all_features`, the features that only
         the automatic rule uses are derived too.
         """
-        tables = SurveyedTables.of(X)
-        schema = tables.schema(all_features)
+        table = _RawTable.survey(X)
+        schema = table.fit_schema(all_features)
         y = computed(y)
         target, labels = target_kind(task).encode(y)
-        if len(labels) != len(tables):
-            raise InputError(f"X has {len(tables):,} rows but y has {len(labels):,} labels.")
+        if len(labels) != len(table.rows):
+            raise InputError(f"X has {len(table.rows):,} rows but y has {len(labels):,} labels.")
         numbers = np.arange(len(labels)) if numbers is None else numbers
         metadata = RowMetadata.from_arguments(len(labels), weights, groups, time)
         if metadata.weights is not None and not (used := metadata.weights > 0).all():
-            tables, numbers, metadata = tables.where(used), numbers[used], metadata[used]
-            schema = tables.schema(all_features)
+            table, numbers, metadata = table.where(used), numbers[used], metadata[used]
+            schema = table.fit_schema(all_features)
             target, labels = target.encode(target.decode(labels[used]))
         if any(column.kind == "text" for column in schema.columns):
-            text_hashes = tables.tables.map(partial(hash_texts, schema)).gather()
+            text_hashes = table.rows.shards.map(partial(hash_texts, schema)).gather()
             metadata = replace(metadata, text_hashes=np.concatenate(text_hashes))
-        rows = tables.encode(schema, labels, numbers, metadata.weights)
+        rows = table.encode(schema, labels, numbers, metadata.weights)
         return cls(schema, target, labels, numbers, rows, metadata)
 
     def __len__(self) -> int:
@@ -223,8 +213,8 @@ class Dataset:
         if self._keys is not None:
             return self._keys
         group = None if self.metadata.groups is None else self.group_keys
-        apart = (self.metadata.weights, self.metadata.time, group)
-        return row_keys(self.hashes.record, *(fact for fact in apart if fact is not None))
+        tie_breakers = (self.metadata.weights, self.metadata.time, group)
+        return row_keys(self.hashes.record, *(array for array in tie_breakers if array is not None))
 
     @property
     def group_keys(self) -> HashArray:
@@ -234,26 +224,24 @@ class Dataset:
         np.add.at(sums, self.metadata.groups, self.hashes.record)
         return sums[self.metadata.groups]
 
-    def gaps(self) -> list[int]:
+    def missing_counts(self) -> list[int]:
         """The number of missing cells in each column, in the table's order."""
         values = self.rows.shards.map(attrgetter("values"))
-        return [
-            int(count) for count in np.sum(values.map(self.schema.count_missing).gather(), axis=0)
-        ]
+        by_shard = values.map(self.schema.count_missing).gather()
+        return [int(count) for count in np.sum(by_shard, axis=0)]
 
     def where(self, chosen: BoolArray) -> Self:
         """Some of the rows, with the same columns and target."""
         if chosen.all():
             return self
+        groups = self.duplicate_groups
         return replace(
             self,
             labels=self.labels[chosen],
             numbers=self.numbers[chosen],
             rows=self.rows.where(chosen),
             metadata=self.metadata[chosen],
-            duplicate_groups=None
-            if self.duplicate_groups is None
-            else self.duplicate_groups[chosen],
+            duplicate_groups=None if groups is None else groups[chosen],
             _keys=None if self._keys is None else self._keys[chosen],
         )
 
@@ -269,35 +257,40 @@ class Dataset:
         return replace(self, rows=rows, metadata=replace(self.metadata, weights=weights))
 
     def with_class_weight(self, class_weight: Any) -> Self:
-        """With the target weighted as None, "balanced" or a dict means for these rows."""
+        """Weight the classes. `class_weight` is None, "balanced" or a dict."""
         target = self.target.weighted(class_weight, self.labels, self.metadata.weights)
         return replace(self, target=target)
 
     def sample(
-        self, most: int | None, seed: int = 0, least: int = 1, among: BoolArray | None = None
+        self,
+        max_rows: int | None,
+        seed: int = 0,
+        min_per_stratum: int = 1,
+        among: BoolArray | None = None,
     ) -> BoolArray:
-        """At most so many rows, stratified, with `least` of each stratum if it has them."""
+        """The mask of a stratified sample of the rows, or of those that `among` flags."""
         allowed = np.ones(len(self), bool) if among is None else among
-        if most is None or most >= allowed.sum():
+        if max_rows is None or max_rows >= allowed.sum():
             return allowed
-        places = np.flatnonzero(allowed)
-        order = stratified_order(salted_hashes(self.keys[places], seed), self.strata[places], least)
+        positions = np.flatnonzero(allowed)
+        keys = salted_hashes(self.keys[positions], seed)
+        order = stratified_order(keys, self.strata[positions], min_per_stratum)
         chosen = np.zeros(len(self), bool)
-        chosen[places[order[:most]]] = True
+        chosen[positions[order[:max_rows]]] = True
         return chosen
 
     def in_hash_order(self, chosen: BoolArray) -> IntArray:
         """The positions of the chosen rows, in an order that only their content decides."""
-        places = np.flatnonzero(chosen)
-        return places[np.argsort(self.keys[places])]
+        positions = np.flatnonzero(chosen)
+        return positions[np.argsort(self.keys[positions])]
 
     def map_tasks(
         self, function: Callable[[Any, Any], _T], common: Any, items: Sequence[Any], label: str
     ) -> list[_T]:
-        """``function(common, item)`` for several pieces of work on these rows.
+        """Compute ``function(common, item)`` for each item, such as the folds of these rows.
 
-        On a small table each is a task. On a large one they take turns, which bounds memory, and
-        each spreads its own queries.
+        On a small table each item is a task. On a large one the items run in turn, which bounds
+        memory, and each parallelises its own search.
         """
         large = self.sharded or len(self) * self.rows.width > MAX_BROADCAST_CELLS
         if len(items) == 1:

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.dataset import Dataset, layout_of
 from knn_dask.engine.row_metadata import RowIds, RowMetadata
 from knn_dask.engine.statistics import Estimate, FeatureStatistics, Neighborhoods
 from knn_dask.engine.training_index import INDEX_COPIES
 from knn_dask.engine.view import View
 from knn_dask.learners.transform import Transform
+from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.running import broadcast
 from knn_dask.parallel.shards import ShardedRows
@@ -91,6 +92,10 @@ class Model:
     @property
     def classes(self) -> NDArray[Any]:
         return require_classes(self.target).classes
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.schema)
 
     @property
     def n_shards(self) -> int:

@@ -1,4 +1,4 @@
-"""An order of the rows that their content decides, so that shuffles and shards change nothing."""
+"""Hashes of the rows' content, which make samples independent of row order and sharding."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from knn_dask.tables.schema import Schema
 
 
 class RowHashes(NamedTuple):
-    """Hashes with an element a row."""
+    """Two hashes of each row."""
 
     features: HashArray
     #: Of the features and the label.
@@ -53,34 +53,34 @@ def hash_texts(schema: Schema, table: Any) -> HashArray:
     for column, cells in zip(schema.columns, columns_of(schema.select(table)), strict=True):
         if column.kind == "text":
             codes, texts = factorize_as_text(cells)
-            tidied = np.array([*(text.strip().lower() for text in texts), ""], object)
-            hashes = salted_hashes(hashes, pd.util.hash_array(tidied, categorize=False)[codes])
+            normalized = np.array([*(text.strip().lower() for text in texts), ""], object)
+            hashes = salted_hashes(hashes, pd.util.hash_array(normalized, categorize=False)[codes])
     return hashes
 
 
 def occurrence(hashes: NDArray[Any], *tie_breakers: NDArray[Any]) -> IntArray:
-    """Counts 0, 1, 2... through the rows of each hash, in the order of the `tie_breakers`."""
+    """Number the rows that share a hash 0, 1, 2..., in the order of the `tie_breakers`."""
     order = np.lexsort((*tie_breakers, hashes)) if tie_breakers else np.argsort(hashes)
     ordered = hashes[order]
-    places = np.arange(len(order))
+    positions = np.arange(len(order))
     starts = np.concatenate([[True], ordered[1:] != ordered[:-1]])
-    counted = np.empty(len(order), np.int64)
-    counted[order] = places - np.maximum.accumulate(places * starts)
-    return counted
+    counts = np.empty(len(order), np.int64)
+    counts[order] = positions - np.maximum.accumulate(positions * starts)
+    return counts
 
 
 def row_keys(records: HashArray, *tie_breakers: NDArray[Any]) -> HashArray:
     """A distinct random-looking key for each row.
 
-    Rows that are alike in every respect may swap keys when the table is shuffled, to no effect.
+    Identical rows may swap keys when the table is shuffled, which changes no result.
     """
     return salted_hashes(records, occurrence(records, *tie_breakers))
 
 
-def stratified_order(keys: HashArray, strata: IntArray, least: int = 1) -> IntArray:
-    """Positions, of which any first few are a sample with every stratum in proportion.
+def stratified_order(keys: HashArray, strata: IntArray, min_per_stratum: int = 1) -> IntArray:
+    """Order the rows so that every prefix of the order is a stratified sample.
 
-    The first `least` rows of each stratum come before all others, so a sample keeps rare ones.
+    The first `min_per_stratum` rows of each stratum come first, so that rare strata are kept.
     """
     by_key = np.argsort(keys)
     strata = strata[by_key]
@@ -88,5 +88,7 @@ def stratified_order(keys: HashArray, strata: IntArray, least: int = 1) -> IntAr
     rank = np.empty(len(keys), np.int64)
     by_stratum = np.argsort(strata.astype(np.min_scalar_type(len(sizes))), kind="stable")
     rank[by_stratum] = np.arange(len(keys)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    priority = np.where(rank < least, rank - least, (rank + 0.5) / sizes[strata])
+    priority = np.where(
+        rank < min_per_stratum, rank - min_per_stratum, (rank + 0.5) / sizes[strata]
+    )
     return by_key[np.argsort(priority, kind="stable")]

@@ -1,22 +1,26 @@
-"""Adding labelled rows to a fitted model, with the same spaces and members."""
+"""Adding labelled rows to a fitted model, and finding those that it already holds."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
+from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
-from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model
-from knn_dask.engine.row_metadata import RowMetadata
+from knn_dask.engine.row_metadata import RowIds, RowMetadata
 from knn_dask.engine.search import Member
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.engine.view import View
+from knn_dask.neighbors.duplicates import row_hashes, salted_hashes
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, Shards, even_slices
 from knn_dask.parallel.tasks import Call
@@ -26,25 +30,26 @@ from knn_dask.tables.limits import MAX_CLASSES
 from knn_dask.tables.schema import Schema
 from knn_dask.tables.targets import ClassificationTarget, Target
 
-#: Later rows join the last shard while it stays within the largest shard, or within this.
-_SMALL_SHARD = 1000
+#: New shards are as large as the largest existing one, but may always have this many rows.
+MIN_SHARD_CAPACITY = 1000
+#: Parsers disagree on the last few of a float's 53 bits, so only this many are compared.
+_COMPARED_BITS = 40
+#: Fewer distinct rows may recur by chance, in another order or in the middle of a table.
+MIN_DISTINCT_ROWS = 10
 
 
 @dataclass(frozen=True)
 class UpdateBatch:
-    """Rows for a model, encoded by its `schema` and `target` as these rows extend them.
-
-    Attributes:
-        rows: Numbered on from the model's last row.
-        used: Which of the given rows these are: a weight of 0 leaves a row out.
-        places: Where the model's own classes stand among the target's.
-    """
+    """New rows, with the model's schema and target extended by their categories and classes."""
 
     schema: Schema
     target: Target
+    #: Their numbers continue from the model's last row.
     rows: Rows
+    #: Which of the given rows these are: a weight of 0 leaves a row out.
     used: BoolArray
-    places: IntArray
+    #: The positions of the model's classes among those of `target`.
+    class_positions: IntArray
 
     @classmethod
     def from_table(cls, model: Model, X: Any, y: Any, weights: Any = None) -> "UpdateBatch":
@@ -53,14 +58,16 @@ class UpdateBatch:
             raise InputError(f"X has {len(table):,} rows but y has {len(y):,} labels.")
         if not len(table):
             raise InputError("There is no labelled row to add.")
-        mass = RowMetadata.from_arguments(len(y), weights).weights
-        used = np.ones(len(y), bool) if mass is None else mass > 0
+        weights = RowMetadata.from_arguments(len(y), weights).weights
+        used = np.ones(len(y), bool) if weights is None else weights > 0
         table = table[used]
         schema = model.schema.extended(table)
-        target, labels, places = _extended(model.target, np.asarray(y)[used])
+        target, labels, class_positions = _extend_target(model.target, np.asarray(y)[used])
         numbers = model.next_row + np.flatnonzero(used)
-        rows = Rows(schema.encode(table), labels, numbers, None if mass is None else mass[used])
-        return cls(schema, target, rows, used, places)
+        rows = Rows(
+            schema.encode(table), labels, numbers, None if weights is None else weights[used]
+        )
+        return cls(schema, target, rows, used, class_positions)
 
     def without(self, skipped: BoolArray) -> "UpdateBatch":
         """Leave out rows that repeat others, and so bring no category or class of their own."""
@@ -70,60 +77,59 @@ class UpdateBatch:
         return replace(self, rows=replace(self.rows, number=numbers)[~skipped], used=used)
 
     def widened(self, answers: FloatArray) -> FloatArray:
-        """Answers of the model as it was, with no share for the new classes."""
+        """The earlier model's answers, with a column of zeros for each new class."""
         wide = np.zeros((len(answers), self.target.width))
-        wide[:, self.places] = answers
+        wide[:, self.class_positions] = answers
         return wide
 
     def relabelled(self, labels: NDArray[Any]) -> NDArray[Any]:
-        return self.places[labels] if self.target.n_classes else labels
+        return self.class_positions[labels] if self.target.n_classes else labels
 
 
 def add_rows(model: Model, batch: UpdateBatch, class_weight: Any = None) -> Model:
-    """The model on all the rows. What its rules know of each row is learned again."""
+    """Keep the spaces and members, but index all the rows and fit the members' rules again."""
     calibration = model.calibration
     if calibration and batch.target.width > model.target.width:
-        calibration = (CalibrateKnownClasses(batch.places, tuple(calibration)),)
-    grown = replace(
+        calibration = (CalibrateKnownClasses(batch.class_positions, tuple(calibration)),)
+    updated = replace(
         model,
         schema=batch.schema,
         target=batch.target,
-        rows=_appended(model.rows, batch),
+        rows=_append_rows(model.rows, batch),
         next_row=int(batch.rows.number[-1]) + 1,
         calibration=calibration,
         feature_statistics=None,
     )
     target = batch.target
     if class_weight is not None:
-        target = grown.training_dataset().with_class_weight(class_weight).target
-    before, after = layout_of(model.schema), layout_of(batch.schema)
+        target = updated.training_dataset().with_class_weight(class_weight).target
     baseline, spaces = with_new_categories(
-        model.baseline, [view.index.space for view in model.views], before, after
+        model.baseline, [view.index.space for view in model.views], model.layout, updated.layout
     )
-    spaces = [space.attached(grown.rows) for space in spaces]
-    indexes = TrainingIndex.build(grown.rows, after, spaces, target, baseline)
+    spaces = [space.attached(updated.rows) for space in spaces]
+    indexes = TrainingIndex.build(updated.rows, updated.layout, spaces, target, baseline)
     views = []
     for view, index in zip(model.views, indexes, strict=True):
         members = [Member(member.rule, member.k, member.weight) for member in view.members]
         views.append(View.fit(index.persisted(len(indexes)), members))
-    return replace(grown, target=target, views=views, baseline=baseline)
+    return replace(updated, target=target, views=views, baseline=baseline)
 
 
-def _extended(target: Target, y: NDArray[Any]) -> tuple[Target, NDArray[Any], IntArray]:
-    """The target with any new classes; the labels of `y`; and the places of the old classes."""
+def _extend_target(target: Target, y: NDArray[Any]) -> tuple[Target, NDArray[Any], IntArray]:
+    """The target with any new classes; the labels of `y`; and the old classes' positions."""
     if not isinstance(target, ClassificationTarget):
         return target, target.encode(y)[1], np.zeros(1, np.int64)
-    found, distinct = pd.factorize(y)
-    if (found < 0).any():
-        raise InputError(f"The target is NaN in row {np.argmax(found < 0)}; leave it out.")
+    codes, distinct = pd.factorize(y)
+    if (codes < 0).any():
+        raise InputError(f"The target is NaN in row {np.argmax(codes < 0)}; leave it out.")
     known = {category_text(label): label for label in target.classes.tolist()}
     given = [known.get(category_text(label), label) for label in distinct.tolist()]
     new = [label for label in given if category_text(label) not in known]
     classes = _with_classes(target.classes, new) if new else target.classes
-    place = {category_text(label): j for j, label in enumerate(classes.tolist())}
-    labels = np.array([place[category_text(label)] for label in given], np.int64)[found]
-    places = np.array([place[text] for text in known], np.int64)
-    return ClassificationTarget(classes, np.ones(len(classes))), labels, places
+    position = {category_text(label): j for j, label in enumerate(classes.tolist())}
+    labels = np.array([position[category_text(label)] for label in given], np.int64)[codes]
+    class_positions = np.array([position[text] for text in known], np.int64)
+    return ClassificationTarget(classes, np.ones(len(classes))), labels, class_positions
 
 
 def _with_classes(classes: NDArray[Any], new: list[Any]) -> NDArray[Any]:
@@ -140,32 +146,32 @@ def _with_classes(classes: NDArray[Any], new: list[Any]) -> NDArray[Any]:
     return np.unique(np.concatenate([classes, more]))
 
 
-def _appended(rows: ShardedRows, batch: UpdateBatch) -> ShardedRows:
+def _append_rows(rows: ShardedRows, batch: UpdateBatch) -> ShardedRows:
     shards = rows.shards
-    if batch.target.n_classes > len(batch.places):
-        shards = shards.map(partial(_relabelled, batch.places))
+    if batch.target.n_classes > len(batch.class_positions):
+        shards = shards.map(partial(_relabelled, batch.class_positions))
     if not shards.lazy:
-        return ShardedRows.whole(_joined(shards.items[0], batch.rows))
-    most = max(*rows.sizes, _SMALL_SHARD)
+        return ShardedRows.whole(_concatenate(shards.items[0], batch.rows))
+    capacity = max(*rows.sizes, MIN_SHARD_CAPACITY)
     items, sizes = list(shards.items), list(rows.sizes)
-    if sizes[-1] + len(batch.rows) <= most:
-        items[-1] = Call(_joined, items[-1], batch.rows)
+    if sizes[-1] + len(batch.rows) <= capacity:
+        items[-1] = Call(_concatenate, items[-1], batch.rows)
         sizes[-1] += len(batch.rows)
     else:
-        blocks = [batch.rows[span] for span in even_slices(len(batch.rows), most)]
+        blocks = [batch.rows[span] for span in even_slices(len(batch.rows), capacity)]
         items += blocks
         sizes += map(len, blocks)
-    together: Shards[Rows] = Shards(items, lazy=True)
+    appended: Shards[Rows] = Shards(items, lazy=True)
     if batch.rows.weight is not None or any(shards.first().map(_is_weighted).gather()):
-        together = together.map(_with_weights)
-    return ShardedRows(together, sizes, rows.width)
+        appended = appended.map(_with_weights)
+    return ShardedRows(appended, sizes, rows.width)
 
 
-def _relabelled(places: IntArray, rows: Rows) -> Rows:
-    return replace(rows, label=places[rows.label])
+def _relabelled(class_positions: IntArray, rows: Rows) -> Rows:
+    return replace(rows, label=class_positions[rows.label])
 
 
-def _joined(*blocks: Rows) -> Rows:
+def _concatenate(*blocks: Rows) -> Rows:
     weighted = any(map(_is_weighted, blocks))
     return Rows.concatenate(list(map(_with_weights, blocks)) if weighted else blocks)
 
@@ -176,3 +182,122 @@ def _is_weighted(rows: Rows) -> bool:
 
 def _with_weights(rows: Rows) -> Rows:
     return replace(rows, weight=rows.weight_or_ones)
+
+
+@dataclass(frozen=True)
+class RowComparison:
+    """Hashes of the features, label and identifier of a model's rows and of new rows."""
+
+    known: HashArray
+    #: The row numbers of the `known` rows.
+    numbers: IntArray
+    new: HashArray
+    #: For each new row, whether it has an identifier.
+    has_id: BoolArray
+
+    @classmethod
+    def from_batch(cls, model: Model, batch: UpdateBatch, ids: pd.Series | None) -> Self:
+        """`ids` has a value for each row that the batch was made from."""
+        class_positions = batch.class_positions if batch.target.n_classes else None
+        known = np.concatenate(model.rows.shards.map(partial(_hashes, class_positions)).gather())
+        numbers = model.training_dataset().numbers
+        new = _hashes(None, batch.rows)
+        if ids is None:
+            return cls(known, numbers, new, np.zeros(len(new), bool))
+        new_ids = RowIds.from_series(batch.rows.number, ids[batch.used]).values
+        new_ids = new_ids.cast(pa.large_string())
+        distinct = new_ids.unique().drop_null()
+        new_codes = _codes(new_ids, distinct)
+        known_codes = 0 if model.ids is None else _codes(model.ids.lookup(numbers), distinct)
+        return cls(
+            salted_hashes(known, known_codes), numbers, salted_hashes(new, new_codes), new_codes > 0
+        )
+
+    def repeated_by_id(self) -> BoolArray:
+        """The new rows that have the identifier and cells of a known row or an earlier new one."""
+        new = pd.Series(self.new)
+        repeated: BoolArray = self.has_id & (new.duplicated() | new.isin(self.known)).to_numpy()
+        return repeated
+
+    def repeated_from_files(
+        self, known_files: Sequence[range], file_sizes: Sequence[int]
+    ) -> BoolArray:
+        """The new rows that repeat an earlier file: their own file is a copy of it, or extends it.
+
+        `known_files` has the row numbers of each of the model's files, and `file_sizes` the number
+        of new rows from each new file, in order.
+        """
+        earlier = []
+        has_file = np.zeros(len(self.known), bool)
+        for numbers in known_files:
+            start, stop = np.searchsorted(self.numbers, [numbers.start, numbers.stop])
+            earlier.append(self.known[start:stop])
+            has_file[start:stop] = True
+        without_file = self.known[~has_file]
+        earlier.append(without_file)
+        flags = []
+        for rows in np.split(self.new, np.cumsum(file_sizes)[:-1]):
+            start = _longest_leading_run(rows, without_file)
+            start += _count_leading_copies(rows[start:], earlier)
+            # Some exports put their newest rows first.
+            trailing = _count_leading_copies(rows[start:][::-1], [one[::-1] for one in earlier])
+            repeated = np.ones(len(rows), bool)
+            repeated[start : len(rows) - trailing] = False
+            flags.append(repeated)
+            earlier.append(rows[~repeated])
+        return np.concatenate(flags)
+
+
+def _hashes(class_positions: IntArray | None, rows: Rows) -> HashArray:
+    labels = rows.label if class_positions is None else class_positions[rows.label]
+    return row_hashes(_rounded(np.column_stack([rows.values, labels])))
+
+
+def _rounded(values: FloatArray) -> FloatArray:
+    mantissa, exponent = np.frexp(values)
+    rounded: FloatArray = np.ldexp(
+        np.round(mantissa * 2.0**_COMPARED_BITS), exponent - _COMPARED_BITS
+    )
+    return rounded
+
+
+def _codes(ids: pa.Array, distinct: pa.Array) -> IntArray:
+    """Each identifier's position among `distinct`, from 1; 0 for a null and -1 for any other."""
+    positions = pc.index_in(ids.cast(distinct.type), distinct).fill_null(-2).to_numpy()
+    return np.where(ids.is_valid().to_numpy(False), positions + 1, 0).astype(np.int64)
+
+
+def _count_leading_copies(rows: HashArray, files: Sequence[HashArray]) -> int:
+    """How many of the first rows are whole `files`, one after another and each at most once."""
+    count = 0
+    remaining = [file for file in files if len(file)]
+    while True:
+        unmatched = []
+        for file in remaining:
+            if _same_rows(rows[count : count + len(file)], file):
+                count += len(file)
+            else:
+                unmatched.append(file)
+        if len(unmatched) == len(remaining):
+            return count
+        remaining = unmatched
+
+
+def _same_rows(first: HashArray, second: HashArray) -> bool:
+    """In the same order, or in any order if that cannot be chance."""
+    if len(first) != len(second) or first.sum() != second.sum():
+        return False
+    return np.array_equal(first, second) or _are_varied(first)
+
+
+def _longest_leading_run(rows: HashArray, known: HashArray) -> int:
+    """How many of the first rows occur in succession among `known`, if that cannot be chance."""
+    known_bytes = known.tobytes()
+    count = bisect_left(
+        range(1, len(rows) + 1), True, key=lambda n: rows[:n].tobytes() not in known_bytes
+    )
+    return count if _are_varied(rows[:count]) else 0
+
+
+def _are_varied(rows: HashArray) -> bool:
+    return len(pd.unique(rows)) >= MIN_DISTINCT_ROWS

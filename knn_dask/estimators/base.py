@@ -18,13 +18,12 @@ from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.common.errors import InputError, require_count
 from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.known_rows import RowComparison
 from knn_dask.engine.model import Model, Origin
 from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import encode, make_runner, predict_rows
 from knn_dask.engine.row_metadata import RowIds, id_column
 from knn_dask.engine.statistics import Estimate
-from knn_dask.engine.update import UpdateBatch
+from knn_dask.engine.update import RowComparison, UpdateBatch
 from knn_dask.inspection.decisions import has_class_weights
 from knn_dask.inspection.explanation import explanation_table
 from knn_dask.inspection.familiarity import Familiarity, with_neighborhoods
@@ -130,8 +129,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         ids = None if ids is None else id_column(ids, len(y)).iloc[dataset.numbers]
         for note in _training_warnings(dataset, X, getattr(y, "name", "y"), ids):
             warnings.warn(note, stacklevel=2)
-        fit_dataset(self, dataset)
         row_ids = None if ids is None else RowIds.from_series(dataset.numbers, ids)
+        # Nothing may fail after this, or a refit would leave the estimator half changed.
+        fit_dataset(self, dataset)
         self.model_ = replace(self.model_, ids=row_ids, origin=origin)
         return self
 

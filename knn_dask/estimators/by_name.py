@@ -24,26 +24,28 @@ from knn_dask.rules.weighted import Weighted
 from knn_dask.tables.targets import ClassificationTarget, RegressionTarget
 
 AUTO = "auto"
+#: The parameters that belong to the estimator and not to its rule.
 COMMON_SETTINGS = ("n_neighbors", "metric", "scale", "class_weight", "scoring")
 
-_OWN_CLASS: dict[type[Rule], type[Estimator]] = {
+#: Any other rule gets a `RuleClassifier`.
+_CLASSIFIER_BY_RULE: dict[type[Rule], type[Estimator]] = {
     Weighted: KNNClassifier,
     Fuzzy: FuzzyKNNClassifier,
     Geometric: GeometricFuzzyKNNClassifier,
     Neutrosophic: NeutrosophicKNNClassifier,
 }
-_AUTO: dict[str, type[Estimator]] = {
+_AUTO_BY_TASK: dict[str, type[Estimator]] = {
     ClassificationTarget.task: AutoKNNClassifier,
     RegressionTarget.task: AutoKNNRegressor,
 }
-_KINDS: list[type[Estimator]] = [
-    *_AUTO.values(),
-    *_OWN_CLASS.values(),
+_ALL_CLASSES: list[type[Estimator]] = [
+    *_AUTO_BY_TASK.values(),
+    *_CLASSIFIER_BY_RULE.values(),
     RuleClassifier,
     KNNRegressor,
 ]
 #: The classes that a model folder may name.
-ESTIMATORS: dict[str, type[Estimator]] = {kind.__name__: kind for kind in _KINDS}
+ESTIMATORS = {kind.__name__: kind for kind in _ALL_CLASSES}
 
 
 def make_estimator(
@@ -53,12 +55,12 @@ def make_estimator(
     if task == RegressionTarget.task and "class_weight" in settings:
         raise InputError("Class weights need classes, but the target is a number to predict.")
     if name == AUTO:
-        if unknown := sorted(settings.keys() - _AUTO[task]().get_params().keys()):
+        if unknown := sorted(settings.keys() - _AUTO_BY_TASK[task]().get_params().keys()):
             raise InputError(
                 f"The auto rule has no setting {unknown[0]!r}: it chooses k, scale and metric "
                 "itself. Leave the setting out, or name another rule."
             )
-        return _AUTO[task](**settings)
+        return _AUTO_BY_TASK[task](**settings)
     if name not in RULES:
         raise InputError(f"Unknown rule {name!r}: choose from {AUTO}, {', '.join(listed_rules())}.")
     common = {key: settings.pop(key) for key in COMMON_SETTINGS if key in settings}
@@ -66,11 +68,11 @@ def make_estimator(
     rule.check(common.get("metric", "euclidean"), sharded=False)
     if task == RegressionTarget.task:
         return _regressor(name, rule, common)
-    if type(rule) not in _OWN_CLASS:
+    if type(rule) not in _CLASSIFIER_BY_RULE:
         return RuleClassifier(name, settings=settings or None, **common)
     if rule.euclidean_only:
         common.pop("metric", None)
-    return _OWN_CLASS[type(rule)](**common, **parameters(rule))
+    return _CLASSIFIER_BY_RULE[type(rule)](**common, **parameters(rule))
 
 
 def predicts_numbers(name: str) -> bool:
@@ -79,10 +81,11 @@ def predicts_numbers(name: str) -> bool:
 
 def _regressor(name: str, rule: Rule, common: dict[str, Any]) -> KNNRegressor:
     if not predicts_numbers(name):
-        able = ", ".join(filter(predicts_numbers, [AUTO, *listed_rules()]))
+        choices = ", ".join(filter(predicts_numbers, [AUTO, *listed_rules()]))
         raise InputError(
             f"The rule {name!r} needs classes, but the target is a number to predict: "
-            f"choose from {able}."
+            f"choose from {choices}."
         )
+    # A weighted vote has `weights` among its parameters, which then replace kriging.
     settings: dict[str, Any] = {"weights": KRIGING} | parameters(rule)
     return KNNRegressor(**common, **settings)

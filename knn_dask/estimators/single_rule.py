@@ -121,6 +121,8 @@ def rule_of(estimator: SingleRule) -> Rule:
 def sweeper_of(estimator: SingleRule) -> Sweeper:
     """How the estimator chooses k, and among any lists of settings."""
     k = estimator.n_neighbors
+    if not isinstance(k, str):
+        require_count("n_neighbors", k)
     return Sweeper(
         ks=[int(k)] if isinstance(k, Integral) else estimator._rule().ks_to_try,
         scale=estimator.scale,

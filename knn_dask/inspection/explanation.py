@@ -47,7 +47,7 @@ class Explainer:
         query, numbers = np.nonzero(is_listed)[0], answer["neighbor_row"][is_listed]
         columns: dict[str, Any] = {"row": numbers}
         if self.ids is not None:
-            columns["id"] = self.ids.named(numbers)
+            columns["id"] = self.ids.lookup(numbers)
         near_in = self._near_in(queries[query], _values_of(neighbors, numbers))
         return columns | {
             "label": self.target.decode(answer["neighbor_label"][is_listed]),

@@ -110,7 +110,7 @@ def _check_predictions(model: Model, batch: UpdateBatch) -> list[str]:
 def _check_new_classes(model: Model, batch: UpdateBatch) -> list[str]:
     if batch.target.width == model.target.width:
         return []
-    labels = batch.target.decode(np.delete(np.arange(batch.target.width), batch.places))
+    labels = batch.target.decode(np.delete(np.arange(batch.target.width), batch.class_positions))
     return [f"the estimate and the coverage know nothing of {listed(labels.tolist())}"]
 
 

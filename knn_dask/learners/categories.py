@@ -33,10 +33,10 @@ class TargetEncoder(Transform):
 
     #: The indices of the encoded columns.
     columns: IntArray
-    #: Where each column's categories start in `numbers`.
+    #: Where each column's categories start in `encodings`.
     starts: IntArray
     #: For each category, log(1 + its rows) and then its mean targets.
-    numbers: FloatArray
+    encodings: FloatArray
 
     @classmethod
     def fit_transform(cls, examples: Examples) -> tuple[Self, Examples]:
@@ -65,18 +65,18 @@ class TargetEncoder(Transform):
     def __call__(self, values: FloatArray) -> FloatArray:
         if len(self.columns) == 0:
             return values
-        encoded = self.numbers[values[:, self.columns].astype(np.int64) + self.starts]
+        encoded = self.encodings[values[:, self.columns].astype(np.int64) + self.starts]
         return np.hstack([encoded.reshape(len(values), self._added_columns), values])
 
     def layout(self, given: Layout) -> Layout:
         require_indices(self.columns, given.numeric, given.width)
         levels = np.array(given.levels, np.int64)[self.columns - given.numeric]
-        require_offsets(self.starts, levels, len(self.numbers))
+        require_offsets(self.starts, levels, len(self.encodings))
         return Layout(self._added_columns + given.numeric, given.levels)
 
     @property
     def _added_columns(self) -> int:
-        return len(self.columns) * int(self.numbers.shape[1])
+        return len(self.columns) * int(self.encodings.shape[1])
 
 
 def mean_targets(codes: IntArray, levels: int, examples: Examples, max_outputs: int) -> FloatArray:

@@ -39,14 +39,14 @@ _IDLE_WORKER_BYTES = 500_000_000
 
 @dataclass(frozen=True)
 class FoldEnsemble(Transform):
-    """The weighted sum of the scores of one fold's models. `prepare` encodes their input."""
+    """The weighted sum of the scores of one fold's models. They read the `encoder`'s output."""
 
-    prepare: Transform
+    encoder: Transform
     models: tuple[Transform, ...]
     weights: FloatArray
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        encoded = self.prepare(values)
+        encoded = self.encoder(values)
         total = np.zeros((len(values), 1))
         for weight, model in zip(self.weights, self.models, strict=True):
             total = total + weight * model(encoded)
@@ -54,7 +54,7 @@ class FoldEnsemble(Transform):
 
     def layout(self, given: Layout) -> Layout:
         require_shape((len(self.models),), self.weights)
-        return _common_layout(self.models, self.prepare.layout(given))
+        return _common_layout(self.models, self.encoder.layout(given))
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class CrossFittedEnsemble(Transform):
     """Maps a training row to its out-of-fold scores, and a new row to the mean of the folds'."""
 
     #: The `FoldEnsemble` of each fold, which was trained on the other folds.
-    panels: tuple[Transform, ...]
+    fold_ensembles: tuple[Transform, ...]
     #: The sorted hashes of the training rows, and the fold of each.
-    known: HashArray
+    row_hashes: HashArray
     fold: IntArray
 
     def __call__(self, values: FloatArray) -> FloatArray:
@@ -73,21 +73,21 @@ class CrossFittedEnsemble(Transform):
 
     def _scores(self, values: FloatArray) -> FloatArray:
         hashes = row_hashes(values)
-        positions = np.searchsorted(self.known[:-1], hashes)
-        is_new = self.known[positions] != hashes
-        for fold, ensemble in enumerate(self.panels):
+        positions = np.searchsorted(self.row_hashes[:-1], hashes)
+        is_new = self.row_hashes[positions] != hashes
+        for fold, ensemble in enumerate(self.fold_ensembles):
             rows = is_new | (self.fold[positions] == fold)
             scores = ensemble(values[rows])
             if fold == 0:
                 total = np.zeros((len(values), scores.shape[1]))
             total[rows] += scores
-        total[is_new] /= len(self.panels)
+        total[is_new] /= len(self.fold_ensembles)
         return total
 
     def layout(self, given: Layout) -> Layout:
-        require_shape((max(len(self.fold), 1),), self.known, self.fold)
-        require_indices(self.fold, 0, len(self.panels))
-        return _common_layout(self.panels, given)
+        require_shape((max(len(self.fold), 1),), self.row_hashes, self.fold)
+        require_indices(self.fold, 0, len(self.fold_ensembles))
+        return _common_layout(self.fold_ensembles, given)
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ def fit_ensemble(
     kept = _heaviest(weights, MIN_SHARE_TO_KEEP)
     kept_weights = weights[kept] * weights.sum() / (weights[kept].sum() or 1.0)
     pruned = tuple(
-        FoldEnsemble(ensemble.prepare, tuple(ensemble.models[i] for i in kept), kept_weights)
+        FoldEnsemble(ensemble.encoder, tuple(ensemble.models[i] for i in kept), kept_weights)
         for ensemble in ensembles
     )
     hashes, first_rows = np.unique(data.hashes, return_index=True)
@@ -245,7 +245,7 @@ def _stacking_weights(data: TrainingFolds, ensembles: Sequence[FoldEnsemble]) ->
 
 def _model_scores(ensemble: FoldEnsemble, examples: Examples) -> Float32Array:
     """Return the scores of each model, (models, rows, outputs)."""
-    encoded = ensemble.prepare(examples.values)
+    encoded = ensemble.encoder(examples.values)
     return np.array([model(encoded) for model in ensemble.models], np.float32)
 
 

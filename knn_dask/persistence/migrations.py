@@ -29,6 +29,28 @@ from knn_dask.tables.targets import ClassificationTarget
 
 READ_BYTES = 1 << 20
 
+#: For each transform of format 2: its name in format 3, and its renamed fields.
+_TRANSFORMS_OF_FORMAT_2: dict[str, tuple[str, dict[str, str]]] = {
+    "among-classes": ("CalibrateKnownClasses", {}),
+    "bins": ("BinMapper", {"gap_bin": "missing_bin"}),
+    "calibration": ("Calibration", {}),
+    "category-numbers": ("TargetEncoder", {"numbers": "encodings"}),
+    "clamp": ("ClipColumns", {}),
+    "committee": ("CrossFittedEnsemble", {"panels": "fold_ensembles", "known": "row_hashes"}),
+    "later-as-unseen": ("MaskNewCategories", {}),
+    "mute": ("ZeroColumns", {"muted": "mask"}),
+    "network": ("Network", {"slots": "indexer", "vectors": "embedding_table"}),
+    "normal-scores": ("NormalScores", {"values": "knots"}),
+    "panel": ("FoldEnsemble", {"prepare": "encoder"}),
+    "probabilities": ("ScoresToProbabilities", {}),
+    "projection": ("Projection", {}),
+    "ranks": ("Ranks", {}),
+    "scaler": ("Scaler", {}),
+    "slots": ("EmbeddingIndexer", {}),
+    "stretch": ("WeightColumns", {}),
+    "trees": ("TreeEnsemble", {}),
+}
+
 
 def upgrade_description(stored: Any, arrays: ArrayStore, folder: FolderReader) -> Any:
     """Restate a description in the current format. New arrays are added to the store."""
@@ -66,15 +88,20 @@ def _format_2_to_3(stored: Any, arrays: ArrayStore) -> dict[str, Any]:
     if statistics is not None:
         statistics = _renamed(statistics, sampled="n_sampled", landmarks="quantiles")
         statistics["category_counts"] = arrays.add(np.zeros(sum(schema.levels), np.int64))
-    baselines, views = zip(
-        *(_split_baseline(one, arrays) for one in stored["searches"]), strict=True
-    )
+    baselines, views = [], []
+    for search in stored["searches"]:
+        baseline, space = _split_baseline(search, arrays)
+        baselines.append(baseline)
+        space = space | {"steps": _upgrade_transforms(space["steps"])}
+        views.append({"space": space, "members": search["members"]})
+    estimate = stored["estimate"] and _upgrade_estimate(stored["estimate"], stored["surroundings"])
     return dict(stored) | {
         "origin": stored["origin"] | {"target_unit": None, "files": []},
         "next_row": 1,
-        "baseline": max(baselines, key=len),
+        "baseline": _upgrade_transforms(max(baselines, key=len)),
+        "calibration": _upgrade_transforms(stored["calibration"]),
         "views": views,
-        "estimate": stored["estimate"] and _estimate(stored["estimate"], stored["surroundings"]),
+        "estimate": estimate,
         "feature_statistics": statistics,
         "updates": stored["additions"],
     }
@@ -84,25 +111,40 @@ def _renamed(stored: Any, **new_names: str) -> dict[str, Any]:
     return {new_names.get(name, name): value for name, value in stored.items()}
 
 
+def _upgrade_transforms(stored: Any) -> Any:
+    """Rename a transform and those within it. Those from format 1 have their new names already."""
+    if isinstance(stored, list):
+        return [_upgrade_transforms(item) for item in stored]
+    if not isinstance(stored, dict):
+        return stored
+    name, new_fields = _TRANSFORMS_OF_FORMAT_2.get(stored["step"], (stored["step"], {}))
+    parts = {field: _upgrade_transforms(part) for field, part in stored["parts"].items()}
+    return {"step": name, "parts": _renamed(parts, **new_fields)}
+
+
 def _split_baseline(search: Any, arrays: ArrayStore) -> tuple[list[Any], dict[str, Any]]:
-    """Format 2 held the models in each space, as a step `beside` followed by a `stretch`."""
-    space, members = search["space"], search["members"]
+    """Return the steps of the baseline, and the space without them.
+
+    Format 2 held the learned models in each space that used them. A step "beside" concatenated
+    their outputs with the columns, and a step "stretch" then weighted both.
+    """
+    space = search["space"]
     if [step["step"] for step in space["steps"][-2:]] != ["beside", "stretch"]:
-        return [], {"space": space | {"baseline_weights": []}, "members": members}
-    *shared, beside, stretch = space["steps"]
-    n_outputs = members[0]["settings"]["coordinates"]
-    of_baseline, of_columns = np.split(arrays.get(stretch["parts"]["weights"]), [n_outputs])
-    stretch = stretch | {"parts": {"weights": arrays.add(of_columns)}}
-    steps = [*shared, *beside["parts"]["second"], stretch]
-    space = space | {"steps": steps, "baseline_weights": of_baseline}
-    return [*shared, *beside["parts"]["first"]], {"space": space, "members": members}
+        return [], space | {"baseline_weights": []}
+    *shared, concatenation, weighting = space["steps"]
+    n_outputs = search["members"][0]["settings"]["coordinates"]
+    weights = arrays.get(weighting["parts"]["weights"])
+    weighting = weighting | {"parts": {"weights": arrays.add(weights[n_outputs:])}}
+    baseline = [*shared, *concatenation["parts"]["first"]]
+    steps = [*shared, *concatenation["parts"]["second"], weighting]
+    return baseline, space | {"steps": steps, "baseline_weights": weights[:n_outputs]}
 
 
-def _estimate(stored: Any, surroundings: Any) -> dict[str, Any]:
+def _upgrade_estimate(stored: Any, old_neighborhoods: Any) -> dict[str, Any]:
     neighborhoods = None
-    if surroundings is not None:
+    if old_neighborhoods is not None:
         neighborhoods = _renamed(
-            surroundings, place="subset", nearest="nearest_distance", later="later_distance"
+            old_neighborhoods, place="subset", nearest="nearest_distance", later="later_distance"
         )
         period = {name: neighborhoods.pop(name) for name in ("features", "ends", "lengths")}
         neighborhoods["period"] = period
@@ -114,23 +156,24 @@ def _estimate(stored: Any, surroundings: Any) -> dict[str, Any]:
 
 
 def added_in_format_2(sources: Sequence[Source], digests: Sequence[str]) -> set[str]:
-    """The URLs that match a digest of format 2, which covers all the paths and bytes of one run.
+    """Return the URLs of the sources that an `update` of knn-dask 0.2 has already added.
 
-    Such a run was given one of these files, or the first few of a folder that has since grown.
+    Each digest covers all the paths and bytes of one update. That update may have been given a
+    single file, or the first few files of a folder that has since grown.
     """
     added: set[str] = set()
-    together = hashlib.sha256()
+    prefix_hash = hashlib.sha256()
     for position, source in enumerate(sources if digests else ()):
         url = source.url.encode(errors="replace")
-        alone = hashlib.sha256(url)
-        together.update(url)
+        file_hash = hashlib.sha256(url)
+        prefix_hash.update(url)
         with source.open() as stream:
             while data := stream.read(READ_BYTES):
-                alone.update(data)
-                together.update(data)
-        if alone.hexdigest() in digests:
+                file_hash.update(data)
+                prefix_hash.update(data)
+        if file_hash.hexdigest() in digests:
             added.add(source.url)
-        if together.hexdigest() in digests:
+        if prefix_hash.hexdigest() in digests:
             added.update(earlier.url for earlier in sources[: position + 1])
     return added
 
@@ -143,8 +186,8 @@ def _format_1_to_2(stored: Any, arrays: ArrayStore, folder: FolderReader) -> dic
     layout = layout_of(Schema.restored(schema, {}))
     searches = [
         {
-            "space": arrays.add_space(_space(panel["space"], folder, number, layout)),
-            "members": [_member(voter, list(stored["notes"])) for voter in panel["voters"]],
+            "space": arrays.add_space(_read_space(panel["space"], folder, number, layout)),
+            "members": [_upgrade_member(voter, list(stored["notes"])) for voter in panel["voters"]],
         }
         for number, panel in enumerate(stored["panels"])
     ]
@@ -165,7 +208,7 @@ def _format_1_to_2(stored: Any, arrays: ArrayStore, folder: FolderReader) -> dic
     }
 
 
-def _space(stored: Any, folder: FolderReader, number: int, layout: Layout) -> Space:
+def _read_space(stored: Any, folder: FolderReader, number: int, layout: Layout) -> Space:
     check_scale(stored["scale"])
     table = folder.read_table(f"spaces/{number}.parquet")
     flat = {name: table[name][0].values.to_numpy() for name in table.column_names}
@@ -190,11 +233,11 @@ def _space(stored: Any, folder: FolderReader, number: int, layout: Layout) -> Sp
     return Space(name, steps, Metric(stored["metric"], tuple(flat["mismatch"]), layout.levels))
 
 
-def _member(voter: Any, notes: list[str]) -> dict[str, Any]:
+def _upgrade_member(voter: Any, notes: list[str]) -> dict[str, Any]:
     settings = dict(voter["settings"])
     member = voter | {"settings": settings, "arrays": {}, "row_data": {}, "kept": None}
     if voter["rule"] == "kriging":
-        del settings["k"]  # the member's own k, cut to the rows, is as good
+        del settings["k"]  # The member has its own k, which is limited to the number of rows.
     if settings.get("init") == "keller":
         member["row_data"] = {MEMBERSHIPS: notes.index(f"keller-{settings['k_init']}")}
     if voter["rule"].startswith("neutrosophic"):

@@ -124,18 +124,18 @@ def _restore_target(stored: Any, folder: FolderReader) -> Target:
 
 
 def _check_spaces(spaces: Sequence[Space], baseline: Sequence[Transform], layout: Layout) -> None:
-    """A ValueError unless the transforms fit each other and fill gaps, which no search survives."""
+    """A ValueError unless the transforms fit each other and impute missing values."""
     n_outputs = layout_after(baseline, layout).width if baseline else 0
     values = np.zeros((1, layout.width))
     values[:, : layout.numeric] = np.nan
-    gaps = Rows.unlabelled(values)
-    baselines = predict_baseline(baseline, gaps)
+    missing = Rows.unlabelled(values)
+    baselines = predict_baseline(baseline, missing)
     for space in spaces:
         space.layout(layout)
         if len(space.baseline_weights) not in (0, n_outputs):
             raise ValueError("a space does not fit the baseline")
-        if np.isnan(space.without_ranks.embed(gaps, baselines).values).any():
-            raise ValueError("a space leaves gaps")
+        if np.isnan(space.without_ranks.embed(missing, baselines).values).any():
+            raise ValueError("a space leaves missing values")
 
 
 @dataclass(frozen=True)

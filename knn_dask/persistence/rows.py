@@ -18,38 +18,38 @@ from knn_dask.storage.folders import FolderReader, FolderWriter
 from knn_dask.storage.marker import damaged
 
 FOLDER = "rows/"
-_WEIGHT = "weight"
+_WEIGHT_COLUMN = "weight"
 
 
-def _file(shard: int) -> str:
+def _file_name(shard: int) -> str:
     return f"{FOLDER}{shard:05}.parquet"
 
 
 def _as_table(rows: Rows, *row_data: FloatArray) -> pa.Table:
     label = "class" if rows.has_classes else "value"
     columns: dict[str, Any] = {"row": rows.number, label: rows.label}
-    matrices = {"x": rows.values} | {f"data{i}_": lines for i, lines in enumerate(row_data)}
+    matrices = {"x": rows.values} | {f"data{i}_": matrix for i, matrix in enumerate(row_data)}
     for prefix, matrix in matrices.items():
         columns |= {f"{prefix}{j}": column for j, column in enumerate(matrix.T.astype(float, "C"))}
-    return pa.table(columns if rows.weight is None else columns | {_WEIGHT: rows.weight})
+    return pa.table(columns if rows.weight is None else columns | {_WEIGHT_COLUMN: rows.weight})
 
 
 def write_rows(
     folder: FolderWriter, rows: ShardedRows, row_data: Sequence[Shards[FloatArray]]
 ) -> None:
-    names = [_file(shard) for shard in range(len(rows.sizes))]
+    names = [_file_name(shard) for shard in range(len(rows.sizes))]
     write_shards(folder, names, rows.shards.map(_as_table, *row_data), rows.sizes)
 
 
 @dataclass(frozen=True)
 class StoredRows:
-    """What the rows must look like. Kernels trust their input, so all of it is checked here."""
+    """Reads the rows, and checks them against the description, since kernels trust their input."""
 
     folder: FolderReader
     sizes: Sequence[int]
     layout: Layout
     n_classes: int
-    #: Of each matrix of row data.
+    #: The number of columns in each matrix of what the rules learned about the rows.
     widths: Sequence[int]
 
     def open(self, sharded: bool) -> tuple[ShardedRows, list[Shards[FloatArray]]]:
@@ -58,32 +58,36 @@ class StoredRows:
             raise ValueError("the shards are not those of the folder")
         shards: Shards[list[Any]]
         if sharded:
-            shards = open_shards(self.folder, list(map(_file, range(len(self.sizes)))), self._read)
+            shards = open_shards(
+                self.folder, list(map(_file_name, range(len(self.sizes)))), self._read
+            )
         else:
             shards = Shards.whole(self._read(0))
         rows, *row_data = (shards.map(itemgetter(i)) for i in range(1 + len(self.widths)))
         return ShardedRows(rows, self.sizes, self.layout.width), row_data
 
     def _read(self, shard: int) -> list[Any]:
-        table = self.folder.read_table(_file(shard))
+        table = self.folder.read_table(_file_name(shard))
         ends = np.cumsum([0, self.layout.width, *self.widths])
-        weighted = table.column_names[-1:] == [_WEIGHT]
+        weighted = table.column_names[-1:] == [_WEIGHT_COLUMN]
         if not self._has_shape(table, self.sizes[shard], int(ends[-1]) + int(weighted)):
-            raise damaged(self.folder.root, f"{_file(shard)} does not match model.json")
+            raise damaged(self.folder.root, f"{_file_name(shard)} does not match model.json")
         number, label, *columns = (column.to_numpy() for column in table.columns)
         values, *row_data = (np.column_stack(columns[a:b]) for a, b in pairwise(ends))
         rows = Rows(values, label.copy(), number.copy(), columns[-1].copy() if weighted else None)
-        del table, columns
+        del table, columns  # Arrow's pool would otherwise keep a second copy of the shard.
         pa.default_memory_pool().release_unused()
-        if not (self._in_range(rows) and all(np.isfinite(lines).all() for lines in row_data)):
-            raise damaged(self.folder.root, f"{_file(shard)} holds impossible values")
+        if not (self._in_range(rows) and all(np.isfinite(matrix).all() for matrix in row_data)):
+            raise damaged(self.folder.root, f"{_file_name(shard)} holds impossible values")
         return [rows, *row_data]
 
-    def _has_shape(self, table: pa.Table, rows: int, floats: int) -> bool:
-        if table.shape != (rows, 2 + floats) or any(column.null_count for column in table.columns):
+    def _has_shape(self, table: pa.Table, n_rows: int, n_floats: int) -> bool:
+        if table.shape != (n_rows, 2 + n_floats) or any(
+            column.null_count for column in table.columns
+        ):
             return False
         label = pa.int64() if self.n_classes else pa.float64()
-        return bool(table.schema.types == [pa.int64(), label, *[pa.float64()] * floats])
+        return bool(table.schema.types == [pa.int64(), label, *[pa.float64()] * n_floats])
 
     def _in_range(self, rows: Rows) -> bool:
         codes = rows.values[:, self.layout.numeric :]
@@ -97,6 +101,7 @@ class StoredRows:
 
 
 def labels_in_range(labels: Any, n_classes: int) -> bool:
+    """Whether these are class indices or, if there are no classes, finite numbers."""
     if n_classes:
         return labels.dtype == np.int64 and bool(((labels >= 0) & (labels < n_classes)).all())
     return labels.dtype == np.float64 and bool(np.isfinite(labels).all())

@@ -1,4 +1,4 @@
-"""Rank scaling: a number becomes its place among all the training values of its column."""
+"""Rank scaling: a number becomes its quantile among all the training values of its column."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,10 +16,13 @@ from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.parallel.tasks import Task, task, tree_reduce, value
 from knn_dask.spaces.column_statistics import sorted_columns
 
+#: The scan of a sorted column skips ahead by this many values while it can.
+_STRIDE = 64
+
 
 @dataclass(frozen=True)
 class SortedColumns:
-    """Training values with no gaps, (numeric columns, rows)."""
+    """Training values after imputation, with each column sorted: (numeric columns, rows)."""
 
     columns: FloatArray
 
@@ -33,56 +36,59 @@ class SortedColumns:
     def count(self, values: FloatArray) -> FloatArray:
         """For each number, the training values below it plus those at or below it."""
         counts = np.empty((len(self.columns), len(values)))
-        asked = values[:, : len(self.columns)].T.copy()
-        _count_in_order(self.columns, asked, np.argsort(asked, axis=1), counts)
+        queries = values[:, : len(self.columns)].T.copy()
+        _merge_counts(self.columns, queries, np.argsort(queries, axis=1), counts)
         return counts.T
 
 
 @kernel
-def _count_in_order(
-    columns: FloatArray, asked: FloatArray, order: IntArray, counts: FloatArray
+def _merge_counts(
+    columns: FloatArray, queries: FloatArray, order: IntArray, counts: FloatArray
 ) -> None:
+    """Fill `counts` in one scan of each column, visiting its queries in ascending `order`."""
     for j in range(len(columns)):
-        column, below, through = columns[j], 0, 0
+        column = columns[j]
+        below = at_or_below = 0
         for i in order[j]:
-            while below + 64 < len(column) and column[below + 64] < asked[j, i]:
-                below += 64
-            while below < len(column) and column[below] < asked[j, i]:
+            while below + _STRIDE < len(column) and column[below + _STRIDE] < queries[j, i]:
+                below += _STRIDE
+            while below < len(column) and column[below] < queries[j, i]:
                 below += 1
-            through = max(through, below)
-            while through < len(column) and column[through] <= asked[j, i]:
-                through += 1
-            counts[j, i] = below + through
+            at_or_below = max(at_or_below, below)
+            while at_or_below < len(column) and column[at_or_below] <= queries[j, i]:
+                at_or_below += 1
+            counts[j, i] = below + at_or_below
 
 
 @dataclass(frozen=True)
 class Ranks(Transform):
     """Maps a number to the mean of the shares of training values below, and at or below, it.
 
-    The sorted values are as large as the table, so they are not stored but `attached`. On shards,
-    a block's counts are summed over all of them.
+    The sorted values are as large as the table, so they are not stored: `attached` computes them
+    from the rows. On shards, a block's counts are summed over all the shards.
     """
 
-    varies: FloatArray  # 1, or 0 for a constant column
+    #: For each numeric column 1, or 0 if it is constant.
+    varies: FloatArray
     shards: Shards[SortedColumns] = field(default=Shards([], lazy=False), compare=False)
     n_rows: int = field(default=0, compare=False)
 
     def __call__(self, values: FloatArray) -> FloatArray:
         (whole,) = self.shards.items
-        return _from_counts(self.varies, self.n_rows, values, whole.count(values))
+        return _quantiles(self.varies, self.n_rows, values, whole.count(values))
 
     def layout(self, given: Layout) -> Layout:
         require_shape((given.numeric,), self.varies)
         return given
 
     def attached(self, shards: Shards[Rows], rows: ShardedRows) -> "Ranks":
-        in_order = shards.map(partial(SortedColumns.from_rows, len(self.varies)))
-        return Ranks(self.varies, in_order.persisted(rows.nbytes), len(rows))
+        sorted_shards = shards.map(partial(SortedColumns.from_rows, len(self.varies)))
+        return Ranks(self.varies, sorted_shards.persisted(rows.nbytes), len(rows))
 
     def apply_lazily(self, rows: Any) -> Task:
         block = task(value, rows)
         counts = [task(_count, shard, block) for shard in self.shards.items]
-        return task(_ranked, self.varies, self.n_rows, block, tree_reduce(_sum, counts))
+        return task(_rank_rows, self.varies, self.n_rows, block, tree_reduce(_sum, counts))
 
     def apply_to_shards(self, shards: Shards[Rows]) -> Shards[Rows]:
         """Ranking a shard reads all the others, so the workers keep the results."""
@@ -100,11 +106,11 @@ def _sum(*counts: FloatArray) -> FloatArray:
     return total
 
 
-def _ranked(varies: FloatArray, n_rows: int, rows: Rows, counts: FloatArray) -> Rows:
-    return rows.with_values(_from_counts(varies, n_rows, rows.values, counts))
+def _rank_rows(varies: FloatArray, n_rows: int, rows: Rows, counts: FloatArray) -> Rows:
+    return rows.with_values(_quantiles(varies, n_rows, rows.values, counts))
 
 
-def _from_counts(
+def _quantiles(
     varies: FloatArray, n_rows: int, values: FloatArray, counts: FloatArray
 ) -> FloatArray:
     ranked = values.copy()

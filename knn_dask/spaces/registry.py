@@ -1,4 +1,4 @@
-"""The steps that a model folder may name."""
+"""The transforms that a model folder may name."""
 
 from knn_dask.learners.categories import TargetEncoder
 from knn_dask.learners.cross_fitting import CrossFittedEnsemble, FoldEnsemble, ScoresToProbabilities
@@ -19,25 +19,26 @@ from knn_dask.spaces.transforms import (
 )
 from knn_dask.spaces.updates import CalibrateKnownClasses, MaskNewCategories
 
+#: The names are spelled out, so that renaming a class does not change the stored format.
 STEPS: dict[str, type[Transform]] = {
-    "among-classes": CalibrateKnownClasses,
-    "bins": BinMapper,
-    "calibration": Calibration,
-    "category-numbers": TargetEncoder,
-    "clamp": ClipColumns,
-    "committee": CrossFittedEnsemble,
-    "later-as-unseen": MaskNewCategories,
-    "mute": ZeroColumns,
-    "network": Network,
-    "normal-scores": NormalScores,
-    "panel": FoldEnsemble,
-    "probabilities": ScoresToProbabilities,
-    "projection": Projection,
-    "ranks": Ranks,
-    "scaler": Scaler,
-    "slots": EmbeddingIndexer,
-    "stretch": WeightColumns,
-    "trees": TreeEnsemble,
+    "BinMapper": BinMapper,
+    "CalibrateKnownClasses": CalibrateKnownClasses,
+    "Calibration": Calibration,
+    "ClipColumns": ClipColumns,
+    "CrossFittedEnsemble": CrossFittedEnsemble,
+    "EmbeddingIndexer": EmbeddingIndexer,
+    "FoldEnsemble": FoldEnsemble,
+    "MaskNewCategories": MaskNewCategories,
+    "Network": Network,
+    "NormalScores": NormalScores,
+    "Projection": Projection,
+    "Ranks": Ranks,
+    "Scaler": Scaler,
+    "ScoresToProbabilities": ScoresToProbabilities,
+    "TargetEncoder": TargetEncoder,
+    "TreeEnsemble": TreeEnsemble,
+    "WeightColumns": WeightColumns,
+    "ZeroColumns": ZeroColumns,
 }
 
 

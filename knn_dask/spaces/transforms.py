@@ -64,13 +64,13 @@ class ClipColumns(Transform):
 class ZeroColumns(Transform):
     """Takes the flagged columns out of distances by setting them to 0, also a valid category."""
 
-    muted: BoolArray
+    mask: BoolArray
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        return np.where(self.muted, 0.0, values)
+        return np.where(self.mask, 0.0, values)
 
     def layout(self, given: Layout) -> Layout:
-        require_shape((given.width,), self.muted)
+        require_shape((given.width,), self.mask)
         return given
 
 
@@ -140,7 +140,7 @@ class NormalScores(Transform):
     """
 
     #: The ascending knots and their normal scores, both (numeric columns, KNOTS).
-    values: FloatArray
+    knots: FloatArray
     scores: FloatArray
 
     @classmethod
@@ -155,10 +155,10 @@ class NormalScores(Transform):
         return cls(knots, np.ascontiguousarray(ndtri(quantiles)))
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        return _interpolate(self.values, self.scores, values)
+        return _interpolate(self.knots, self.scores, values)
 
     def layout(self, given: Layout) -> Layout:
-        require_shape((given.numeric, KNOTS), self.values, self.scores)
+        require_shape((given.numeric, KNOTS), self.knots, self.scores)
         return given
 
 

@@ -1,4 +1,4 @@
-"""Steps that let a learned map serve categories and classes that came after it."""
+"""Transforms that adapt a fitted model to the categories and classes that an update adds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.learners.transform import Transform, apply_in_turn, layout_after, require_shape
+from knn_dask.learners.transform import (
+    Transform,
+    apply_in_turn,
+    layout_after,
+    require_indices,
+    require_shape,
+)
 from knn_dask.neighbors.layout import Layout
 from knn_dask.spaces.space import Space
 from knn_dask.tables.columns.nominal import UNSEEN
@@ -14,15 +20,16 @@ from knn_dask.tables.columns.nominal import UNSEEN
 
 @dataclass(frozen=True)
 class MaskNewCategories(Transform):
-    """Gives the code of an unseen category to every code from its column's `levels` on."""
+    """Treats the categories that were added after the fit as unseen."""
 
+    #: Each nominal column's number of codes at the time of the fit.
     levels: IntArray
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        known = values.copy()
-        codes = known[:, values.shape[1] - len(self.levels) :]
+        masked = values.copy()
+        codes = masked[:, values.shape[1] - len(self.levels) :]
         codes[codes >= self.levels] = UNSEEN
-        return known
+        return masked
 
     def layout(self, given: Layout) -> Layout:
         require_shape((len(given.levels),), self.levels)
@@ -34,7 +41,11 @@ class MaskNewCategories(Transform):
 def with_new_categories(
     baseline: Sequence[Transform], spaces: Sequence[Space], before: Layout, after: Layout
 ) -> tuple[Sequence[Transform], list[Space]]:
-    """A space that compares codes tells new categories apart. To all others they are unseen."""
+    """Adapt the baseline and the spaces to a layout with more categories.
+
+    A space that only compares codes can tell the new categories apart. Transforms that learned
+    something about each category get the new ones as unseen.
+    """
     mask = MaskNewCategories(np.array(before.levels))
     masks_baseline = not _accepts(baseline, after)
     adapted = []
@@ -57,30 +68,33 @@ def _accepts(steps: Sequence[Transform], layout: Layout) -> bool:
 
 @dataclass(frozen=True)
 class CalibrateKnownClasses(Transform):
-    """Lets `steps` share out what the classes at `places` have together.
+    """Calibrates the probabilities of the classes that the model had when `steps` were fitted.
 
-    So that nothing is certain, they and each other class first get what the steps would give to
-    a class without a vote.
+    Those classes keep their total probability. So that no class is certain or impossible, that
+    total and each new class first gain what the steps give to a class without a vote.
     """
 
+    #: The positions of those classes among all the classes.
     places: IntArray
     steps: Sequence[Transform]
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        theirs = values[:, self.places]
-        together = theirs.sum(axis=1, keepdims=True)
-        shares = np.full(theirs.shape, 1 / len(self.places))
-        np.divide(theirs, together, out=shares, where=together > 0)
-        unanimous = np.eye(1, len(self.places))
-        floor = apply_in_turn(tuple(self.steps), unanimous).min()
-        answers: FloatArray = values + floor
-        answers[:, self.places] = apply_in_turn(tuple(self.steps), shares) * (together + floor)
-        answers /= 1 + floor * (1 + values.shape[1] - len(self.places))
-        return answers
+        n_known = len(self.places)
+        n_new = values.shape[1] - n_known
+        known = values[:, self.places]
+        total = known.sum(axis=1, keepdims=True)
+        shares = np.full(known.shape, 1 / n_known)
+        np.divide(known, total, out=shares, where=total > 0)
+        unanimous = np.eye(1, n_known)
+        floor = apply_in_turn(self.steps, unanimous).min()
+        probabilities: FloatArray = values + floor
+        probabilities[:, self.places] = apply_in_turn(self.steps, shares) * (total + floor)
+        probabilities /= 1 + floor * (1 + n_new)
+        return probabilities
 
     def layout(self, given: Layout) -> Layout:
-        theirs = Layout(len(self.places))
-        placed = self.places.dtype.kind == "i" and np.isin(self.places, range(given.width)).all()
-        if not placed or layout_after(self.steps, theirs) != theirs:
+        known = Layout(len(self.places))
+        require_indices(self.places, 0, given.width)
+        if layout_after(self.steps, known) != known:
             raise ValueError("the calibration does not fit the classes")
         return given

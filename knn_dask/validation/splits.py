@@ -62,7 +62,7 @@ class Split:
             return self
         sizes = np.bincount(dataset.strata, scored)
         per_class = int(np.clip(max_rows // (2 * len(sizes)), 1, MIN_SCORED_PER_CLASS))
-        sample = dataset.sample(max_rows, seed=1, least=per_class, among=scored)
+        sample = dataset.sample(max_rows, seed=1, min_per_stratum=per_class, among=scored)
         weights = sizes / np.maximum(np.bincount(dataset.strata, sample), 1)
         folds = [fold._replace(test=fold.test & sample) for fold in self.folds]
         method = f"{self.method}, {max_rows:,} sampled rows"

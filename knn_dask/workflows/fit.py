@@ -103,7 +103,7 @@ def fit(
             estimator=estimator,
             by_subject=_estimate_by_subject(estimator, request, table),
             table=replace(table, notes=[*table.notes, *leakage_notes(dataset)]),
-            missing_counts=dataset.gaps(),
+            missing_counts=dataset.missing_counts(),
             replaced=_previous_scores(model, table.target),
         )
         if requirements:

@@ -13,9 +13,8 @@ import pyarrow as pa
 from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed, quoted
-from knn_dask.engine.known_rows import RowComparison
 from knn_dask.engine.model import Model, SourceFile
-from knn_dask.engine.update import UpdateBatch
+from knn_dask.engine.update import RowComparison, UpdateBatch
 from knn_dask.estimators.base import Estimator, RefitWarning, repeated_ids_note
 from knn_dask.estimators.saving import as_saved, load_model
 from knn_dask.persistence.migrations import added_in_format_2

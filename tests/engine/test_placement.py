@@ -15,7 +15,7 @@ from tests import made
 
 @pytest.fixture(autouse=True)
 def a_cell_a_shard(monkeypatch):
-    monkeypatch.setattr(placement, "largest_shard_bytes", lambda: 1)
+    monkeypatch.setattr(placement, "max_shard_bytes", lambda: 1)
 
 
 def cells(model):

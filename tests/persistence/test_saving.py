@@ -116,12 +116,12 @@ def test_values_that_kernels_would_trust_are_checked(saved, name, value):
         load_model(file.parents[1])
 
 
-def test_a_space_that_would_leave_gaps_is_refused(tmp_path):
+def test_a_space_that_would_leave_missing_values_is_refused(tmp_path):
     save_model(KNNClassifier(3).fit(X, y), tmp_path / "m")
     stored = json.loads((tmp_path / "m" / "model.json").read_text())
     stored["views"][0]["space"]["steps"] = []
     (tmp_path / "m" / "model.json").write_text(json.dumps(stored))
-    with pytest.raises(InputError, match="leaves gaps"):
+    with pytest.raises(InputError, match="leaves missing values"):
         load_model(without_digests(tmp_path / "m"))
 
 

@@ -29,13 +29,16 @@ def test_a_model_of_format_1_predicts_as_it_did_and_when_saved_again(name, tmp_p
 @pytest.mark.parametrize(
     "name", ["auto-numbers", "auto-text", "auto-trees", "edited-shards", "neutrosophic-updated"]
 )
-def test_a_model_of_format_2_predicts_as_it_did(name):
+def test_a_model_of_format_2_predicts_as_it_did_and_when_saved_again(name, tmp_path):
     queries = read_table(HERE / "format-2" / "queries.csv")
     model = load_model(HERE / "format-2" / name)
     found = getattr(model, "predict_proba", model.predict)(queries)
     # Networks and topics sum in float32, which rounds differently on another processor.
     tolerance = 1e-4 if name.startswith("auto") else 1e-9
     np.testing.assert_allclose(found, expected("format-2", name), rtol=0, atol=tolerance)
+    save_model(model, tmp_path / "again")
+    again = load_model(tmp_path / "again")
+    np.testing.assert_allclose(getattr(again, "predict_proba", again.predict)(queries), found)
     assert model.unfamiliar(queries).shape == (len(queries),)
     fitted = model.model_
     counts = fitted.statistics.category_counts

@@ -19,9 +19,9 @@ BLOCK_ROWS = 512
 class Network(Transform):
     """Maps a row through its embedding and some dense layers to raw scores."""
 
-    slots: EmbeddingIndexer
-    #: The embedding table, (slots, width).
-    vectors: Float32Array
+    indexer: EmbeddingIndexer
+    #: (slots, width)
+    embedding_table: Float32Array
     #: (layers, width, width)
     hidden: Float32Array
     #: Added before each activation, (layers + 1, width).
@@ -34,7 +34,7 @@ class Network(Transform):
         scores = np.empty((len(values), len(self.head_bias)))
         for start in range(0, len(values), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
-            state = self.slots.indices(values[block]).embed(self.vectors)
+            state = self.indexer.indices(values[block]).embed(self.embedding_table)
             for bias, matrix in zip(self.biases, [*self.hidden, self.head], strict=True):
                 activate(state, bias, np.empty_like(state))
                 product = np.zeros((len(state), matrix.shape[1]), np.float32)
@@ -44,9 +44,9 @@ class Network(Transform):
         return scores
 
     def layout(self, given: Layout) -> Layout:
-        self.slots.layout(given)
+        self.indexer.layout(given)
         width, outputs = self.head.shape
-        require_shape((self.slots.n_slots, width), self.vectors)
+        require_shape((self.indexer.n_slots, width), self.embedding_table)
         require_shape((len(self.hidden), width, width), self.hidden)
         require_shape((len(self.hidden) + 1, width), self.biases)
         require_shape((outputs,), self.head_bias)

@@ -37,7 +37,7 @@ class BinMapper(Transform):
     #: For each numeric feature, `BINS` ascending edges, padded with infinity.
     edges: FloatArray
     #: For each numeric feature, the bin of missing values.
-    gap_bin: IntArray
+    missing_bin: IntArray
     #: For each nominal feature, where its categories start in `code_bin`, which holds their bins.
     starts: IntArray
     code_bin: BinArray
@@ -61,7 +61,7 @@ class BinMapper(Transform):
         return cls(
             source=np.array(source, np.int64),
             edges=np.reshape(edges, (-1, BINS)),
-            gap_bin=np.array(missing_bins, np.int64),
+            missing_bin=np.array(missing_bins, np.int64),
             starts=np.cumsum([0, *map(len, category_bins)], dtype=np.int64)[:-1],
             code_bin=np.concatenate([np.empty(0), *category_bins]).astype(np.uint8),
         )
@@ -72,13 +72,15 @@ class BinMapper(Transform):
     def to_bins(self, values: FloatArray) -> BinArray:
         bins = np.empty((len(values), len(self.source)), np.uint8)
         rows = np.require(values, np.float64, ["C", "W"])
-        _find_bins(rows, self.source, self.edges, self.gap_bin, self.starts, self.code_bin, bins)
+        _find_bins(
+            rows, self.source, self.edges, self.missing_bin, self.starts, self.code_bin, bins
+        )
         return bins
 
     def layout(self, given: Layout) -> Layout:
         numeric_columns, nominal_columns = np.split(self.source, [len(self.edges)])
         require_shape((len(numeric_columns), BINS), self.edges)
-        require_shape(numeric_columns.shape, self.gap_bin)
+        require_shape(numeric_columns.shape, self.missing_bin)
         require_indices(numeric_columns, 0, given.numeric)
         require_indices(nominal_columns, given.numeric, given.width)
         levels = np.array(given.levels, np.int64)[nominal_columns - given.numeric]
