@@ -1,13 +1,17 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import shlex
 import shutil
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
 import pytest
 
+import knn_dask
 from knn_dask.rules.registry import RULES
 from knn_dask.spaces.registry import STEPS
 from knn_dask.spaces.scaling import SCALES
@@ -39,6 +43,31 @@ def test_examples_run(page, cli, tmp_path, monkeypatch, request):
                 cli(*shlex.split(line, comments=True)[1:])
                 ran += 1
     assert ran
+
+
+@pytest.mark.parametrize("name", knn_dask.__all__)
+def test_each_public_name_has_an_example_that_runs(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    text = inspect.getdoc(getattr(knn_dask, name))
+    examples = doctest.DocTestParser().get_doctest(text, {}, name, None, None)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted
+    assert not failed
+
+
+def test_the_architecture_page_names_files_and_functions_that_exist():
+    package = ROOT / "knn_dask"
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    for functions, files in re.findall(r"^\| \d\..*\|(.*)\|(.*)\|$", page, re.M):
+        source = "".join((package / file).read_text() for file in re.findall(r"`(.*?)`", files))
+        for name in re.findall(r"(\w+)`", functions):
+            assert re.search(rf"(def|class) {name}\b", source), name
+
+
+def test_no_class_name_has_two_meanings():
+    source = "".join(file.read_text() for file in (ROOT / "knn_dask").rglob("*.py"))
+    names = Counter(re.findall(r"^class _?(\w+)", source, re.M))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def anchors(page):

@@ -43,11 +43,6 @@ _T = TypeVar("_T")
 MAX_BROADCAST_CELLS = 5_000_000
 
 
-def layout_of(schema: Schema) -> Layout:
-    """The layout of the rows that the schema encodes."""
-    return Layout(numeric=schema.width - len(schema.levels), levels=schema.levels)
-
-
 @dataclass(frozen=True)
 class _RawTable:
     """A table before it is encoded, with the summary of each shard that a schema is fitted to."""
@@ -182,7 +177,7 @@ class Dataset:
 
     @property
     def layout(self) -> Layout:
-        return layout_of(self.schema)
+        return self.schema.layout
 
     @property
     def classes(self) -> NDArray[Any]:

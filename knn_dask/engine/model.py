@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.engine.dataset import Dataset, layout_of
+from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_metadata import RowIds, RowMetadata
 from knn_dask.engine.statistics import Estimate, FeatureStatistics, Neighborhoods
 from knn_dask.engine.training_index import INDEX_COPIES
@@ -95,7 +95,7 @@ class Model:
 
     @property
     def layout(self) -> Layout:
-        return layout_of(self.schema)
+        return self.schema.layout
 
     @property
     def n_shards(self) -> int:

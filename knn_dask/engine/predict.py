@@ -40,7 +40,10 @@ class Predictor:
     outputs: Outputs
 
     def predict_block(self, table: Any, run: Run) -> Any:
-        """The answer to a block of a user's table. See `BlockRunner` for `run`."""
+        """The answer to a block of a user's table.
+
+        ``run(f, *arguments)`` is ``f(*arguments)``; on shards it makes a Dask task of that call.
+        """
         queries = run(encode, self.schema, table)
         baselines = run(predict_baseline, self.baseline, queries)
         votes = []
@@ -57,7 +60,7 @@ def encode(schema: Schema, table: Any) -> Rows:
 
 
 def vote(outputs: Outputs, neighbors: Batches) -> Answer:
-    """One view's share of the answers, and its part of the other outputs."""
+    """Let the members weigh one view's neighbours, and sum their votes for each query."""
     return map_batches(partial(_vote_on_batch, outputs), neighbors)
 
 

@@ -64,9 +64,12 @@ def load_model(path: PathLike) -> Estimator:
 
     Examples
     --------
-    >>> from knn_dask import load_model
-    >>> type(load_model("tests/stored/format-1/auto")).__name__
-    'AutoKNNClassifier'
+    >>> import tempfile
+    >>> from knn_dask import KNNClassifier, load_model, save_model
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_model(KNNClassifier(1).fit([[0], [1]], ["a", "b"]), f"{folder}/model")
+    ...     load_model(f"{folder}/model")
+    KNNClassifier(n_neighbors=1)
     """
     folder = open_folder(path, KIND, FORMAT_VERSION)
     saved = read_saved(folder)

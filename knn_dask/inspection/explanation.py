@@ -9,7 +9,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import Answer, FloatArray
-from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model, RowFinder
 from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import encode, predict_rows
@@ -63,7 +62,7 @@ class Explainer:
         query and a random training row would be. This works in any learned space.
         """
         columns, statistics = self.schema.columns, self.statistics
-        n_numeric = layout_of(self.schema).numeric
+        n_numeric = self.schema.layout.numeric
         gains = np.zeros((len(queries), len(columns)))
         for j in np.flatnonzero(statistics.importances):
             gain = _gain_in_rank if j < n_numeric else _gain_in_category

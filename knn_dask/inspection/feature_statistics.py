@@ -9,7 +9,6 @@ import numpy as np
 
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.wording import amount, counted, quoted
-from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model
 from knn_dask.engine.row_hashes import RowHashes, row_keys
 from knn_dask.engine.statistics import N_QUANTILES, FeatureStatistics
@@ -103,7 +102,7 @@ def _feature_importances(model: Model, varies: BoolArray) -> FloatArray:
 def _is_plain_number(model: Model) -> BoolArray:
     """The features that are a column's own number. Dates are not: new ones are always later."""
     is_value = np.array([feature.role == "value" for feature in model.schema.features])
-    is_value[layout_of(model.schema).numeric :] = False
+    is_value[model.schema.layout.numeric :] = False
     return is_value
 
 

@@ -10,7 +10,6 @@ import pandas as pd
 
 from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.common.wording import amount, counted, listed
-from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import predict_rows
@@ -120,7 +119,7 @@ def _check_new_categories(grown: Model, batch: UpdateBatch) -> list[str]:
     masks = [step for step in steps if isinstance(step, MaskNewCategories)]
     if not masks:
         return []
-    numeric = layout_of(grown.schema).numeric
+    numeric = grown.schema.layout.numeric
     is_later = batch.rows.values[:, numeric:] >= masks[0].levels
     common = numeric + np.flatnonzero(is_later.mean(axis=0) > MAX_NEW_CATEGORY_SHARE)
     names = [grown.schema.columns[grown.schema.features[j].column].name for j in common]

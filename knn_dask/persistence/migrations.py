@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model
 from knn_dask.inspection.feature_statistics import count_categories
 from knn_dask.learners.transform import Transform
@@ -183,7 +182,7 @@ def added_in_format_2(sources: Sequence[Source], digests: Sequence[str]) -> set[
 
 def _format_1_to_2(stored: Any, arrays: ArrayStore, folder: FolderReader) -> dict[str, Any]:
     schema = {"columns": stored["columns"], "named": stored["named"]}
-    layout = layout_of(Schema.restored(schema, {}))
+    layout = Schema.restored(schema, {}).layout
     searches = [
         {
             "space": arrays.add_space(_read_space(panel["space"], folder, number, layout)),

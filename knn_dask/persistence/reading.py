@@ -9,7 +9,6 @@ import numpy as np
 
 from knn_dask.common.arrays import FloatArray
 from knn_dask.common.errors import require_count
-from knn_dask.engine.dataset import layout_of
 from knn_dask.engine.model import Model, Origin, SourceFile, UpdateHistory
 from knn_dask.engine.row_metadata import RowIds
 from knn_dask.engine.search import Member
@@ -89,7 +88,7 @@ def invalid_as_damage(folder: FolderReader) -> Iterator[None]:
 def _restore_predictive_part(stored: Any, arrays: ArrayStore, folder: FolderReader) -> Model:
     schema = Schema.restored(stored["schema"], arrays.get_named(stored["schema_arrays"]))
     target = _restore_target(stored["target"], folder)
-    layout = layout_of(schema)
+    layout = schema.layout
     sizes, widths = stored["shard_rows"], list(stored["row_data"])
     for count in (*sizes, *widths, schema.width, len(stored["views"]), stored["next_row"]):
         require_count("a size", count)

@@ -12,6 +12,7 @@ import pandas as pd
 from knn_dask.common.arrays import Arrays, FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
+from knn_dask.neighbors.layout import Layout
 from knn_dask.tables.columns.base import Column, Role
 from knn_dask.tables.columns.nominal import FIRST_CATEGORY, MISSING, UNSEEN
 from knn_dask.tables.columns.number import NumberColumn
@@ -84,6 +85,10 @@ class Schema:
     def levels(self) -> tuple[int, ...]:
         """The number of codes of each nominal column."""
         return tuple(FIRST_CATEGORY + len(c.categories) for c in self.columns if c.coded)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(numeric=self.width - len(self.levels), levels=self.levels)
 
     def plain(self) -> tuple["Schema", list[int]]:
         """Drop the features that only the automatic rule uses. Also return the kept indices."""

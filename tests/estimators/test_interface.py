@@ -14,8 +14,8 @@ from knn_dask.estimators.by_name import ESTIMATORS
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "python.md"
 SCIKIT_LEARN = re.compile(r"score|set_\w+_request")
-#: The fitted value of the neutrosophic rule's `delta`, and the model behind every estimator.
-UNLISTED = {"delta_", "model_"}
+#: The model behind every estimator is internal.
+UNLISTED = {"model_"}
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 y = (X.sum(axis=1) > 0).astype(int)
