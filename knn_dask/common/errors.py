@@ -21,7 +21,7 @@ class InputError(ValueError):
     ...     KNNClassifier(n_neighbors=0).fit([[0], [1]], ["a", "b"])
     ... except InputError as error:
     ...     print(error)
-    k must be a whole number of at least 1, not 0.
+    n_neighbors must be a whole number of at least 1, not 0.
     """
 
     exit_status = 2
