@@ -75,7 +75,7 @@ def fit_automatic(dataset: Dataset, single: bool, effort: str) -> Model:
         if drift.ignored_features is None:
             selection = _select(drift, single, effort)
         else:
-            selection = _select_without_time(
+            selection = _select_without_time_proxies(
                 drift, ZeroColumns(drift.ignored_features), single, effort
             )
     ensemble = selection.ensemble
@@ -99,7 +99,7 @@ def _with_clipped_outliers(dataset: Dataset) -> Dataset:
     return replace(dataset, target=replace(dataset.target, low=low, high=high))
 
 
-def _select_without_time(
+def _select_without_time_proxies(
     drift: DriftCheck, zero: ZeroColumns, single: bool, effort: str
 ) -> Selection:
     """Select with the features that reveal a row's time set to zero."""
@@ -128,21 +128,21 @@ def _select(drift: DriftCheck, single: bool, effort: str) -> Selection:
     min_gain = plan.min_gain if distinct.sum() >= LARGE_TABLE else 0.0
     answers = [(view.held_out, view.family) for view in tried]
     blend = Blend.from_views(answers, dataset.target, min_gain, single)
-    fit_ensemble = partial(_fit_ensemble, evaluator, plan, tried, blend)
-    ensemble = fit_ensemble(np.ones(len(dataset), bool))
+    refit_views = partial(_refit_chosen_views, evaluator, plan, tried, blend)
+    ensemble = refit_views(np.ones(len(dataset), bool))
     blended = replace(blend.held_out, answers=blend.cross_validated())
     calibration, cross_validated = _calibrated(blended, dataset.target)
     estimate = score_held_out(dataset, cross_validated, split.method)
-    # Conformal limits must be on the model's own scale, or all unanimous votes could miss them.
+    # Keep the final calibration's probabilities, since conformal limits are compared with those.
     estimate = replace(estimate, held_out=replace(blended, answers=calibration(blended.answers)))
     if drift.time_feature is not None:
-        same_period = _estimate_for_same_period(dataset.with_time(None), fit_ensemble, calibration)
+        same_period = _estimate_for_same_period(dataset.with_time(None), refit_views, calibration)
         estimate = with_drift(estimate, drift, same_period)
     return Selection(ensemble, (calibration,), _importances(evaluator, tried), estimate)
 
 
 def _estimate_for_same_period(
-    dataset: Dataset, fit_ensemble: Callable[[BoolArray], ViewEnsemble], calibration: Transform
+    dataset: Dataset, refit_views: Callable[[BoolArray], ViewEnsemble], calibration: Transform
 ) -> Estimate | None:
     """Score the members that were chosen for later rows on folds that ignore time."""
     split = held_out_split(dataset, SAME_PERIOD_FOLDS)
@@ -150,7 +150,7 @@ def _estimate_for_same_period(
         return None
     split = replace(split, folds=split.folds[:MAX_SAME_PERIOD_FITS]).first_folds(SAME_PERIOD_ROWS)
     split = split.sampled(dataset, max_held_out_rows(dataset.target))
-    answers = [_blended_answers(dataset, fold, fit_ensemble(fold.train)) for fold in split.folds]
+    answers = [_blended_answers(dataset, fold, refit_views(fold.train)) for fold in split.folds]
     held_out = held_out_rows(dataset, split, calibration(np.concatenate(answers)))
     return score_held_out(dataset, held_out, "held-out rows")
 
@@ -168,7 +168,7 @@ def _blended_answers(dataset: Dataset, fold: Fold, ensemble: ViewEnsemble) -> Fl
     return total
 
 
-def _fit_ensemble(
+def _refit_chosen_views(
     evaluator: ViewEvaluator,
     plan: FitPlan,
     tried: list[ViewCandidates],

@@ -70,7 +70,9 @@ def _estimate_summary(
     if estimate is None:
         return {}
     summary = {f"expected_{name}": score for name, score in estimate.scores.items()}
-    baseline = {name: score for name, score in estimate.baseline.items() if name in _MAIN_MEASURES}
+    baseline = {
+        name: score for name, score in estimate.constant_scores.items() if name in _MAIN_MEASURES
+    }
     subjects = by_subject and {"column": by_subject.column, **_main_scores(by_subject.estimate)}
     return summary | {
         **{f"baseline_{name}": score for name, score in baseline.items()},
@@ -293,12 +295,13 @@ def _print_auc(estimate: Estimate, rare: str) -> None:
         print_line("That is no better, beyond chance, than guessing.")
     print_line(
         f"Accuracy says little, since {quoted(rare)} is rare: expect {scores['accuracy']:.1%}, "
-        f"where always answering the commonest class gives {estimate.baseline['accuracy']:.1%}."
+        "where always answering the "
+        f"commonest class gives {estimate.constant_scores['accuracy']:.1%}."
     )
 
 
 def _print_accuracy(estimate: Estimate) -> None:
-    accuracy, baseline = estimate.scores["accuracy"], estimate.baseline["accuracy"]
+    accuracy, baseline = estimate.scores["accuracy"], estimate.constant_scores["accuracy"]
     low, high = _wilson_interval(accuracy, _effective_sample_size(estimate))
     print_line(
         f"Expected accuracy: {accuracy:.1%} (95% interval {low:.1%} to {high:.1%}; balanced "
@@ -315,7 +318,7 @@ def _print_accuracy(estimate: Estimate) -> None:
 
 
 def _print_errors(estimate: Estimate) -> None:
-    scores, baseline = estimate.scores, estimate.baseline
+    scores, baseline = estimate.scores, estimate.constant_scores
     print_line(
         f"Expected RMSE: {amount(scores['rmse'])} (MAE {amount(scores['mae'])}, "
         f"R² {scores['r2']:z.3f}), {_describe_validation(estimate)}."

@@ -18,7 +18,8 @@ Searcher: TypeAlias = LocalSearcher | ShardedSearcher
 Run: TypeAlias = Callable[..., Any]
 
 MAX_BLOCK_ROWS = 1 << 15
-#: Queries are divided into blocks of about this many rows, but into no more than `MAX_BLOCKS`.
+#: Queries are divided into up to `MAX_BLOCKS` of at least this many rows, or into more blocks if
+#: those would exceed `MAX_BLOCK_ROWS`.
 MIN_BLOCK_ROWS = 480
 MAX_BLOCKS = 16
 #: Under this many (query, row, column) triples, tasks would cost more than they save.

@@ -78,7 +78,8 @@ class Model:
     ids: RowIds | None = None
     #: Each column's share of the distances, if those were learned.
     importances: FloatArray | None = None
-    #: These cost a search or a pass over the rows, so an estimator adds them on first use.
+    #: These cost a search or a pass over the rows. If fitting did not need them, the estimator
+    #: adds them on first use.
     estimate: Estimate | None = None
     feature_statistics: FeatureStatistics | None = None
     origin: Origin = field(default_factory=Origin)

@@ -51,7 +51,7 @@ class Predictor:
             embedded = space.embed(queries, baselines)
             neighbors = searcher.search(embedded)
             votes.append(run(vote, self.outputs, neighbors))
-        return run(answer, self.target, self.calibration, self.outputs, *votes)
+        return run(combine_views, self.target, self.calibration, self.outputs, *votes)
 
 
 def encode(schema: Schema, table: Any) -> Rows:
@@ -72,7 +72,7 @@ def _vote_on_batch(outputs: Outputs, result: SearchResult) -> Answer:
     return arrays | outputs.from_view(result)
 
 
-def answer(
+def combine_views(
     target: Target, calibration: Sequence[Transform], outputs: Outputs, *views: Answer
 ) -> Answer:
     """Sum the views' votes, calibrate them, and name the results as the user sees them."""

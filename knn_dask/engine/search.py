@@ -111,8 +111,15 @@ class SearchResult:
             if self.second_pass_values
             else np.empty((0, 0))
         )
-        known = self.metric, self.target.n_classes, member.learned
-        return Neighborhood(self.table, self.queries, *known, second_pass_values, member.prefix)
+        return Neighborhood(
+            table=self.table,
+            queries=self.queries,
+            metric=self.metric,
+            n_classes=self.target.n_classes,
+            learned=member.learned,
+            second_pass_values=second_pass_values,
+            prefix=member.prefix,
+        )
 
     def second_pass(self, index: Index) -> list[FloatArray]:
         """For each member, what its rule computes from all the rows of one index."""

@@ -150,7 +150,7 @@ class Estimate:
 
     scores: Mapping[str, float]
     #: The scores of always answering the commonest class, or the mean.
-    baseline: Mapping[str, float]
+    constant_scores: Mapping[str, float]
     rows: int
     #: How the rows were held out, in words.
     method: str

@@ -88,8 +88,10 @@ class AutoKNNClassifier(Automatic, Classifier):
 
     def _fit(self, dataset: Dataset) -> Model:
         check_scoring(self.scoring, self._task)
-        implied = "balanced" if self.scoring == "balanced_accuracy" else None
-        return super()._fit(dataset.with_class_weight(self.class_weight or implied))
+        class_weight = self.class_weight
+        if class_weight is None and self.scoring == "balanced_accuracy":
+            class_weight = "balanced"
+        return super()._fit(dataset.with_class_weight(class_weight))
 
 
 class AutoKNNRegressor(Automatic, Regressor):

@@ -113,6 +113,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         -------
         self
         """
+        # A model that the command fitted keeps its column names, so `update` can still read files.
         earlier_origin = self.model_.origin if hasattr(self, "model_") else Origin()
         origin = replace(earlier_origin, target_unit=self._target_unit(y), files=())
         require_same_order(X, y, groups, sample_weight, time, ids)
@@ -130,7 +131,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         for note in _training_warnings(dataset, X, getattr(y, "name", "y"), ids):
             warnings.warn(note, stacklevel=2)
         row_ids = None if ids is None else RowIds.from_series(dataset.numbers, ids)
-        # Nothing may fail after this, or a refit would leave the estimator half changed.
+        # Fit last, so that a failure leaves the earlier model intact.
         fit_dataset(self, dataset)
         self.model_ = replace(self.model_, ids=row_ids, origin=origin)
         return self
@@ -210,7 +211,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             `near_in`; then `query_<column>` beside `neighbor_<column>`, for all but free text.
         """
         require_count("n_rows", n_rows)
-        return explanation_table(self._described_model(), self._select(computed(X)), n_rows)
+        return explanation_table(
+            self._model_with_feature_statistics(), self._select(computed(X)), n_rows
+        )
 
     def unfamiliar(self, X: Any) -> Any:
         """Flag the rows that are unlike the training rows.
@@ -241,7 +244,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         DataFrame
             A row for each such column.
         """
-        model = self._described_model()
+        model = self._model_with_feature_statistics()
         check = ShiftCheck.from_model(model)
         shifts = check.shifts(check.count(model.schema.encode(self._select(computed(X)))))
         return pd.DataFrame(map(asdict, shifts), columns=[field.name for field in fields(Shift)])
@@ -293,7 +296,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self, "model_")
         return self.model_
 
-    def _described_model(self) -> Model:
+    def _model_with_feature_statistics(self) -> Model:
         self.model_ = with_feature_statistics(self._fitted_model())
         return self.model_
 
@@ -308,9 +311,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _predict(self, X: Any) -> Any:
         target = self._fitted_model().target
         example = target.output_columns(np.empty((0, target.width)))["prediction"]
-        return self._answer(X, Outputs(), {"prediction": example})["prediction"]
+        return self._predict_outputs(X, Outputs(), {"prediction": example})["prediction"]
 
-    def _answer(self, X: Any, outputs: Outputs, examples: Answer) -> dict[str, Any]:
+    def _predict_outputs(self, X: Any, outputs: Outputs, examples: Answer) -> dict[str, Any]:
         """The model's answer. For a Dask X, lazy arrays of the types that the `examples` have."""
         model = self._fitted_model()
         if not is_lazy(X):
@@ -399,7 +402,7 @@ def complete_model(estimator: Estimator) -> Model:
     if (dataset := estimator._training_dataset) is not None:
         estimator.model_ = with_neighborhoods(estimator.model_, dataset)
         estimator._training_dataset = None
-    return estimator._described_model()
+    return estimator._model_with_feature_statistics()
 
 
 def repeated_ids_note(n_rows: int) -> str:

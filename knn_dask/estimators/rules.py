@@ -225,7 +225,7 @@ class NeutrosophicKNNClassifier(SingleRule, Classifier):
         """
         warn_if_shuffled(X)
         examples = {"memberships": np.empty((0, len(self.classes_)))}
-        return self._answer(X, Outputs(neutrosophic=True), examples)["memberships"]
+        return self._predict_outputs(X, Outputs(neutrosophic=True), examples)["memberships"]
 
     def triples(self, X: Any) -> tuple[Any, Any, Any]:
         """Compute each row's truth, indeterminacy and falsity, which together sum to 1.
@@ -245,7 +245,7 @@ class NeutrosophicKNNClassifier(SingleRule, Classifier):
             "indeterminacy": np.empty(0),
             "falsity": np.empty(0),
         }
-        answer = self._answer(X, Outputs(neutrosophic=True), examples)
+        answer = self._predict_outputs(X, Outputs(neutrosophic=True), examples)
         return answer["truth"], answer["indeterminacy"], answer["falsity"]
 
 

@@ -74,7 +74,7 @@ class SingleRule(Estimator):
         else:
             warn_if_shuffled(X)
             examples = {"distance": np.empty((0, k)), "row": np.empty((0, k), np.int64)}
-            found = self._answer(X, Outputs(prediction=False, n_nearest=k), examples)
+            found = self._predict_outputs(X, Outputs(prediction=False, n_nearest=k), examples)
         return (found["distance"], found["row"]) if return_distance else found["row"]
 
     @abstractmethod

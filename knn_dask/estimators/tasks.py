@@ -59,7 +59,9 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             In the order of `classes_`.
         """
         warn_if_shuffled(X)
-        return self._answer(X, Outputs(), {"proba": np.empty((0, len(self.classes_)))})["proba"]
+        return self._predict_outputs(X, Outputs(), {"proba": np.empty((0, len(self.classes_)))})[
+            "proba"
+        ]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute the accuracy on labelled rows. Any argument may be a Dask collection.

@@ -151,7 +151,7 @@ def _upgrade_estimate(stored: Any, old_neighborhoods: Any) -> dict[str, Any]:
     if held_out is not None:
         held_out = _renamed(held_out, position="row_numbers") | {"neighborhoods": neighborhoods}
     absent = {"incidental_columns": (), "same_period": None, "time_feature": None}
-    return dict(stored) | absent | {"held_out": held_out}
+    return _renamed(stored, baseline="constant_scores") | absent | {"held_out": held_out}
 
 
 def added_in_format_2(sources: Sequence[Source], digests: Sequence[str]) -> set[str]:

@@ -48,7 +48,7 @@ def restore_estimate(stored: Any, arrays: ArrayStore, model: Model) -> Estimate:
     held_out, same_period = stored["held_out"], stored["same_period"]
     estimate = Estimate(
         scores=restore_scores(stored["scores"]),
-        baseline=restore_scores(stored["baseline"]),
+        constant_scores=restore_scores(stored["constant_scores"]),
         rows=int(stored["rows"]),
         method=str(stored["method"]),
         copies=int(stored["copies"]),

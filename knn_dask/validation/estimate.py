@@ -45,7 +45,7 @@ def score_held_out(dataset: Dataset, held_out: HeldOut, method: str) -> Estimate
     constant_answers = replace(held_out, answers=np.tile(constant, (len(held_out.labels), 1)))
     return Estimate(
         scores=_finite_scores(held_out, target),
-        baseline=_finite_scores(constant_answers, target),
+        constant_scores=_finite_scores(constant_answers, target),
         rows=len(held_out.labels),
         method=method,
         copies=count_duplicates(dataset),
@@ -122,13 +122,13 @@ def _answer_fold(
     return answers
 
 
-def calibrate(held_out: HeldOut, importance: FloatArray) -> tuple[Calibration, FloatArray]:
+def calibrate(held_out: HeldOut, label_weights: FloatArray) -> tuple[Calibration, FloatArray]:
     """Choose the calibration with the least penalised log loss.
 
     Also return the held-out answers, each calibrated by the choice made without its fold.
     """
     n_classes = held_out.answers.shape[1]
-    weights = held_out.weights * importance
+    weights = held_out.weights * label_weights
     weights = weights / (weights.mean() or 1.0)
     used = slice(max(MAX_CALIBRATION_CELLS // n_classes, 10 * N_SELECTION_FOLDS))
     proba, labels = held_out.answers[used], held_out.labels[used]

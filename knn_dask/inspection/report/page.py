@@ -128,7 +128,7 @@ def _scores(estimate: Estimate, rare: str | None) -> PageTable:
             MEASURES[name].title.removesuffix(" %"),
             meaning,
             MEASURES[name].show_with_unit(estimate.scores[name]),
-            MEASURES[name].show_with_unit(estimate.baseline[name]),
+            MEASURES[name].show_with_unit(estimate.constant_scores[name]),
         ]
         for name, meaning in meanings.items()
         if name in estimate.scores
