@@ -47,6 +47,10 @@ class Origin:
     target_unit: str | None = None
     #: The files of `fit` and `update`, so that none is added twice.
     files: tuple[SourceFile, ...] = ()
+    #: The name of the input of `fit`, without any URL's credentials or query. None in Python.
+    source: str | None = None
+    #: The ISO date of the fit. Both are None in a model of knn-dask 0.1 or 0.2.
+    fitted_on: str | None = None
 
 
 @dataclass(frozen=True)

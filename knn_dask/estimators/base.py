@@ -5,6 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace
+from datetime import date
 from functools import partial
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -115,7 +116,13 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         """
         # A model that the command fitted keeps its column names, so `update` can still read files.
         earlier_origin = self.model_.origin if hasattr(self, "model_") else Origin()
-        origin = replace(earlier_origin, target_unit=self._target_unit(y), files=())
+        origin = replace(
+            earlier_origin,
+            target_unit=self._target_unit(y),
+            files=(),
+            source=None,
+            fitted_on=date.today().isoformat(),
+        )
         require_same_order(X, y, groups, sample_weight, time, ids)
         y = _as_column(y)
         dataset = Dataset.from_table(

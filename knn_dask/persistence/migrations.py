@@ -94,8 +94,9 @@ def _format_2_to_3(stored: Any, arrays: ArrayStore) -> dict[str, Any]:
         space = space | {"steps": _upgrade_transforms(space["steps"])}
         views.append({"space": space, "members": search["members"]})
     estimate = stored["estimate"] and _upgrade_estimate(stored["estimate"], stored["surroundings"])
+    unknown = dict.fromkeys(("target_unit", "source", "fitted_on"))
     return dict(stored) | {
-        "origin": stored["origin"] | {"target_unit": None, "files": []},
+        "origin": stored["origin"] | unknown | {"files": []},
         "next_row": 1,
         "baseline": _upgrade_transforms(max(baselines, key=len)),
         "calibration": _upgrade_transforms(stored["calibration"]),

@@ -212,9 +212,8 @@ def _restore_origin(stored: Any) -> Origin:
         SourceFile(str(file["digest"]), int(file["start"]), int(file["stop"]))
         for file in stored["files"]
     )
-    texts = {
-        name: optional_text(stored[name]) for name in ("target", "id", "weights", "target_unit")
-    }
+    names = ("target", "id", "weights", "target_unit", "source", "fitted_on")
+    texts = {name: optional_text(stored[name]) for name in names}
     return Origin(**texts, missing=checked.missing, date_order=checked.date_order, files=files)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any, BinaryIO, NamedTuple
 
 from sklearn.base import clone
@@ -36,6 +37,7 @@ from knn_dask.workflows.source_files import (
     column_unit,
     dropped_columns,
     file_digest,
+    source_name,
     training_files,
 )
 from knn_dask.workflows.training import TrainingTable, check_shard_rows, open_training
@@ -127,6 +129,8 @@ def _origin(request: TableRequest, table: TrainingTable, digests: list[str]) -> 
         weights=request.weights,
         target_unit=None if dataset.target.n_classes else column_unit(files, table.target),
         files=training_files(files, table.target, digests, last_row),
+        source=source_name(request.path),
+        fitted_on=date.today().isoformat(),
     )
 
 

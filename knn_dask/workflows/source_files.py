@@ -1,9 +1,11 @@
 """Facts about source files that a model records: digests, row ranges and units."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
+from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
@@ -12,10 +14,25 @@ import pyarrow as pa
 from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.engine.model import SourceFile
+from knn_dask.storage.locations import PathLike
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.sources import Source
-from knn_dask.tables.files.table import Table, TableRequest, named_blocks
+from knn_dask.tables.files.table import Table, TableRequest, named_blocks, table_name
 from knn_dask.tables.parsing.times import DURATION
+
+
+def source_name(path: PathLike | Sequence[PathLike]) -> str:
+    """The table's name as it was given, without the parts of a URL that may hold a secret."""
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    # fsspec chains URLs with "::".
+    return table_name(["::".join(map(_public_part, os.fspath(one).split("::"))) for one in paths])
+
+
+def _public_part(path: str) -> str:
+    if "://" not in path:
+        return path
+    url = urlsplit(path)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
 def file_digest(source: Source, options: ReadOptions) -> str:
