@@ -16,6 +16,7 @@ from knn_dask.auto.selection import (
     make_evaluator,
     selection_split,
 )
+from knn_dask.auto.target_range import target_range
 from knn_dask.auto.views import VIEW_SPEC_BY_NAME
 from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.engine.dataset import Dataset
@@ -27,7 +28,7 @@ from knn_dask.learners.transform import Transform
 from knn_dask.parallel.scheduler import one_blas_thread
 from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces.space import Space
-from knn_dask.spaces.transforms import ClipColumns, ZeroColumns, inlier_range
+from knn_dask.spaces.transforms import ClipColumns, ZeroColumns
 from knn_dask.tables.targets import RegressionTarget, Target
 from knn_dask.validation.drift import DriftCheck, check_drift
 from knn_dask.validation.duplicates import mark_duplicates
@@ -95,7 +96,7 @@ def _with_clipped_outliers(dataset: Dataset) -> Dataset:
     """Clip outliers of a regression target."""
     if not isinstance(dataset.target, RegressionTarget):
         return dataset
-    low, high = inlier_range(dataset.labels)
+    low, high = target_range(dataset)
     return replace(dataset, target=replace(dataset.target, low=low, high=high))
 
 

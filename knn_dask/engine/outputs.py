@@ -25,7 +25,6 @@ MEAN_SQUARES = "mean squares"
 #: The arrays that list a query's heaviest rows, with the value that pads each.
 NEIGHBOR_PADDING = {
     "neighbor_row": -1,
-    "neighbor_label": -1,
     "neighbor_distance": np.nan,
     "neighbor_weight": 0.0,
 }
@@ -135,7 +134,6 @@ def _weighted_rows(result: SearchResult, n_rows: int) -> Answer:
     table = result.table
     entries = {
         "neighbor_row": table.points.row[table.point],
-        "neighbor_label": result.target.entry_labels(table),
         "neighbor_distance": table.distance,
         "neighbor_weight": result.weights(),
     }

@@ -47,9 +47,10 @@ class Explainer:
         columns: dict[str, Any] = {"row": numbers}
         if self.ids is not None:
             columns["id"] = self.ids.lookup(numbers)
-        near_in = self._near_in(queries[query], _values_of(neighbors, numbers))
+        listed = _rows_numbered(neighbors, numbers)
+        near_in = self._near_in(queries[query], listed.values)
         return columns | {
-            "label": self.target.decode(answer["neighbor_label"][is_listed]),
+            "label": self.target.decode(listed.label),
             "distance": answer["neighbor_distance"][is_listed],
             "weight": answer["neighbor_weight"][is_listed],
             "near_in": pa.array(near_in, pa.string()),
@@ -58,7 +59,7 @@ class Explainer:
     def _near_in(self, queries: FloatArray, neighbors: FloatArray) -> NDArray[np.object_]:
         """For each pair of encoded rows, the names of the columns that most make them near.
 
-        A column scores its importance, times how much more n_equal the two rows are in it than the
+        A column scores its importance, times how much more alike the two rows are in it than the
         query and a random training row would be. This works in any learned space.
         """
         columns, statistics = self.schema.columns, self.statistics
@@ -92,13 +93,14 @@ def explanation_table(model: Model, table: Any, n_rows: int) -> pd.DataFrame:
     # The query's cells are taken as given, so that a category which training lacked still shows.
     given = pd.DataFrame(table).iloc[query].reset_index(drop=True)
     given.columns = [column.name for column in model.schema.columns]
-    for name, cells in model.schema.decode(_values_of(neighbors, described["row"])).items():
+    listed = _rows_numbered(neighbors, described["row"])
+    for name, cells in model.schema.decode(listed.values).items():
         columns |= {f"query_{name}": given[name], f"neighbor_{name}": cells}
     return pd.DataFrame(columns)
 
 
-def _values_of(rows: Rows, numbers: NDArray[np.int64]) -> FloatArray:
-    return rows.values[np.searchsorted(rows.number, numbers)]
+def _rows_numbered(rows: Rows, numbers: NDArray[np.int64]) -> Rows:
+    return rows[np.searchsorted(rows.number, numbers)]
 
 
 def _gain_in_rank(quantiles: FloatArray, query: FloatArray, neighbor: FloatArray) -> FloatArray:

@@ -68,10 +68,6 @@ class Target(ABC):
         """Each neighbour's weight in its query's answer. A query's weights sum to 1."""
 
     @abstractmethod
-    def entry_labels(self, table: NeighborTable) -> NDArray[Any]:
-        """The label of each neighbour in the table."""
-
-    @abstractmethod
     def output_columns(self, answers: FloatArray) -> Answer:
         """Convert answers (queries, width) to named outputs, which include `prediction`."""
 
@@ -215,9 +211,6 @@ class ClassificationTarget(Target):
     def neighbor_weights(self, table: NeighborTable, spec: VoteSpec, k: int) -> FloatArray:
         return vote.influence(table, spec, k, self.class_weight)
 
-    def entry_labels(self, table: NeighborTable) -> IntArray:
-        return table.label
-
     def output_columns(self, answers: FloatArray) -> Answer:
         rows = np.arange(len(answers))
         winner = answers.argmax(axis=1)
@@ -335,9 +328,6 @@ class RegressionTarget(Target):
 
     def neighbor_weights(self, table: NeighborTable, spec: VoteSpec, k: int) -> FloatArray:
         return normalize_per_query(table, entry_weights(table, spec, k))
-
-    def entry_labels(self, table: NeighborTable) -> FloatArray:
-        return table.value
 
     def output_columns(self, answers: FloatArray) -> Answer:
         return {"prediction": answers[:, 0]}
