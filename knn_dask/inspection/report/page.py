@@ -1,7 +1,7 @@
 """Rendering HTML pages, and the page about a model and its held-out answers."""
 
 from base64 import b64encode
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
@@ -18,6 +18,9 @@ from knn_dask.inspection.decisions import (
     rare_label,
 )
 from knn_dask.inspection.report import plots
+from knn_dask.inspection.report.columns import column_table, kind_counts
+from knn_dask.inspection.report.intervals import interval_table
+from knn_dask.inspection.report.page_table import PageTable
 from knn_dask.validation.measures import MEASURES, Scored
 
 if TYPE_CHECKING:
@@ -44,7 +47,9 @@ def render(template: str, *packages: str, **values: Any) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template(template).render(version=__version__, **values).encode()
+    page = templates.get_template(template).render(version=__version__, **values)
+    # A file name that is not UTF-8 holds lone surrogates.
+    return page.encode(errors="replace")
 
 
 def svg_data_url(svg: bytes) -> str:
@@ -56,18 +61,10 @@ def is_our_page(head: bytes) -> bool:
     return b'<meta name="generator" content="knn-dask">' in head
 
 
-class PageTable(NamedTuple):
-    """A table whose first `n_text_columns` hold text, and whose others hold numbers."""
-
-    header: list[str]
-    rows: list[list[str]]
-    n_text_columns: int = 1
-
-
 def model_page(model: Model, target: str | None) -> bytes:
     """A self-contained HTML page about the model. `target` is the name of its label column."""
     estimate = model.estimate
-    tables: dict[str, PageTable] = {}
+    tables = {"columns": column_table(model)}
     figures: dict[str, Figure] = {}
     cautions = class_weight_notes(model)
     rare = None
@@ -85,22 +82,32 @@ def model_page(model: Model, target: str | None) -> bytes:
             rare = rare_class(scored)
         else:
             figures["predicted"] = plots.predicted_against_actual(scored)
+            figures["residuals"] = plots.residuals_against_predicted(scored)
+            figures["histogram"] = plots.residual_histogram(scored)
+            if model.neighborhoods is not None:
+                tables["intervals"] = interval_table(model)
     if model.importances is not None:
         names = [column.name for column in model.schema.columns]
         figures["importances"] = plots.importance_bars(names, model.importances)
     if estimate is not None and estimate.same_period is not None:
         cautions.append(_same_period_caution(estimate.same_period))
     if added := model.updates.rows:
-        cautions.append(f"These figures are from before {counted(added, 'row')} were added.")
+        cautions.append(f"The held-out figures are from before {counted(added, 'row')} were added.")
     return render(
         "model.html",
         target=target,
         extent=f"{counted(model.n_rows, 'row')} and {counted(len(model.schema.columns), 'column')}",
+        source=model.origin.source,
+        fitted_on=model.origin.fitted_on,
+        target_unit=model.origin.target_unit,
+        n_columns=len(model.schema.columns),
+        kinds=kind_counts(model.schema.columns),
         estimate=estimate,
         cautions=cautions,
         n_classes=model.target.n_classes,
         rare=None if rare is None else model.classes[rare],
         max_curves=plots.MAX_CURVES,
+        residual_tail=percent(plots.RESIDUAL_TAIL_SHARE),
         tables=tables,
         figures={name: svg_data_url(plots.svg_bytes(figure)) for name, figure in figures.items()},
     )

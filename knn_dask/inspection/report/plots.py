@@ -31,6 +31,12 @@ MIN_ROWS_PER_BIN = 20
 MAX_DOTS = 2000
 _UNIT_RANGE = (-0.02, 1.02)
 MAX_CLASSES_DRAWN = 40
+MAX_HISTOGRAM_BINS = 40
+#: The histogram's range leaves out this share at either end, so that outliers do not squeeze it.
+RESIDUAL_TAIL_SHARE = 0.005
+#: Ticks between these powers of ten are written in full.
+_PLAIN_TICK_POWERS = (-4, 8)
+_RESIDUAL = "Residual (actual minus predicted)"
 
 
 def canvas(width: float, height: float) -> tuple[Figure, Axes]:
@@ -113,16 +119,49 @@ def calibration_curve(scored: Scored) -> Figure:
 
 
 def predicted_against_actual(scored: Scored) -> Figure:
-    stride = math.ceil(len(scored.labels) / MAX_DOTS)
-    actual, predicted = scored.labels[::stride], scored.answers[::stride, 0]
-    figure, axes = canvas(*_SIZE)
+    actual, predicted = _sampled_rows(scored)
+    figure, axes = _regression_canvas("Actual", "Predicted")
     ends = [min(actual.min(), predicted.min()), max(actual.max(), predicted.max())]
     axes.plot(ends, ends, color=INK, ls="--", lw=1)
     axes.scatter(actual, predicted, s=12, color=ACCENT, alpha=0.4, lw=0)
-    axes.set(xlabel="Actual", ylabel="Predicted", aspect="equal")
-    axes.locator_params(nbins=6)
-    axes.grid(color=FAINT, lw=0.5)
+    axes.set(aspect="equal")
     return figure
+
+
+def residuals_against_predicted(scored: Scored) -> Figure:
+    actual, predicted = _sampled_rows(scored)
+    figure, axes = _regression_canvas("Predicted", _RESIDUAL)
+    axes.axhline(0, color=INK, ls="--", lw=1)
+    axes.scatter(predicted, actual - predicted, s=12, color=ACCENT, alpha=0.4, lw=0)
+    return figure
+
+
+def residual_histogram(scored: Scored) -> Figure:
+    """The weighted share of rows by residual. The outer bins also hold the tails."""
+    residuals = scored.labels - scored.answers[:, 0]
+    low = np.quantile(residuals, RESIDUAL_TAIL_SHARE, method="lower")
+    high = np.quantile(residuals, 1 - RESIDUAL_TAIL_SHARE, method="higher")
+    n_bins = min(math.ceil(math.sqrt(len(residuals))), MAX_HISTOGRAM_BINS)
+    shares = 100 * scored.weights / scored.weights.sum()
+    figure, axes = _regression_canvas(_RESIDUAL, "Share of rows, %")
+    axes.hist(residuals.clip(low, high), n_bins, weights=shares, color=ACCENT, ec="white", lw=0.5)
+    axes.axvline(0, color=INK, ls="--", lw=1)
+    return figure
+
+
+def _sampled_rows(scored: Scored) -> tuple[FloatArray, FloatArray]:
+    """The actual and the predicted values of at most `MAX_DOTS` rows."""
+    stride = math.ceil(len(scored.labels) / MAX_DOTS)
+    return scored.labels[::stride], scored.answers[::stride, 0]
+
+
+def _regression_canvas(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+    figure, axes = canvas(*_SIZE)
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.locator_params(nbins=5)
+    axes.ticklabel_format(scilimits=_PLAIN_TICK_POWERS, useOffset=False)
+    axes.grid(color=FAINT, lw=0.5)
+    return figure, axes
 
 
 def importance_bars(names: Sequence[str], importances: FloatArray) -> Figure:
