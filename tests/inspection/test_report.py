@@ -89,7 +89,7 @@ def test_the_command_shards_and_a_loaded_model_describe_the_columns_alike(cli, t
 def test_lists_empty_columns_and_added_rows_are_described():
     X = pd.DataFrame({"vector": [[i, -i / 2] for i in range(30)], "blank": np.nan})
     model = KNNRegressor(3).fit(X[:20], np.arange(20.0))
-    model.partial_fit(X[20:], np.arange(20.0, 30))
+    model.update(X[20:], np.arange(20.0, 30))
     vector, blank = table(page_of(model), COLUMNS)[1:]
     assert vector == ["vector", "list of 2", "", "", "0", "-14.5 to 29"]
     assert blank[-2:] == ["30", ""]
@@ -167,7 +167,7 @@ def test_users_text_stays_text(text):
     origin = replace(model.model_.origin, source=text)
     page = page_of(model, origin=origin, importances=np.full(3, 1 / 3))
     assert "<script" not in page
-    assert unescape(re.search("Source of the data: (.*)</p>", page)[1]) == text
+    assert unescape(re.search(r"Source of the data: (.*?)\s*</p>", page)[1]) == text
     assert table(page, COLUMNS)[2][0] == text
     assert text in [row[0] for row in table(page, "Each class")]
     for title in ("Confusion matrix", "ROC curve", "The columns that matter"):

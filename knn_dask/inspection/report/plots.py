@@ -6,6 +6,7 @@ import io
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +17,7 @@ from knn_dask.validation.measures import Scored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
 INK = "#1f2937"
@@ -34,8 +36,8 @@ MAX_CLASSES_DRAWN = 40
 MAX_HISTOGRAM_BINS = 40
 #: The histogram's range leaves out this share at either end, so that outliers do not squeeze it.
 RESIDUAL_TAIL_SHARE = 0.005
-#: Ticks between these powers of ten are written in full.
-_PLAIN_TICK_POWERS = (-4, 8)
+#: A tick within this share of its axis's length from 0 is 0 but for rounding.
+_ZERO_TICK_SHARE = 1e-9
 _RESIDUAL = "Residual (actual minus predicted)"
 
 
@@ -158,10 +160,17 @@ def _sampled_rows(scored: Scored) -> tuple[FloatArray, FloatArray]:
 def _regression_canvas(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     figure, axes = canvas(*_SIZE)
     axes.set(xlabel=xlabel, ylabel=ylabel)
-    axes.locator_params(nbins=5)
-    axes.ticklabel_format(scilimits=_PLAIN_TICK_POWERS, useOffset=False)
+    axes.locator_params(nbins=4, min_n_ticks=3)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(partial(_tick_label, axis))
     axes.grid(color=FAINT, lw=0.5)
     return figure, axes
+
+
+def _tick_label(axis: Axis, value: float, position: int) -> str:
+    """The whole number with thousands separators, since an axis's multiplier is easy to miss."""
+    low, high = axis.get_view_interval()
+    return "0" if abs(value) < _ZERO_TICK_SHARE * (high - low) else f"{value:,.10g}"
 
 
 def importance_bars(names: Sequence[str], importances: FloatArray) -> Figure:
