@@ -89,7 +89,8 @@ def test_the_command_shards_and_a_loaded_model_describe_the_columns_alike(cli, t
 def test_lists_empty_columns_and_added_rows_are_described():
     X = pd.DataFrame({"vector": [[i, -i / 2] for i in range(30)], "blank": np.nan})
     model = KNNRegressor(3).fit(X[:20], np.arange(20.0))
-    model.update(X[20:], np.arange(20.0, 30))
+    with pytest.warns(UserWarning, match="A refit is due"):
+        model.update(X[20:], np.arange(20.0, 30))
     vector, blank = table(page_of(model), COLUMNS)[1:]
     assert vector == ["vector", "list of 2", "", "", "0", "-14.5 to 29"]
     assert blank[-2:] == ["30", ""]
