@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Float32Array, FloatArray, HashArray, IntArray
+from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray, HashArray, IntArray
 from knn_dask.learners.base import Examples, Learner, TrainingHistory
 from knn_dask.learners.categories import TargetEncoder
 from knn_dask.learners.transform import Transform, normalize_rows, require_indices, require_shape
@@ -21,8 +21,8 @@ from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import current_client, in_task, worker_memories
 from knn_dask.parallel.tasks import task
 
-#: Rows are scored in blocks of this many, which bounds the memory of intermediate results.
-_BLOCK_ROWS = 1 << 14
+#: Scoring this many rows at a time keeps intermediate results in the processor's cache.
+_BLOCK_ROWS = 1 << 11
 #: A learner needs this share of the stacking weight on the first fold to be trained on the rest.
 MIN_SHARE_TO_TRAIN = 0.12
 #: With this share, it is trained even if that exceeds the budget.
@@ -75,13 +75,14 @@ class CrossFittedEnsemble(Transform):
         hashes = row_hashes(values)
         positions = np.searchsorted(self.row_hashes[:-1], hashes)
         is_new = self.row_hashes[positions] != hashes
+        row_fold = self.fold[positions]
         for fold, ensemble in enumerate(self.fold_ensembles):
-            rows = is_new | (self.fold[positions] == fold)
+            rows = _as_index(is_new | (row_fold == fold))
             scores = ensemble(values[rows])
             if fold == 0:
                 total = np.zeros((len(values), scores.shape[1]))
             total[rows] += scores
-        total[is_new] /= len(self.fold_ensembles)
+        total[_as_index(is_new)] /= len(self.fold_ensembles)
         return total
 
     def layout(self, given: Layout) -> Layout:
@@ -101,6 +102,11 @@ class ScoresToProbabilities(Transform):
 
     def layout(self, given: Layout) -> Layout:
         return given
+
+
+def _as_index(chosen: BoolArray) -> slice | IntArray:
+    """Return an index of the chosen rows. If all are chosen, it copies nothing."""
+    return slice(None) if chosen.all() else np.flatnonzero(chosen)
 
 
 def _common_layout(models: tuple[Transform, ...], given: Layout) -> Layout:

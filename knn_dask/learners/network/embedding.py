@@ -12,9 +12,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray, Int32Array, IntArray
-from knn_dask.common.jit import kernel
+from knn_dask.common.jit import kernel, step
 from knn_dask.learners.base import Examples
 from knn_dask.learners.transform import Transform, require_indices, require_shape
+from knn_dask.learners.vectors import FLOAT_LANES, sum_interpolated
 from knn_dask.neighbors.kernels.vectors import add_multiple
 from knn_dask.neighbors.layout import Layout
 
@@ -33,6 +34,8 @@ MAX_COUNTED_ROWS = 50_000
 #: The categories of a column with more slots get a lower gain, or they would be memorised.
 MAX_FULL_GAIN_SLOTS = 25
 _REDUCED_GAIN = 0.5
+#: This many numbers of a column are compared with each knot together, in vector instructions.
+_SEARCH_ROWS = 128
 
 
 class EmbeddingIndices(NamedTuple):
@@ -46,8 +49,8 @@ class EmbeddingIndices(NamedTuple):
 
     def embed(self, table: Float32Array) -> Float32Array:
         """Return each row's embedding, (rows, width)."""
-        sums = np.zeros((len(self.slot), table.shape[1]), table.dtype)
-        _embed(self, table, sums)
+        sums = np.empty((len(self.slot), table.shape[1]), np.float32)
+        _embed(self, np.ascontiguousarray(table, np.float32), sums)
         return sums
 
 
@@ -89,8 +92,9 @@ class EmbeddingIndexer(Transform):
 
     def indices(self, values: FloatArray) -> EmbeddingIndices:
         out = EmbeddingIndices(np.empty(values.shape, np.int32), np.zeros(values.shape, np.float32))
+        buffers = np.empty(_SEARCH_ROWS), np.empty(_SEARCH_ROWS, np.int64)
         rows = np.require(values, np.float64, ["C", "W"])
-        _find_slots(rows, self.starts, self.knots, self.code_starts, self.code_slot, out)
+        _find_slots(rows, self.starts, self.knots, self.code_starts, self.code_slot, *buffers, out)
         return out
 
     def layout(self, given: Layout) -> Layout:
@@ -131,33 +135,52 @@ def _find_slots(
     all_knots: FloatArray,
     code_starts: IntArray,
     code_slot: IntArray,
+    numbers: FloatArray,
+    uppers: IntArray,
     out: EmbeddingIndices,
 ) -> None:
+    """Fill `out`. `numbers` and `uppers` are buffers of `_SEARCH_ROWS`."""
     numeric = values.shape[1] - len(code_starts)
-    for i in range(len(values)):
+    for start in range(0, len(values), _SEARCH_ROWS):
+        block = values[start : start + _SEARCH_ROWS]
+        slot = out.slot[start:]
+        fraction = out.fraction[start:]
         for j in range(numeric):
-            value = values[i, j]
             knots = all_knots[starts[j] + 1 : starts[j + 1]]
-            upper = 1
-            for k in range(1, len(knots)):
-                upper += 1 if knots[k] <= value else 0
-            out.slot[i, j] = starts[j] + (0 if np.isnan(value) else upper)
-            if value > knots[0] and upper < len(knots):
-                out.fraction[i, j] = (value - knots[upper - 1]) / (knots[upper] - knots[upper - 1])
+            for i in range(len(block)):
+                numbers[i] = block[i, j]
+            _find_upper_knots(knots, numbers[: len(block)], uppers)
+            for i in range(len(block)):
+                value = numbers[i]
+                upper = uppers[i]
+                slot[i, j] = starts[j] + (0 if np.isnan(value) else upper)
+                low = knots[np.uint32(upper - 1)]
+                # Outside the knots there is no interval. Selecting is faster than branching.
+                inside = (value > knots[0]) & (upper < len(knots))
+                high = knots[np.uint32(upper if inside else 0)]
+                share = (value - low) / (high - low)
+                fraction[i, j] = share if inside else 0.0
         for j in range(numeric, values.shape[1]):
-            out.slot[i, j] = code_slot[code_starts[j - numeric] + int(values[i, j])]
+            for i in range(len(block)):
+                slot[i, j] = code_slot[code_starts[j - numeric] + int(block[i, j])]
+
+
+@step
+def _find_upper_knots(knots: FloatArray, numbers: FloatArray, uppers: IntArray) -> None:
+    """Write the index of the first knot above each number, and at least 1, to `uppers`."""
+    for i in range(len(numbers)):
+        uppers[i] = 1
+    for k in range(1, len(knots)):
+        knot = knots[k]
+        for i in range(len(numbers)):
+            uppers[i] += 1 if knot <= numbers[i] else 0
 
 
 @kernel
 def _embed(indices: EmbeddingIndices, table: Float32Array, sums: Float32Array) -> None:
     for i in range(len(sums)):
-        total = sums[i]
-        for j in range(indices.slot.shape[1]):
-            fraction = indices.fraction[i, j]
-            lower = table[indices.slot[i, j]]
-            upper = table[indices.slot[i, j] + (1 if fraction else 0)]
-            for m in range(len(total)):
-                total[m] += lower[m] + fraction * (upper[m] - lower[m])
+        for column in range(0, table.shape[1], FLOAT_LANES):
+            sum_interpolated(indices.slot, indices.fraction, table, sums, i, column)
 
 
 class EmbeddingBasis(NamedTuple):

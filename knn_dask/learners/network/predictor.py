@@ -8,7 +8,7 @@ from knn_dask.common.arrays import Float32Array, FloatArray
 from knn_dask.common.jit import kernel
 from knn_dask.learners.network.embedding import EmbeddingIndexer
 from knn_dask.learners.transform import Transform, require_shape
-from knn_dask.neighbors.kernels.vectors import add_multiple
+from knn_dask.learners.vectors import FLOAT_LANES, TILE_ROWS, multiply_tile
 from knn_dask.neighbors.layout import Layout
 
 #: The activations of this many rows stay in the processor's cache.
@@ -37,8 +37,8 @@ class Network(Transform):
             state = self.indexer.indices(values[block]).embed(self.embedding_table)
             for bias, matrix in zip(self.biases, [*self.hidden, self.head], strict=True):
                 activate(state, bias, np.empty_like(state))
-                product = np.zeros((len(state), matrix.shape[1]), np.float32)
-                _add_product(state, matrix, product)
+                product = np.empty((len(state), matrix.shape[1]), np.float32)
+                _multiply(state, np.ascontiguousarray(matrix, np.float32), product)
                 state = product
             scores[block] = state + self.head_bias
         return scores
@@ -70,8 +70,8 @@ def activate(state: Float32Array, bias: Float32Array, derivative: Float32Array) 
 
 
 @kernel
-def _add_product(state: Float32Array, matrix: Float32Array, out: Float32Array) -> None:
+def _multiply(state: Float32Array, matrix: Float32Array, out: Float32Array) -> None:
     """A matrix product that, unlike BLAS, sums in one order whatever block a row comes in."""
-    for i in range(len(state)):
-        for j in range(len(matrix)):
-            add_multiple(out[i], state[i, j], matrix[j])
+    for first_row in range(0, len(state), TILE_ROWS):
+        for column in range(0, matrix.shape[1], FLOAT_LANES):
+            multiply_tile(state, matrix, out, first_row, column)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.common.jit import kernel
+from knn_dask.common.jit import kernel, step
 from knn_dask.learners.base import Examples
 from knn_dask.learners.categories import MAX_LOW_CARDINALITY, mean_targets
 from knn_dask.learners.transform import Transform, require_indices, require_offsets, require_shape
@@ -21,6 +21,8 @@ BINS = 1 << _BITS
 MAX_EDGES = BINS - 3
 #: A nominal column gives a feature for each of up to this many outputs.
 MAX_CATEGORY_ORDERS = 2
+#: This many numbers of a column are binned together, so that the processor overlaps their searches.
+_SEARCH_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,16 @@ class BinMapper(Transform):
     def to_bins(self, values: FloatArray) -> BinArray:
         bins = np.empty((len(values), len(self.source)), np.uint8)
         rows = np.require(values, np.float64, ["C", "W"])
+        buffers = np.empty(_SEARCH_ROWS), np.empty(_SEARCH_ROWS, np.uint8)
         _find_bins(
-            rows, self.source, self.edges, self.missing_bin, self.starts, self.code_bin, bins
+            rows,
+            self.source,
+            self.edges,
+            self.missing_bin,
+            self.starts,
+            self.code_bin,
+            *buffers,
+            bins,
         )
         return bins
 
@@ -116,15 +126,35 @@ def _find_bins(
     missing_bin: IntArray,
     starts: IntArray,
     code_bin: BinArray,
+    numbers: FloatArray,
+    below: BinArray,
     out: BinArray,
 ) -> None:
-    for i in range(len(values)):
+    """Fill `out`. `numbers` and `below` are buffers of `_SEARCH_ROWS`."""
+    for start in range(0, len(values), _SEARCH_ROWS):
+        block = values[start : start + _SEARCH_ROWS]
+        bins = out[start:]
         for j in range(len(edges)):
-            value = values[i, source[j]]
-            below = 0
-            for level in range(_BITS):  # a binary search without branches
-                stride = BINS >> (level + 1)
-                below += stride if edges[j, below + stride - 1] < value else 0
-            out[i, j] = missing_bin[j] if np.isnan(value) else below + 1
+            column = np.uint64(source[j])
+            for i in range(len(block)):
+                numbers[i] = block[i, column]
+            _count_edges_below(edges[j], numbers[: len(block)], below)
+            for i in range(len(block)):
+                bins[i, j] = missing_bin[j] if np.isnan(numbers[i]) else below[i] + 1
         for j in range(len(edges), len(source)):
-            out[i, j] = code_bin[starts[j - len(edges)] + int(values[i, source[j]])]
+            for i in range(len(block)):
+                bins[i, j] = code_bin[starts[j - len(edges)] + int(block[i, source[j]])]
+
+
+@step
+def _count_edges_below(edges: FloatArray, numbers: FloatArray, below: BinArray) -> None:
+    """Write each number's count of smaller edges to `below`: a binary search without branches."""
+    for i in range(len(numbers)):
+        below[i] = 0
+    for level in range(_BITS):
+        stride = BINS >> (level + 1)
+        probes = edges[stride - 1 :]
+        if probes[0] == np.inf:  # the feature has fewer edges than this stride
+            continue
+        for i in range(len(numbers)):
+            below[i] += stride * (probes[below[i]] < numbers[i])

@@ -15,8 +15,9 @@ from knn_dask.learners.trees.predictor import (
     BLOCK_ROWS,
     LEAF_THRESHOLD,
     TreeEnsemble,
-    add_scores,
+    add_by_descent,
     find_leaves,
+    zero_sums,
 )
 
 _PATIENCE = 3
@@ -70,7 +71,9 @@ class BoostingLearner:
     def train(self, training: Examples, validation: Examples, seed: int) -> BoostingHistory:
         booster = _TreeBooster(self, training, seed)
         bins = booster.mapper.to_bins(validation.values)
-        scores = np.repeat(booster.baseline, len(validation), axis=0)
+        sums = zero_sums(len(validation), validation.outputs)
+        scores = sums[:, : validation.outputs]
+        scores[:] = booster.baseline
         single_leaf = np.array([[0, LEAF_THRESHOLD, 0]], np.int32)
         trees = [_FittedTree(single_leaf, depth=0, scores=booster.baseline)]
         losses = [validation.mean_loss(scores)]
@@ -83,7 +86,7 @@ class BoostingLearner:
             while len(trees) <= count:
                 tree = booster.next_tree()
                 depth = np.array([tree.depth])
-                add_scores(bins, root, depth, tree.nodes, tree.scores, scores, leaves)
+                add_by_descent(bins, root, depth, tree.nodes, tree.scores, sums, leaves)
                 trees.append(tree)
             losses.append(validation.mean_loss(scores))
         return BoostingHistory(
