@@ -18,6 +18,7 @@ from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import DISAGREEMENT, NEAREST_DISTANCE
 from knn_dask.engine.statistics import Estimate, HeldOut, Neighborhoods
 from knn_dask.inspection.familiarity import require_held_out, require_neighborhoods
+from knn_dask.inspection.trend import LinearTrend
 from knn_dask.tables.targets import Target
 
 #: Log odds that agree to this many decimals tie, and the rows' remoteness breaks the tie.
@@ -31,6 +32,8 @@ MIN_SPREAD_SHARE = 0.25
 MIN_ROWS_FOR_TENTHS = 400
 #: Groups are merged until each may miss this many of its rows, which steadies both bounds.
 MIN_MISSES_PER_GROUP = 4
+#: Beyond the training range an interval allows for a trend that stops, or gets this much steeper.
+TREND_ALLOWANCE = 2.0
 ROUNDING_ERROR = 1e-9
 TOO_FEW_ROWS = "The held-out rows are too few for that coverage to rule anything out."
 
@@ -175,6 +178,12 @@ def _two_sided_limits(scores: FloatArray, coverage: float) -> tuple[float, float
     return min(lower, 0.0), max(upper, 0.0)
 
 
+def possible_range(model: Model) -> tuple[float, float]:
+    """What bounds are clipped to: none passes 0 if no training label does."""
+    labels = model.training_dataset().labels
+    return (0.0 if labels.min() >= 0 else -np.inf), (0.0 if labels.max() <= 0 else np.inf)
+
+
 @dataclass(frozen=True)
 class ConformalIntervals:
     """Prediction intervals for regression."""
@@ -182,20 +191,18 @@ class ConformalIntervals:
     estimate: Estimate
     #: One for each calibration set.
     quantiles: tuple[ResidualQuantiles, ...]
-    #: Bounds are clipped to these, which are 0 if no training label lies beyond 0.
-    minimum: float
-    maximum: float
+    trend: LinearTrend
+    possible_range: tuple[float, float]
 
     @classmethod
     def fit(cls, model: Model, coverage: float) -> Self:
         estimate, sets = calibration_sets(model)
         check_coverage(coverage)
-        labels = model.training_dataset().labels
         return cls(
             estimate,
             quantiles=tuple(ResidualQuantiles.fit(*one, coverage) for one in sets),
-            minimum=0.0 if labels.min() >= 0 else -np.inf,
-            maximum=0.0 if labels.max() <= 0 else np.inf,
+            trend=LinearTrend.fit(model),
+            possible_range=possible_range(model),
         )
 
     def bounds(self, queries: FloatArray, answer: Answer) -> FloatArray:
@@ -205,7 +212,9 @@ class ConformalIntervals:
         for number, quantiles in enumerate(self.quantiles):
             own = in_period == number
             bounds[own] = quantiles.bounds(answer["prediction"][own], answer[DISAGREEMENT][own])
-        return bounds.clip(self.minimum, self.maximum)
+        change = TREND_ALLOWANCE * self.trend.change_beyond_range(queries)
+        bounds += np.column_stack([np.minimum(change, 0), np.maximum(change, 0)])
+        return bounds.clip(*self.possible_range)
 
     def notes(self, target: Target) -> list[str]:
         return [TOO_FEW_ROWS] if any(np.isinf(one.limits).any() for one in self.quantiles) else []

@@ -71,7 +71,7 @@ def with_feature_statistics(model: Model) -> Model:
     """Describe the features of the model's rows, unless that has been done."""
     if model.feature_statistics is not None:
         return model
-    sample = _sample(model)
+    sample = sample_rows(model).values
     ranks = (2 * np.arange(N_QUANTILES) + 1) * len(sample) // (2 * N_QUANTILES)
     extremes = feature_extremes(model.rows)
     importances = _feature_importances(model, varies=extremes[:, 1] > extremes[:, 0])
@@ -127,13 +127,13 @@ def _widened(ranges: FloatArray, margin: float = FENCE_MARGIN) -> FloatArray:
     return np.column_stack([np.maximum(low - room, floor), high + room])
 
 
-def _sample(model: Model) -> FloatArray:
+def sample_rows(model: Model) -> Rows:
     """Sample rows by their hashes, so that neither order nor shards matter."""
     size = int(np.clip(MAX_SAMPLED_CELLS // model.rows.width, MIN_SAMPLED_ROWS, MAX_SAMPLED_ROWS))
     if model.n_rows <= size:
-        return model.rows.collected().values
+        return model.rows.collected()
     keys = row_keys(RowHashes.from_rows(model.rows).features)
-    return model.rows.take(np.argpartition(keys, size)[:size]).values
+    return model.rows.take(np.argpartition(keys, size)[:size])
 
 
 def feature_extremes(rows: ShardedRows) -> FloatArray:

@@ -9,7 +9,7 @@ import numpy as np
 from knn_dask.common.arrays import FloatArray
 from knn_dask.common.wording import amount
 from knn_dask.engine.model import Model
-from knn_dask.inspection.conformal import ConformalIntervals, calibration_sets
+from knn_dask.inspection.conformal import ResidualQuantiles, calibration_sets, possible_range
 from knn_dask.inspection.report.page_table import PageTable, number_range
 
 COVERAGES = (0.5, 0.8, 0.9, 0.95)
@@ -28,14 +28,15 @@ def interval_table(model: Model) -> PageTable:
     predictions = held_out.answers[neighborhoods.subset, 0]
     disagreement = neighborhoods.disagreement
     examples, example_disagreement = _examples(predictions, disagreement)
+    lowest, highest = possible_range(model)
     rows = []
     for coverage in COVERAGES:
-        intervals = ConformalIntervals.fit(model, coverage)
-        if np.isinf(intervals.quantiles[0].limits).any():
+        quantiles = ResidualQuantiles.fit(held_out, neighborhoods, coverage)
+        if np.isinf(quantiles.limits).any():
             cells = ["too few rows", *["unbounded"] * len(examples)]
         else:
-            widths = np.diff(_bounds(intervals, predictions, disagreement))
-            example_bounds = _bounds(intervals, examples, example_disagreement)
+            widths = np.diff(quantiles.bounds(predictions, disagreement).clip(lowest, highest))
+            example_bounds = quantiles.bounds(examples, example_disagreement).clip(lowest, highest)
             cells = [amount(float(np.median(widths)))]
             cells += [number_range(low, high) for low, high in example_bounds]
         rows.append([f"{coverage:.0%}", *cells])
@@ -55,10 +56,3 @@ def _examples(predictions: FloatArray, disagreement: FloatArray) -> tuple[FloatA
         examples.append(example)
         typical.append(np.median(disagreement[(low <= predictions) & (predictions <= high)]))
     return np.array(examples), np.array(typical)
-
-
-def _bounds(
-    intervals: ConformalIntervals, predictions: FloatArray, disagreement: FloatArray
-) -> FloatArray:
-    bounds = intervals.quantiles[0].bounds(predictions, disagreement)
-    return bounds.clip(intervals.minimum, intervals.maximum)
