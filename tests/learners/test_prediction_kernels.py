@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from knn_dask.learners.base import Examples, SquaredLoss
 from knn_dask.learners.network.embedding import EmbeddingIndexer
 from knn_dask.learners.network.predictor import Network
 from knn_dask.learners.trees.binning import BINS, BinMapper
+from knn_dask.learners.trees.boosting import BoostingLearner
 from knn_dask.learners.trees.predictor import (
     LEAF_THRESHOLD,
     LEFT_CHILD,
@@ -140,3 +142,32 @@ def test_a_network_equals_its_definition_whatever_the_block(width, outputs):
     np.testing.assert_allclose(scores, naive_network(network, values), atol=1e-3)
     for rows in (slice(0), slice(5, 6), slice(3, 140)):
         np.testing.assert_array_equal(network(values[rows]), scores[rows])
+
+
+def mixed_examples(rng, n_numeric):
+    """Numbers with gaps, then two nominal columns. Only the first number tells the target."""
+    numbers = rng.normal(size=(200, n_numeric))
+    targets = np.float32(numbers[:, :1] > 0)
+    numbers[rng.random(numbers.shape) < 0.05] = np.nan
+    values = np.column_stack([numbers, rng.integers(0, 3, 200), rng.integers(0, 5, 200)])
+    return Examples(values, (3, 5), targets, np.ones(200, np.float32), SquaredLoss())
+
+
+@pytest.mark.parametrize("features", [[0], [1, 4], [6], [7], [2, 7], list(range(8))])
+def test_a_mapper_of_some_features_gives_their_bins(features):
+    examples = mixed_examples(np.random.default_rng(0), n_numeric=3)
+    mapper = BinMapper.fit(examples)
+    selected = mapper.select(np.array(features))
+    assert selected.layout(Layout(3, (3, 5))).width == len(features)
+    np.testing.assert_array_equal(selected(examples.values), mapper(examples.values)[:, features])
+
+
+def test_trees_on_a_wide_table_keep_only_the_bins_that_they_use():
+    examples = mixed_examples(np.random.default_rng(0), n_numeric=500)
+    training, validation = examples[np.arange(200) < 150], examples[np.arange(200) >= 150]
+    learner = BoostingLearner(max_leaves=4, learning_rate=0.2, min_leaf_rows=5, max_trees=30)
+    history = learner.train(training, validation, seed=0)
+    model = history.model_at(len(history.losses) - 1)
+    assert len(model.bins.source) <= 3 * 30 + 1
+    loss = validation.mean_loss(np.float32(model(validation.values)))
+    assert loss == pytest.approx(history.losses[-1], rel=1e-4)

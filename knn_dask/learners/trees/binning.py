@@ -1,7 +1,8 @@
 """Binning: trees see each feature as one byte a row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,11 +62,22 @@ class BinMapper(Transform):
                 source.append(column)
                 category_bins.append(order)
         return cls(
-            source=np.array(source, np.int64),
-            edges=np.reshape(edges, (-1, BINS)),
-            missing_bin=np.array(missing_bins, np.int64),
-            starts=np.cumsum([0, *map(len, category_bins)], dtype=np.int64)[:-1],
-            code_bin=np.concatenate([np.empty(0), *category_bins]).astype(np.uint8),
+            np.array(source, np.int64),
+            np.reshape(edges, (-1, BINS)),
+            np.array(missing_bins, np.int64),
+            *_concatenated(category_bins),
+        )
+
+    def select(self, features: IntArray) -> "BinMapper":
+        """The mapper of some of the features, which are given in ascending order."""
+        numeric = features[features < len(self.edges)]
+        nominal = features[len(numeric) :] - len(self.edges)
+        category_bins = np.split(self.code_bin, self.starts[1:])
+        return BinMapper(
+            self.source[features],
+            self.edges[numeric],
+            self.missing_bin[numeric],
+            *_concatenated([category_bins[feature] for feature in nominal]),
         )
 
     def __call__(self, values: FloatArray) -> FloatArray:
@@ -96,6 +108,12 @@ class BinMapper(Transform):
         levels = np.array(given.levels, np.int64)[nominal_columns - given.numeric]
         require_offsets(self.starts, levels, len(self.code_bin))
         return Layout(len(self.source))
+
+
+def _concatenated(category_bins: Sequence[NDArray[Any]]) -> tuple[IntArray, BinArray]:
+    """Return the `starts` and the `code_bin` of a mapper."""
+    starts = np.cumsum([0, *map(len, category_bins)], dtype=np.int64)[:-1]
+    return starts, np.concatenate([np.empty(0), *category_bins]).astype(np.uint8)
 
 
 def _bin_edges(numbers: FloatArray) -> FloatArray:

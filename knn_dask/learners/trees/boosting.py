@@ -13,7 +13,9 @@ from knn_dask.learners.trees.binning import BINS, BinArray, BinMapper
 from knn_dask.learners.trees.grower import SplitSettings, TreeSample, grow_tree
 from knn_dask.learners.trees.predictor import (
     BLOCK_ROWS,
+    FEATURE,
     LEAF_THRESHOLD,
+    THRESHOLD,
     TreeEnsemble,
     add_by_descent,
     find_leaves,
@@ -48,11 +50,14 @@ class BoostingHistory(TrainingHistory):
     counts: list[int]
 
     def model_at(self, checkpoint: int) -> TreeEnsemble:
-        nodes, depths, scores = zip(*self.trees[: 1 + self.counts[checkpoint]], strict=True)
-        roots = np.cumsum([0, *map(len, nodes)])[:-1]
-        return TreeEnsemble(
-            self.mapper, roots, np.array(depths), np.vstack(nodes), np.vstack(scores)
-        )
+        """The model bins only the features that its trees split on."""
+        trees, depths, scores = zip(*self.trees[: 1 + self.counts[checkpoint]], strict=True)
+        roots = np.cumsum([0, *map(len, trees)])[:-1]
+        nodes = np.vstack(trees)
+        features = np.where(nodes[:, THRESHOLD] == LEAF_THRESHOLD, 0, nodes[:, FEATURE])
+        used, nodes[:, FEATURE] = np.unique(features, return_inverse=True)
+        mapper = self.mapper.select(used)
+        return TreeEnsemble(mapper, roots, np.array(depths), nodes, np.vstack(scores))
 
 
 @dataclass(frozen=True)
