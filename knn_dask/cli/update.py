@@ -13,8 +13,14 @@ from knn_dask.common.wording import counted, listed, quoted
 
 def update(
     model: Annotated[str, typer.Argument(help="A model folder that fit wrote.")],
-    data: options.Tables,
+    data: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="DATA", help="Labelled rows: files, folders, globs or URLs."),
+    ] = None,
     *,
+    relearn: Annotated[
+        bool, typer.Option("--relearn", help="Fit again on all the rows that the model then holds.")
+    ] = False,
     target: Annotated[
         str | None, option(metavar="COLUMN", help="The labels, if not under their name in fit.")
     ] = None,
@@ -22,11 +28,11 @@ def update(
     reading: FileOptions,
     compute: ComputeOptions,
 ) -> None:
-    """Add labelled rows to a model folder, without relearning."""
+    """Add labelled rows to a model folder, or have it relearn from its rows."""
     from knn_dask.workflows import update as workflow
 
     with compute.active():
-        result = workflow.update(model, data, target, reading.options())
+        result = workflow.update(model, data or (), target, reading.options(), relearn)
     print_notes(*result.notes)
     if as_json:
         print_json({"model": model, **asdict(result)})
@@ -38,7 +44,9 @@ def update(
         print_line(f"New classes: {listed(result.new_classes)}.")
     for column, categories in result.new_categories.items():
         print_line(f"New categories of {quoted(column)}: {listed(categories)}.")
-    if result.refit_due:
+    if result.relearned:
+        print_line("It was fitted again on all of them.")
+    elif result.refit_due:
         print_line(f"A refit is due: {'; '.join(result.refit_due)}.")
     else:
         print_line("There is no sign that it needs fitting again.")

@@ -18,6 +18,7 @@ from knn_dask.engine.row_hashes import (
     reproducible_features,
     row_keys,
     stratified_order,
+    text_features,
 )
 from knn_dask.engine.row_metadata import RowMetadata
 from knn_dask.engine.training_index import TrainingIndex
@@ -162,7 +163,7 @@ class Dataset:
             table, numbers, metadata = table.where(used), numbers[used], metadata[used]
             schema = table.fit_schema(all_features)
             target, labels = target.encode(target.decode(labels[used]))
-        if any(column.kind == "text" for column in schema.columns):
+        if text_features(schema):
             text_hashes = table.rows.shards.map(partial(hash_texts, schema)).gather()
             metadata = replace(metadata, text_hashes=np.concatenate(text_hashes))
         rows = table.encode(schema, labels, numbers, metadata.weights)

@@ -37,10 +37,12 @@ class SourceFile:
 class Origin:
     """What a model remembers of its input, so that further files are read in the same way."""
 
-    #: The columns of the labels, the identifiers and the weights.
+    #: The columns of the labels, the identifiers, the weights, the groups and the times.
     target: str | None = None
     id: str | None = None
     weights: str | None = None
+    groups: str | None = None
+    time: str | None = None
     missing: tuple[str, ...] = ()
     date_order: str | None = None
     #: What a numeric target is written with: "" for nothing, None if unknown.
@@ -51,6 +53,8 @@ class Origin:
     source: str | None = None
     #: The ISO date of the fit. Both are None in a model of knn-dask 0.1 or 0.2.
     fitted_on: str | None = None
+    #: The release that fitted the model, if it was given groups or times and did not store them.
+    metadata_lost_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,9 @@ class UpdateHistory:
     findings: tuple[str, ...] = ()
     #: Of the paths and bytes that each `update` of knn-dask 0.2 added.
     digests: tuple[str, ...] = ()
+
+    def with_findings(self, findings: Sequence[str]) -> Self:
+        return replace(self, findings=tuple(dict.fromkeys([*self.findings, *findings])))
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,8 @@ class Model:
     #: Applied to the members' weighted mean.
     calibration: Sequence[Transform] = ()
     ids: RowIds | None = None
+    #: What relearning needs besides the rows. The weights are not here, but in `rows`.
+    metadata: RowMetadata = field(default_factory=RowMetadata)
     #: Each column's share of the distances, if those were learned.
     importances: FloatArray | None = None
     #: These cost a search or a pass over the rows. If fitting did not need them, the estimator
@@ -92,7 +101,9 @@ class Model:
     @classmethod
     def from_dataset(cls, dataset: Dataset, views: Sequence[View]) -> Self:
         next_row = int(dataset.numbers[-1]) + 1
-        return cls(dataset.schema, views[0].index.target, dataset.rows, next_row, views)
+        target = views[0].index.target
+        metadata = replace(dataset.metadata, weights=None)
+        return cls(dataset.schema, target, dataset.rows, next_row, views, metadata=metadata)
 
     @property
     def classes(self) -> NDArray[Any]:
@@ -133,10 +144,12 @@ class Model:
         return replace(self, views=views)
 
     def training_dataset(self) -> Dataset:
-        """The model's rows with their weights. It does not keep their groups and times."""
-        by_shard = self.rows.shards.map(attrgetter("label", "number", "weight_or_ones")).gather()
-        labels, numbers, weights = map(np.concatenate, zip(*by_shard, strict=True))
-        metadata = RowMetadata.from_arguments(len(labels), weights)
+        """The model's rows with their weights, groups and times."""
+        by_shard = self.rows.shards.map(attrgetter("label", "number", "weight")).gather()
+        shard_labels, shard_numbers, shard_weights = zip(*by_shard, strict=True)
+        labels, numbers = np.concatenate(shard_labels), np.concatenate(shard_numbers)
+        weights = None if shard_weights[0] is None else np.concatenate(shard_weights)
+        metadata = replace(self.metadata, weights=weights)
         return Dataset(self.schema, self.target, labels, numbers, self.rows, metadata)
 
 

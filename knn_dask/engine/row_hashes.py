@@ -47,6 +47,12 @@ def reproducible_features(schema: Schema) -> BoolArray:
     return np.array([feature.role != "text" for feature in schema.features])
 
 
+def text_features(schema: Schema) -> list[int]:
+    """The indices of the features that come from columns of free text."""
+    features = enumerate(schema.features)
+    return [j for j, feature in features if schema.columns[feature.column].kind == "text"]
+
+
 def hash_texts(schema: Schema, table: Any) -> HashArray:
     """A hash of each row's cells of free text."""
     hashes = np.zeros(len(table), np.uint64)

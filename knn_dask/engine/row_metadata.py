@@ -7,14 +7,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.parallel.collections import computed
+from knn_dask.tables.categories import factorize_as_text
 
 #: Weights are summed and multiplied by targets; within these bounds that cannot overflow.
 MAX_WEIGHT = 1e100
+#: The hash for a row that was given no group.
+NO_GROUP = np.uint64(0)
 
 
 @dataclass(frozen=True)
@@ -31,21 +35,81 @@ class RowMetadata:
     text_hashes: HashArray | None = None
     #: Whether a date column may be used as the `time`, if none is given.
     detect_time: bool = True
+    #: What places added rows among these: a hash of the name of each row's group, and its time as
+    #: a number, in seconds if it is a date.
+    group_hashes: HashArray | None = None
+    time_values: FloatArray | None = None
+    groups_are_dates: bool = False
+    times_are_dates: bool = False
 
     @classmethod
     def from_arguments(
         cls, n_rows: int, weights: Any = None, groups: Any = None, time: Any = None
     ) -> Self:
         """Check the arguments of `fit`. A `time` of False turns the detection of a time off."""
-        has_time = time is not None and time is not False
-        return cls(
-            weights=None
-            if weights is None
-            else _checked_weights(_as_series(weights, n_rows, "weights")),
-            groups=None if groups is None else group_codes(groups, n_rows),
-            time=_time_ranks(_as_series(time, n_rows, "times")) if has_time else None,
-            detect_time=time is not False,
-        )
+        metadata = cls(detect_time=time is not False)
+        if weights is not None:
+            cells = _as_series(weights, n_rows, "weights")
+            metadata = replace(metadata, weights=_checked_weights(cells))
+        if groups is not None:
+            cells = _as_series(groups, n_rows, "group labels")
+            metadata = replace(
+                metadata,
+                groups=group_codes(cells, n_rows),
+                group_hashes=_hash_groups(cells),
+                groups_are_dates=cells.dtype.kind == "M",
+            )
+        if time is not None and time is not False:
+            cells = _checked_times(time, n_rows)
+            metadata = replace(
+                metadata,
+                time=_time_ranks(cells),
+                time_values=_time_values(cells),
+                times_are_dates=cells.dtype.kind == "M",
+            )
+        return metadata
+
+    @classmethod
+    def for_added_rows(cls, known: "RowMetadata", n_rows: int, groups: Any, time: Any) -> Self:
+        """Check the arguments of `update`. Codes and ranks are left to `followed_by`."""
+        metadata = cls()
+        if groups is not None:
+            cells = _as_series(groups, n_rows, "group labels")
+            metadata = replace(metadata, group_hashes=_hash_groups(cells))
+        if time is None or time is False:
+            return metadata
+        if known.time is None:
+            raise InputError("The model's rows have no time; leave time out, or fit again with it.")
+        cells = _checked_times(time, n_rows)
+        if (cells.dtype.kind == "M") != known.times_are_dates:
+            kind = "dates" if known.times_are_dates else "numbers"
+            raise InputError(f"The model's times are {kind}; give those of new rows as {kind} too.")
+        return replace(metadata, time_values=_time_values(cells))
+
+    def followed_by(self, added: "RowMetadata", n_known: int, n_added: int) -> Self:
+        """Append all but the weights.
+
+        Rows that come without a group are each a group. Without a time, they follow all others.
+        """
+        joined = self
+        if self.groups is not None or added.group_hashes is not None:
+            known, new = (
+                np.full(n_rows, NO_GROUP) if part.group_hashes is None else part.group_hashes
+                for part, n_rows in ((self, n_known), (added, n_added))
+            )
+            codes = np.arange(n_known) if self.groups is None else self.groups
+            hashes = np.concatenate([known, new])
+            joined = replace(joined, groups=_extended_codes(codes, hashes), group_hashes=hashes)
+        if self.time_values is not None:
+            latest = np.full(n_added, np.nextafter(self.time_values.max(), np.inf))
+            new_times = latest if added.time_values is None else added.time_values
+            times = np.concatenate([self.time_values, new_times])
+            ranks = pd.Series(times).rank(method="dense").to_numpy(float)
+            joined = replace(joined, time=ranks, time_values=times)
+        if self.text_hashes is not None and added.text_hashes is not None:
+            text_hashes = np.concatenate([self.text_hashes, added.text_hashes])
+            joined = replace(joined, text_hashes=text_hashes)
+        return joined
 
     @property
     def time_argument(self) -> FloatArray | bool | None:
@@ -67,6 +131,24 @@ def group_codes(groups: Any, n_rows: int) -> IntArray:
     if not codes.any():
         raise InputError("All rows are in one group, so none is left to score them.")
     return codes
+
+
+def _hash_groups(cells: pd.Series) -> HashArray:
+    """Hash each group's name, so that 7, 7.0 and "007" agree: files differ in how they are read."""
+    codes, names = factorize_as_text(cells)
+    plain = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(names, pa.large_string())))
+    plain = pc.replace_substring_regex(plain, r"^0*(\d+)(\.0*)?$", r"\1")
+    hashes = pd.util.hash_array(plain.to_numpy(False), categorize=False)
+    return np.append(hashes, NO_GROUP)[codes]
+
+
+def _extended_codes(codes: IntArray, hashes: HashArray) -> IntArray:
+    """Extend the first rows' group `codes` to all: a row joins the first that has its hash."""
+    n_known = len(codes)
+    first, name = np.unique(hashes, return_index=True, return_inverse=True)[1:]
+    joins = np.where(hashes == NO_GROUP, np.arange(len(hashes)), first[name])[n_known:]
+    own_codes = np.concatenate([codes, codes.max() + 1 + np.arange(len(joins))])
+    return np.concatenate([codes, own_codes[joins]])
 
 
 def _as_series(given: Any, n_rows: int, what: str) -> pd.Series:
@@ -95,17 +177,33 @@ def _checked_weights(cells: pd.Series) -> FloatArray | None:
     return None if (weights == 1).all() else weights
 
 
-def _time_ranks(cells: pd.Series) -> FloatArray:
-    """Only the order of the times matters, so they are kept as their ranks."""
+def _checked_times(time: Any, n_rows: int) -> pd.Series:
+    """Numbers, durations or dates."""
+    cells = _as_series(time, n_rows, "times")
     if cells.isna().any():
         row = int(np.argmax(cells.isna()))
         raise InputError(f"The time of row {row} is missing; fill it in, or leave the row out.")
-    if cells.dtype.kind not in "fiumM":
-        cells = _parsed_times(cells.astype(object))
+    return cells if cells.dtype.kind in "fiumM" else _parsed_times(cells.astype(object))
+
+
+def _time_ranks(cells: pd.Series) -> FloatArray:
+    """Only the order of the times matters to validation."""
     ranks: FloatArray = cells.rank(method="dense").to_numpy(float)
     if ranks.max() == 1:
         raise InputError("All rows have the same time, so none can be scored from earlier ones.")
     return ranks
+
+
+def _time_values(cells: pd.Series) -> FloatArray:
+    """Numbers as they are, durations in seconds, and dates in seconds since 1970."""
+    if cells.dtype.kind == "M":
+        dates = pd.DatetimeIndex(cells)
+        elapsed = (dates.tz_convert(None) if dates.tz else dates).to_numpy() - np.datetime64(0, "s")
+    elif cells.dtype.kind == "m":
+        elapsed = pd.TimedeltaIndex(cells).to_numpy()
+    else:
+        return np.array(cells, float)
+    return np.asarray(elapsed / np.timedelta64(1, "s"))
 
 
 def _parsed_times(cells: pd.Series) -> pd.Series:

@@ -16,7 +16,8 @@ from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.engine.model import Model
-from knn_dask.engine.row_metadata import RowIds, RowMetadata
+from knn_dask.engine.row_hashes import hash_texts
+from knn_dask.engine.row_metadata import RowIds, RowMetadata, id_column
 from knn_dask.engine.search import Member
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.engine.view import View
@@ -50,9 +51,21 @@ class UpdateBatch:
     used: BoolArray
     #: The positions of the model's classes among those of `target`.
     class_positions: IntArray
+    metadata: RowMetadata
+    ids: pd.Series | None
 
     @classmethod
-    def from_table(cls, model: Model, X: Any, y: Any, weights: Any = None) -> "UpdateBatch":
+    def from_table(
+        cls,
+        model: Model,
+        X: Any,
+        y: Any,
+        *,
+        weights: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        ids: Any = None,
+    ) -> "UpdateBatch":
         table = model.schema.select(X)
         if len(table) != len(y):
             raise InputError(f"X has {len(table):,} rows but y has {len(y):,} labels.")
@@ -67,14 +80,30 @@ class UpdateBatch:
         rows = Rows(
             schema.encode(table), labels, numbers, None if weights is None else weights[used]
         )
-        return cls(schema, target, rows, used, class_positions)
+        if model.origin.metadata_lost_by:  # There is nothing to place them among.
+            groups = time = None
+        metadata = RowMetadata.for_added_rows(model.metadata, len(y), groups, time)[used]
+        if model.metadata.text_hashes is not None:
+            metadata = replace(metadata, text_hashes=hash_texts(schema, table))
+        ids = None if ids is None else id_column(ids, len(y))[used]
+        return cls(schema, target, rows, used, class_positions, metadata, ids)
+
+    @property
+    def row_ids(self) -> RowIds | None:
+        return None if self.ids is None else RowIds.from_series(self.rows.number, self.ids)
 
     def without(self, skipped: BoolArray) -> "UpdateBatch":
         """Leave out rows that repeat others, and so bring no category or class of their own."""
         numbers = self.rows.number - np.cumsum(skipped)
         used = self.used.copy()
         used[self.used] = ~skipped
-        return replace(self, rows=replace(self.rows, number=numbers)[~skipped], used=used)
+        return replace(
+            self,
+            rows=replace(self.rows, number=numbers)[~skipped],
+            used=used,
+            metadata=self.metadata[~skipped],
+            ids=None if self.ids is None else self.ids[~skipped],
+        )
 
     def widened(self, answers: FloatArray) -> FloatArray:
         """The earlier model's answers, with a column of zeros for each new class."""
@@ -86,20 +115,29 @@ class UpdateBatch:
         return self.class_positions[labels] if self.target.n_classes else labels
 
 
-def add_rows(model: Model, batch: UpdateBatch, class_weight: Any = None) -> Model:
-    """Keep the spaces and members, but index all the rows and fit the members' rules again."""
-    calibration = model.calibration
-    if calibration and batch.target.width > model.target.width:
-        calibration = (CalibrateKnownClasses(batch.class_positions, tuple(calibration)),)
-    updated = replace(
+def append_batch(model: Model, batch: UpdateBatch) -> Model:
+    """The model with the new rows. Its views do not hold them until it is indexed or relearned."""
+    ids = model.ids
+    if (new_ids := batch.row_ids) is not None:
+        ids = new_ids if ids is None else ids.followed_by(new_ids)
+    return replace(
         model,
         schema=batch.schema,
         target=batch.target,
         rows=_append_rows(model.rows, batch),
         next_row=int(batch.rows.number[-1]) + 1,
-        calibration=calibration,
+        ids=ids,
+        metadata=model.metadata.followed_by(batch.metadata, model.n_rows, len(batch.rows)),
         feature_statistics=None,
     )
+
+
+def add_rows(model: Model, batch: UpdateBatch, class_weight: Any = None) -> Model:
+    """Keep the spaces and members, but index all the rows and fit the members' rules again."""
+    calibration = model.calibration
+    if calibration and batch.target.width > model.target.width:
+        calibration = (CalibrateKnownClasses(batch.class_positions, tuple(calibration)),)
+    updated = replace(append_batch(model, batch), calibration=calibration)
     target = batch.target
     if class_weight is not None:
         target = updated.training_dataset().with_class_weight(class_weight).target
@@ -196,16 +234,14 @@ class RowComparison:
     has_id: BoolArray
 
     @classmethod
-    def from_batch(cls, model: Model, batch: UpdateBatch, ids: pd.Series | None) -> Self:
-        """`ids` has a value for each row that the batch was made from."""
+    def from_batch(cls, model: Model, batch: UpdateBatch) -> Self:
         class_positions = batch.class_positions if batch.target.n_classes else None
         known = np.concatenate(model.rows.shards.map(partial(_hashes, class_positions)).gather())
         numbers = model.training_dataset().numbers
         new = _hashes(None, batch.rows)
-        if ids is None:
+        if (row_ids := batch.row_ids) is None:
             return cls(known, numbers, new, np.zeros(len(new), bool))
-        new_ids = RowIds.from_series(batch.rows.number, ids[batch.used]).values
-        new_ids = new_ids.cast(pa.large_string())
+        new_ids = row_ids.values.cast(pa.large_string())
         distinct = new_ids.unique().drop_null()
         new_codes = _codes(new_ids, distinct)
         known_codes = 0 if model.ids is None else _codes(model.ids.lookup(numbers), distinct)

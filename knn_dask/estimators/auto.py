@@ -10,6 +10,7 @@ from knn_dask.common.arrays import FloatArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model
 from knn_dask.estimators.base import Estimator
+from knn_dask.estimators.relearning import reason_to_relearn
 from knn_dask.estimators.tasks import Classifier, Regressor
 from knn_dask.rules.registry import name_of
 from knn_dask.validation.measures import check_scoring
@@ -26,6 +27,9 @@ class Automatic(Estimator):
     def _fit(self, dataset: Dataset) -> Model:
         check_effort(self.effort)
         return fit_automatic(dataset, bool(self.single), self.effort)
+
+    def _reason_to_relearn(self, updated: Model, n_added: int) -> str | None:
+        return reason_to_relearn(updated, n_added)
 
     @property
     def feature_importances_(self) -> FloatArray:

@@ -22,9 +22,10 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model, Origin
 from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import encode, make_runner, predict_rows
+from knn_dask.engine.relearning import dataset_to_relearn, why_not_relearnable, with_records_of
 from knn_dask.engine.row_metadata import RowIds, id_column
 from knn_dask.engine.statistics import Estimate
-from knn_dask.engine.update import RowComparison, UpdateBatch
+from knn_dask.engine.update import RowComparison, UpdateBatch, append_batch
 from knn_dask.inspection.decisions import has_class_weights
 from knn_dask.inspection.explanation import explanation_table
 from knn_dask.inspection.familiarity import Familiarity, with_neighborhoods
@@ -119,6 +120,9 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         origin = replace(
             earlier_origin,
             target_unit=self._target_unit(y),
+            groups=None if groups is None else earlier_origin.groups,
+            time=None if time is None or time is False else earlier_origin.time,
+            metadata_lost_by=None,
             files=(),
             source=None,
             fitted_on=date.today().isoformat(),
@@ -147,44 +151,72 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _fit(self, dataset: Dataset) -> Model:
         """Learn from encoded rows."""
 
-    def update(self, X: Any, y: Any, *, sample_weight: Any = None, ids: Any = None) -> Self:
-        """Add labelled rows, which may bring new categories and classes, without relearning.
+    def update(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        ids: Any = None,
+        relearn: bool = False,
+    ) -> Self:
+        """Add labelled rows, which may bring new categories and classes.
 
-        The distances, members and calibration are kept. A row whose identifier and cells the model
-        has is skipped, with a warning. A `RefitWarning` says when `refit_due_` gains a reason.
+        Without relearning, the distances, members and calibration are kept, and a `RefitWarning`
+        says when `refit_due_` gains a reason. The automatic estimators relearn by themselves, with
+        a warning, if a new class or targets beyond the old range could not otherwise take effect.
+        A row whose identifier and cells the model has is skipped, with a warning.
 
         Parameters
         ----------
-        X : table of shape (n_rows, n_columns)
-        y, sample_weight, ids : array-like of shape (n_rows,)
-            As in `fit`.
+        X : table of shape (n_rows, n_columns), optional
+            With `relearn`, no rows need be given.
+        y, sample_weight, groups, time, ids : array-like of shape (n_rows,)
+            As in `fit`. By default each row is a group, and is later than the model's rows.
+        relearn : bool, default=False
+            Fit again on all the rows that the model then holds. They keep their numbers.
 
         Returns
         -------
         self
         """
-        model = complete_model(self)
+        model = self._fitted_model()
+        if X is None:
+            if not relearn or any(one is not None for one in (y, sample_weight, groups, time, ids)):
+                raise InputError("Give X and y to add rows, or only relearn=True.")
+            relearn_from(self, model)
+            return self
         unit = _common_unit(model.origin.target_unit, self._target_unit(y))
-        require_same_order(X, y, sample_weight, ids)
-        y = _as_column(y)
-        batch = UpdateBatch.from_table(model, computed(X), y, sample_weight)
+        require_same_order(X, y, sample_weight, groups, time, ids)
+        batch = UpdateBatch.from_table(
+            model,
+            computed(X),
+            _as_column(y),
+            weights=sample_weight,
+            groups=groups,
+            time=time,
+            ids=ids,
+        )
         if ids is not None:
-            ids = id_column(ids, len(y))
-            repeated = RowComparison.from_batch(model, batch, ids).repeated_by_id()
+            repeated = RowComparison.from_batch(model, batch).repeated_by_id()
             if repeated.any():
                 warnings.warn(repeated_ids_note(int(repeated.sum())), stacklevel=2)
             if repeated.all():
-                return self
+                return self.update(relearn=True) if relearn else self
             batch = batch.without(repeated)
-        class_weight = getattr(self, "class_weight", None)
-        if class_weight is None and has_class_weights(model.target):  # by its scoring
-            class_weight = "balanced"
-        updated = update_model(model, batch, ids, class_weight)
-        self.model_ = replace(updated, origin=replace(model.origin, target_unit=unit))
-        if len(self.refit_due_) > len(refit_reasons(model)):
+        note = add_batch(self, batch, unit, relearn)
+        if note:
+            warnings.warn(note, stacklevel=2)
+        elif len(self.refit_due_) > len(refit_reasons(model)):
             message = f"A refit is due: {'; '.join(self.refit_due_)}."
             warnings.warn(message, RefitWarning, stacklevel=2)
         return self
+
+    def _reason_to_relearn(self, updated: Model, n_added: int) -> str | None:
+        """Why the added rows cannot take effect as they are. With one rule they always do."""
+        return None
 
     def predict(self, X: Any) -> Any:
         """Predict the class or the number of each row.
@@ -392,6 +424,35 @@ def fit_dataset(estimator: Estimator, dataset: Dataset) -> None:
     """As `Estimator.fit`, from rows that are already encoded."""
     estimator.model_ = estimator._fit(dataset)
     estimator._training_dataset = dataset
+
+
+def relearn_from(estimator: Estimator, model: Model) -> None:
+    """Fit the estimator to the rows that the model holds."""
+    fit_dataset(estimator, dataset_to_relearn(model))
+    estimator.model_ = with_records_of(model, estimator.model_)
+
+
+def add_batch(
+    estimator: Estimator, batch: UpdateBatch, target_unit: str | None, relearn: bool
+) -> str | None:
+    """As `Estimator.update`, from encoded rows. If it relearns by itself, it returns a note."""
+    model = estimator.model_ if relearn else complete_model(estimator)
+    model = replace(model, origin=replace(model.origin, target_unit=target_unit))
+    if relearn:
+        relearn_from(estimator, append_batch(model, batch))
+        return None
+    class_weight = getattr(estimator, "class_weight", None)
+    if class_weight is None and has_class_weights(model.target):  # by its scoring
+        class_weight = "balanced"
+    updated = update_model(model, batch, class_weight)
+    if reason := estimator._reason_to_relearn(updated, len(batch.rows)):
+        if not (obstacle := why_not_relearnable(updated)):
+            relearn_from(estimator, updated)
+            return f"Relearned from all {updated.n_rows:,} rows: {reason}."
+        finding = f"the added rows need relearning to take effect, but {obstacle}"
+        updated = replace(updated, updates=updated.updates.with_findings([finding]))
+    estimator.model_ = updated
+    return None
 
 
 def estimate_of(estimator: Estimator) -> Estimate | None:

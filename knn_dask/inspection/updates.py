@@ -6,14 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.common.wording import amount, counted, listed
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import predict_rows
-from knn_dask.engine.row_metadata import RowIds
 from knn_dask.engine.statistics import HeldOut
 from knn_dask.engine.update import UpdateBatch, add_rows
 from knn_dask.inspection.familiarity import Familiarity
@@ -40,31 +38,20 @@ LARGE_ERROR_SHARE = 0.05
 MAX_LARGE_ERRORS = 0.25
 
 
-def update_model(
-    model: Model, batch: UpdateBatch, ids: pd.Series | None, class_weight: Any
-) -> Model:
-    """Add the rows, after seeing whether they call for a refit. `ids` has one for each row given.
+def update_model(model: Model, batch: UpdateBatch, class_weight: Any) -> Model:
+    """Add the rows, after seeing whether they call for a refit.
 
     The held-out answers stay those of the fit.
     """
     grown = add_rows(model, batch, class_weight)
     findings = [
-        *model.updates.findings,
         *_check_new_classes(model, batch),
         *_check_new_categories(grown, batch),
         *_check_predictions(model, batch),
     ]
-    updates = replace(
-        model.updates,
-        rows=model.updates.rows + len(batch.rows),
-        findings=tuple(dict.fromkeys(findings)),
-    )
-    row_ids = model.ids
-    if ids is not None:
-        new_ids = RowIds.from_series(batch.rows.number, ids[batch.used])
-        row_ids = new_ids if model.ids is None else model.ids.followed_by(new_ids)
+    updates = replace(model.updates, rows=model.updates.rows + len(batch.rows))
     estimate = model.estimate and model.estimate.map_held_out(partial(_extended, batch))
-    return replace(grown, estimate=estimate, ids=row_ids, updates=updates)
+    return replace(grown, estimate=estimate, updates=updates.with_findings(findings))
 
 
 def refit_reasons(model: Model) -> list[str]:

@@ -27,6 +27,12 @@ from knn_dask.tables.schema import Schema
 from knn_dask.tables.targets import ClassificationTarget
 
 READ_BYTES = 1 << 20
+_NO_METADATA = {
+    "columns": [],
+    "detect_time": True,
+    "groups_are_dates": False,
+    "times_are_dates": False,
+}
 
 #: For each transform of format 2: its name in format 3, and its renamed fields.
 _TRANSFORMS_OF_FORMAT_2: dict[str, tuple[str, dict[str, str]]] = {
@@ -94,9 +100,11 @@ def _format_2_to_3(stored: Any, arrays: ArrayStore) -> dict[str, Any]:
         space = space | {"steps": _upgrade_transforms(space["steps"])}
         views.append({"space": space, "members": search["members"]})
     estimate = stored["estimate"] and _upgrade_estimate(stored["estimate"], stored["surroundings"])
-    unknown = dict.fromkeys(("target_unit", "source", "fitted_on"))
+    unknown = dict.fromkeys(("groups", "time", "target_unit", "source", "fitted_on"))
+    lost_by = "0.2" if estimate and _had_groups_or_times(estimate) else None
     return dict(stored) | {
-        "origin": stored["origin"] | unknown | {"files": []},
+        "origin": stored["origin"] | unknown | {"files": [], "metadata_lost_by": lost_by},
+        "metadata": _NO_METADATA,
         "next_row": 1,
         "baseline": _upgrade_transforms(max(baselines, key=len)),
         "calibration": _upgrade_transforms(stored["calibration"]),
@@ -105,6 +113,15 @@ def _format_2_to_3(stored: Any, arrays: ArrayStore) -> dict[str, Any]:
         "feature_statistics": statistics,
         "updates": stored["additions"],
     }
+
+
+def _had_groups_or_times(estimate: Any) -> bool:
+    """Whether the estimate shows that they were given. One of knn-dask 0.1 never does.
+
+    A time that was not given, but found in the column `drifts_with`, will be found again.
+    """
+    had_time = "later rows" in estimate["method"] and estimate["drifts_with"] is None
+    return had_time or "of groups" in estimate["method"]
 
 
 def _renamed(stored: Any, **new_names: str) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import Shards
 from knn_dask.persistence import migrations
 from knn_dask.persistence.arrays import ArrayStore, finite_array
+from knn_dask.persistence.metadata import read_metadata
 from knn_dask.persistence.rows import StoredRows
 from knn_dask.persistence.statistics import (
     optional_text,
@@ -193,6 +194,7 @@ def _restore_other_parts(
     return replace(
         model,
         ids=_restore_ids(folder) if IDS_FILE in folder.names() else None,
+        metadata=read_metadata(stored["metadata"], folder, model.n_rows),
         origin=_restore_origin(stored["origin"]),
         updates=_restore_updates(stored["updates"], model.n_rows),
     )
@@ -212,7 +214,8 @@ def _restore_origin(stored: Any) -> Origin:
         SourceFile(str(file["digest"]), int(file["start"]), int(file["stop"]))
         for file in stored["files"]
     )
-    names = ("target", "id", "weights", "target_unit", "source", "fitted_on")
+    columns = ("target", "id", "weights", "groups", "time")
+    names = (*columns, "target_unit", "source", "fitted_on", "metadata_lost_by")
     texts = {name: optional_text(stored[name]) for name in names}
     return Origin(**texts, missing=checked.missing, date_order=checked.date_order, files=files)
 

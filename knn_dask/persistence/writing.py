@@ -11,6 +11,7 @@ import pyarrow as pa
 from knn_dask.engine.model import Model
 from knn_dask.engine.view import View
 from knn_dask.persistence.arrays import ArrayStore
+from knn_dask.persistence.metadata import write_metadata
 from knn_dask.persistence.rows import write_rows
 from knn_dask.persistence.statistics import describe
 from knn_dask.rules.base import RowData
@@ -59,6 +60,7 @@ def write_saved(saved: SavedModel, folder: FolderWriter) -> None:
         "importances": None if model.importances is None else model.importances.tolist(),
         "estimate": describe(model.estimate, arrays),
         "feature_statistics": describe(model.feature_statistics, arrays),
+        "metadata": write_metadata(model.metadata, folder),
         "updates": asdict(model.updates),
     }
     if model.ids is not None:

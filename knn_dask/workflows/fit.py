@@ -127,6 +127,8 @@ def _origin(request: TableRequest, table: TrainingTable, digests: list[str]) -> 
         date_order=table.options.date_order,
         id=request.id,
         weights=request.weights,
+        groups=request.groups,
+        time=request.time,
         target_unit=None if dataset.target.n_classes else column_unit(files, table.target),
         files=training_files(files, table.target, digests, last_row),
         source=source_name(request.path),

@@ -1,6 +1,5 @@
 """Adding the labelled rows of files to a model folder, none of them twice."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,15 +14,17 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.engine.model import Model, SourceFile
 from knn_dask.engine.update import RowComparison, UpdateBatch
-from knn_dask.estimators.base import Estimator, RefitWarning, repeated_ids_note
+from knn_dask.estimators.base import Estimator, add_batch, relearn_from, repeated_ids_note
 from knn_dask.estimators.saving import as_saved, load_model
 from knn_dask.persistence.migrations import added_in_format_2
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
 from knn_dask.storage.folders import open_folder, publish
 from knn_dask.storage.locations import PathLike
+from knn_dask.tables.files.blocks import Block
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.files.table import Table, named_blocks
+from knn_dask.tables.names import match_names
 from knn_dask.tables.parsing.cells import ANY_UNIT
 from knn_dask.workflows.predict.input import PredictionInput
 from knn_dask.workflows.source_files import file_digest
@@ -42,6 +43,8 @@ class UpdateResult:
     skipped_rows: int = 0
     new_classes: list[Any] = field(default_factory=list)
     new_categories: dict[str, list[str]] = field(default_factory=dict)
+    #: Whether the model was fitted again, as asked or by itself.
+    relearned: bool = False
     refit_due: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -49,35 +52,48 @@ class UpdateResult:
 class _NewRows(NamedTuple):
     X: pd.DataFrame
     y: pd.Series
-    weights: pd.Series | None
-    ids: pd.Series | None
+    #: The keyword arguments of `UpdateBatch.from_table` that the files have columns for.
+    metadata: dict[str, pd.Series]
+    target_unit: str | None
     #: The position of each row's file among the new files.
     file: IntArray
 
 
 class _NothingNewError(Exception):
-    """Raised to abandon the update and leave the folder as it is."""
+    """There is no row to add. Without relearning, the folder is then left as it is."""
 
 
 def update(
     model: PathLike,
-    data: PathLike | Sequence[PathLike],
+    data: PathLike | Sequence[PathLike] = (),
     target: str | None = None,
     options: ReadOptions | None = None,
+    relearn: bool = False,
 ) -> UpdateResult:
-    """Add the rows of `data`, which must fit in memory, except those that the model has."""
+    """Add the rows of `data`, which must fit in memory, except those that the model has.
+
+    With `relearn`, then fit again on all the model's rows, whether or not any were added.
+    """
+    if not data and not relearn:
+        raise InputError("Give DATA to add to the model, or --relearn, or both.")
     open_folder(model, KIND, FORMAT_VERSION)  # so that a mistyped name locks no folder
-    result = UpdateResult()
+    result = UpdateResult(relearned=relearn)
     # The model is loaded under the lock, or two runs at once would lose the rows of one.
     with suppress(_NothingNewError), publish(model, KIND, FORMAT_VERSION) as folder:
         estimator = load_model(model)
         before = estimator.model_
-        source = _open(before, data, target, options or ReadOptions())
-        files = _new_files(before, source.table, result)
-        _add(estimator, _read(before, source, files, result), files, result)
-        _change_origin(estimator, target_unit=source.target_unit)
+        if data:
+            source = _open(before, data, target, options or ReadOptions())
+            with suppress(_NothingNewError):
+                files = _new_files(before, source.table, result)
+                new = _read(before, source, files, result)
+                _add(estimator, new, files, result, relearn)
+            result.notes[:0] = source.notes
+        if estimator.model_.n_rows == before.n_rows:
+            if not relearn:
+                raise _NothingNewError
+            relearn_from(estimator, before)
         write_saved(as_saved(estimator), folder)
-    result.notes[:0] = source.notes
     result.refit_due = estimator.refit_due_
     _record_changes(before, estimator.model_, result)
     return result
@@ -123,7 +139,8 @@ def _read(
 ) -> _NewRows:
     table, reader, origin = source.table, source.reader, model.origin
     weights, ids = (_require_column(table, name) for name in (origin.weights, origin.id))
-    names = list(dict.fromkeys([*reader.names, *filter(None, (weights, ids))]))
+    groups = _groups_column(table, origin.groups, result)
+    names = list(dict.fromkeys([*reader.names, *filter(None, (weights, ids, groups))]))
     positions = {file.url: position for position, file in enumerate(files.values())}
     blocks, file_of_block = [], []
     for file, opened in table.files():
@@ -144,26 +161,52 @@ def _read(
     if ids:
         texts = pa.chunked_array(block.cells(ids).text() for block in blocks)
         metadata["ids"] = texts.to_pandas()
+    if groups:
+        parts = (_read_groups(block, groups, model, source.options) for block in blocks)
+        metadata["groups"] = pd.concat(parts, ignore_index=True)
+    if origin.time and (time := _find(origin.time, list(X.columns))):  # It is also a feature.
+        metadata["time"] = X[time]
     labelled = metadata["y"].notna()
     if not labelled.all():
         result.notes.append(f"Left out {counted(int((~labelled).sum()), 'row')} with no label.")
     if not labelled.any() and result.skipped_files:
         raise _NothingNewError
     metadata = metadata[labelled]
-    y = _as_labels(metadata["y"], model)
-    return _NewRows(
-        X[labelled], y, metadata.get("weights"), metadata.get("ids"), metadata["file"].to_numpy()
-    )
+    y = _as_labels(metadata.pop("y"), model)
+    file_of_row = metadata.pop("file").to_numpy()
+    return _NewRows(X[labelled], y, dict(metadata), source.target_unit, file_of_row)
+
+
+def _groups_column(table: Table, name: str | None, result: UpdateResult) -> str | None:
+    found = name and _find(name, table.names)
+    if name and not found:
+        result.notes.append(f"There is no column {quoted(name)}, so each added row is a group.")
+    return found
+
+
+def _read_groups(block: Block, name: str, model: Model, options: ReadOptions) -> pd.Series:
+    cells = block.cells(name, options.missing)
+    if model.metadata.groups_are_dates:
+        return pd.Series(cells.times(options.date_order))
+    return cells.text().to_pandas()
+
+
+def _find(name: str, names: Sequence[str]) -> str | None:
+    return match_names([name], names).get(name)
 
 
 def _add(
-    estimator: Estimator, new: _NewRows, files: dict[str, Source], result: UpdateResult
+    estimator: Estimator,
+    new: _NewRows,
+    files: dict[str, Source],
+    result: UpdateResult,
+    relearn: bool,
 ) -> None:
     """Add the rows that the model lacks, and record the row numbers that each file was given."""
     model, origin = estimator.model_, estimator.model_.origin
-    batch = UpdateBatch.from_table(model, new.X, new.y, new.weights)
+    batch = UpdateBatch.from_table(model, new.X, new.y, **new.metadata)
     file = new.file[batch.used]
-    comparison = RowComparison.from_batch(model, batch, new.ids)
+    comparison = RowComparison.from_batch(model, batch)
     same_id = comparison.repeated_by_id()
     same_file = ~same_id & comparison.repeated_from_files(
         [range(known.start, known.stop) for known in origin.files],
@@ -182,21 +225,18 @@ def _add(
     result.skipped_rows = int(skipped.sum())
     if skipped.all():
         raise _NothingNewError
-    kept = np.ones(len(new.y), bool)
-    kept[batch.used] = ~skipped
-    weights, ids = (None if column is None else column[kept] for column in (new.weights, new.ids))
-    with warnings.catch_warnings(action="ignore", category=RefitWarning):
-        estimator.update(new.X[kept], new.y[kept], sample_weight=weights, ids=ids)
-    numbers = batch.without(skipped).rows.number
+    batch = batch.without(skipped)
+    if note := add_batch(estimator, batch, new.target_unit, relearn):
+        result.relearned = True
+        result.notes.append(note)
+    numbers = batch.rows.number
     first_rows = np.searchsorted(file[~skipped], np.arange(len(files) + 1))
     bounds = np.append(numbers, numbers[-1] + 1)[first_rows].tolist()
     added = map(SourceFile, files, bounds, bounds[1:])
-    _change_origin(estimator, files=(*origin.files, *added))
-
-
-def _change_origin(estimator: Estimator, **changes: Any) -> None:
-    model = estimator.model_
-    estimator.model_ = replace(model, origin=replace(model.origin, **changes))
+    updated = estimator.model_
+    estimator.model_ = replace(
+        updated, origin=replace(updated.origin, files=(*origin.files, *added))
+    )
 
 
 def _require_column(table: Table, name: str | None) -> str | None:

@@ -191,3 +191,47 @@ def test_skipped_footers_of_large_and_later_files_are_noted(cli, monkeypatch, co
     assert first == "Skipped 1 row below the table, from 'Compiled by office a'."
     assert "b.csv" in second
     assert "'Compiled by office b'" in second
+
+
+@pytest.mark.parametrize(
+    ("clinic", "sharding"), [("{:03}", ()), ("{}/3/2023", ()), ("c{}", ("--shard-rows", 200))]
+)
+def test_relearning_equals_a_fit_on_all_the_files(cli, added, sharding, clinic):
+    table = TABLE.assign(
+        name=[f"n{row}" for row in range(400)],
+        clinic=[clinic.format(1 + row % 23) for row in range(400)],
+        day=[f"{1 + row * 11 % 28}/{1 + row % 12}/2024" for row in range(400)],
+    )
+    first, second = write("a.csv", table[:280]), write("b.csv", table[280:])
+    options = ("--target", "outcome", "--rule", "knn", "--id", "name", *sharding)
+    options += ("--groups", "clinic", "--time", "day")
+    cli("fit", first, second, "--model", "whole", *options)
+    cli("fit", first, "--model", "m", *options)
+    assert cli("update", "m", second, "--json").json["refit_due"]
+    result = cli("update", "m", "--relearn", "--json").json
+    assert (result["relearned"], result["refit_due"], result["rows"]) == (True, [], 400)
+    model, whole = load_model("m"), load_model("whole")
+    assert model.model_.estimate.scores == pytest.approx(whole.model_.estimate.scores)
+    queries = read_table(first)[:20]
+    pd.testing.assert_frame_equal(model.explain(queries), whole.explain(queries))
+    assert added(first, second) == 0
+
+
+def test_relearn_with_or_without_new_rows(cli):
+    table = TRAIN.assign(clinic=[row % 23 for row in range(300)])
+    cli("fit", write("train.csv", table), "--model", "m", "-k", 3, "--groups", "clinic")
+    assert "--relearn" in cli("update", "m", status=2).err
+    result = cli("update", "m", write("a.csv", A), "--relearn", "--json").json
+    assert (result["added_rows"], result["relearned"]) == (20, True)
+    assert "each added row is a group" in result["notes"][0]
+    assert "fitted again" in cli("update", "m", "a.csv", "--relearn").out
+
+
+def test_the_automatic_rule_says_that_it_relearned(cli):
+    cli("fit", priced("train.csv", 0, "{:.2f}"), "--model", "m", "--effort", "quick")
+    assert not cli("update", "m", priced("same.csv", 1, "{:.2f}"), "--json").json["relearned"]
+    more, labels = prices(2, 20)
+    result = cli("update", "m", write("more.csv", more.assign(price=labels + 40)), "--json")
+    assert result.json["relearned"]
+    assert "Relearned from all 140 rows" in result.err
+    assert len(load_model("m").model_.origin.files) == 3

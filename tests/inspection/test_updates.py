@@ -25,7 +25,7 @@ from tests.inspection.tables import loans, prices
 X, y = loans(0, 400)
 MORE, MORE_Y = loans(1, 60)
 MORE.loc[:29, "purpose"] = "boat"
-MORE_Y[:10] = "late"
+MORE_Y[:4] = "late"  # too few for the automatic rule to relearn
 QUERIES = pd.concat([loans(2, 40)[0], MORE.assign(debt=MORE["debt"] + 0.01)])
 
 pytestmark = pytest.mark.filterwarnings("ignore:A refit is due")
@@ -72,7 +72,7 @@ def test_learned_spaces_take_new_categories_and_classes(tmp_path):
     np.testing.assert_array_equal(proba, model.predict_proba(QUERIES))
     np.testing.assert_allclose(proba.sum(axis=1), 1)
     assert proba.min() > 0
-    assert proba[40:50, 1].mean() > 2 * proba[:40, 1].mean()
+    assert proba[40:44, 1].mean() > 2 * proba[:40, 1].mean()
     lines = loaded.explain(MORE)
     assert list(lines["id"]) == list(lines["row"])
     assert any("new categories of 'purpose'" in reason for reason in loaded.refit_due_)
