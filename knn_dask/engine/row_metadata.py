@@ -138,6 +138,7 @@ def _hash_groups(cells: pd.Series) -> HashArray:
     codes, names = factorize_as_text(cells)
     plain = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(names, pa.large_string())))
     plain = pc.replace_substring_regex(plain, r"^0*(\d+)(\.0*)?$", r"\1")
+    plain = pc.replace_substring_regex(plain, r" 00:00:00(\+00:00)?$", "")  # A date is a midnight.
     hashes = pd.util.hash_array(plain.to_numpy(False), categorize=False)
     return np.append(hashes, NO_GROUP)[codes]
 

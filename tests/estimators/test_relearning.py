@@ -98,6 +98,13 @@ def test_rows_without_a_group_or_a_time_are_alone_and_latest():
     assert metadata.time[50:].min() > metadata.time[:50].max()
 
 
+def test_a_date_names_the_same_group_in_any_type():
+    days = METADATA["time"][:50]
+    model = KNNRegressor(3).fit(X[:50], y[:50], days)
+    groups = model.update(X[50:53], y[50:53], groups=days[:3].dt.date).model_.metadata.groups
+    assert list(groups[50:]) == list(groups[:3])
+
+
 def test_bad_arguments_change_nothing():
     model = KNNRegressor(3).fit(X, y, time=METADATA["time"])
     fitted = model.model_
