@@ -289,7 +289,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         return pd.DataFrame(map(asdict, shifts), columns=[field.name for field in fields(Shift)])
 
     def write_report(self, path: PathLike) -> None:
-        """Write one HTML page that shows how the model answered its held-out rows.
+        """Write one HTML page about the model's data, its columns and its held-out answers.
 
         Parameters
         ----------
@@ -298,8 +298,8 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         from knn_dask.inspection.report.page import is_our_page, model_page
         from knn_dask.storage.folders import write_file
 
-        estimate_of(self)
-        write_file(path, model_page(self.model_, self.model_.origin.target), is_ours=is_our_page)
+        model = complete_model(self)
+        write_file(path, model_page(model, model.origin.target), is_ours=is_our_page)
 
     @property
     def n_features_in_(self) -> int:

@@ -196,3 +196,8 @@ def test_models_of_released_formats_have_a_page(folder, tmp_path):
 def test_saving_and_loading_leaves_the_page_as_it_was(regressor, tmp_path):
     save_model(regressor, tmp_path / "model")
     assert page_of(load_model(tmp_path / "model")) == page_of(regressor)
+
+
+def test_a_freshly_fitted_model_reports_its_intervals(tmp_path):
+    KNNRegressor(5).fit(*prices(0, 100)).write_report(tmp_path / "page.html")
+    assert INTERVALS in (tmp_path / "page.html").read_text()
