@@ -164,8 +164,12 @@ def _read(
     if groups:
         parts = (_read_groups(block, groups, model, source.options) for block in blocks)
         metadata["groups"] = pd.concat(parts, ignore_index=True)
-    if origin.time and (time := _find(origin.time, list(X.columns))):  # It is also a feature.
-        metadata["time"] = X[time]
+    if origin.time:
+        # The time is a feature, unless its column also holds the weights, identifiers or groups.
+        roles = {weights: "weights", ids: "ids", groups: "groups"}
+        columns = dict(X.items()) | {name: metadata[role] for name, role in roles.items() if name}
+        if time := _find(origin.time, list(columns)):
+            metadata["time"] = columns[time]
     labelled = metadata["y"].notna()
     if not labelled.all():
         result.notes.append(f"Left out {counted(int((~labelled).sum()), 'row')} with no label.")

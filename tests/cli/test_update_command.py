@@ -235,3 +235,16 @@ def test_the_automatic_rule_says_that_it_relearned(cli):
     assert result.json["relearned"]
     assert "Relearned from all 140 rows" in result.err
     assert len(load_model("m").model_.origin.files) == 3
+
+
+@pytest.mark.parametrize(
+    ("option", "spelling"),
+    [("--groups", "{}/3/2024"), ("--groups", "{}"), ("--id", "2024-03-{:02}")],
+)
+def test_added_rows_keep_a_time_that_is_also_their_group_or_identifier(cli, option, spelling):
+    days = [1 + row * 11 % 28 for row in range(400)]
+    table = TABLE.assign(day=[spelling.format(day) for day in days])
+    options = ("--target", "outcome", "-k", 3, "--time", "day", option, "day")
+    cli("fit", write("a.csv", table[:280]), "--model", "m", *options)
+    cli("update", "m", write("b.csv", table[280:]))
+    assert load_model("m").model_.metadata.time.tolist() == days
