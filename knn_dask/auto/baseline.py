@@ -27,6 +27,9 @@ MAX_TRAINING_CELLS = 40_000_000
 #: An output takes about as much memory as this many columns.
 CELLS_PER_OUTPUT = 3
 MIN_ROWS_PER_CLASS = 200
+#: Short periods are dealt to the folds in turn. With one long period each, the first and the last
+#: fold would be extrapolated, and a trend would bias their residuals.
+PERIODS_PER_FOLD = 16
 #: The values that are tried for `Levelled.trust`.
 TRUST_GRID = 2.0 ** np.arange(-9, 6)
 MAX_EQUAL_ROWS = 20_000
@@ -140,7 +143,8 @@ def _assign_folds(dataset: Dataset, positions: IntArray, folds: int) -> IntArray
         return group % folds
     if dataset.metadata.time is not None:
         time = dataset.metadata.time[positions]
-        return np.searchsorted(np.sort(time), time) * folds // len(time)
+        period = np.searchsorted(np.sort(time), time) * folds * PERIODS_PER_FOLD // len(time)
+        return np.unique(period, return_inverse=True)[1] % folds
     by_stratum = np.lexsort((dataset.keys[positions], dataset.strata[positions]))
     return np.argsort(by_stratum) % folds
 

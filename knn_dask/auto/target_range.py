@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from knn_dask.common.arrays import BoolArray, FloatArray
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.spaces.transforms import inlier_range
+from knn_dask.tables.missing_codes import is_conventional_code
 
 #: A cluster has at least this many outliers, so that its median is no lone mistake.
 MIN_CLUSTER_SIZE = 3
@@ -22,6 +23,8 @@ def target_range(dataset: Dataset) -> tuple[float, float]:
     labels = dataset.labels
     low, high = inlier_range(labels)
     is_inlier = (labels >= low) & (labels <= high)
+    if is_inlier.all():
+        return low, high
     below = _clustered_labels(dataset, labels < low, is_inlier)
     above = _clustered_labels(dataset, labels > high, is_inlier)
     return float(below.min(initial=low)), float(above.max(initial=high))
@@ -29,9 +32,7 @@ def target_range(dataset: Dataset) -> tuple[float, float]:
 
 def _clustered_labels(dataset: Dataset, is_outlier: BoolArray, is_inlier: BoolArray) -> FloatArray:
     """The median label of each cluster of outliers."""
-    # A label counts once: a repeated one is a duplicate row or a code for "unknown", like -9999.
-    positions = dataset.in_hash_order(is_outlier)
-    positions = positions[np.unique(dataset.labels[positions], return_index=True)[1]]
+    positions = _evidence(dataset, is_outlier)
     if len(positions) < MIN_CLUSTER_SIZE:
         return np.empty(0)
     width = dataset.rows.width
@@ -45,6 +46,14 @@ def _clustered_labels(dataset: Dataset, is_outlier: BoolArray, is_inlier: BoolAr
         windows = np.lib.stride_tricks.sliding_window_view(outliers.label[order], MIN_CLUSTER_SIZE)
         medians.append(np.median(windows[is_cluster], axis=1))
     return np.concatenate(medians)
+
+
+def _evidence(dataset: Dataset, is_outlier: BoolArray) -> IntArray:
+    """The positions of the outliers, without duplicate rows and codes like -9999: both cluster."""
+    positions = dataset.in_hash_order(is_outlier)
+    positions = positions[np.unique(dataset.hashes.record[positions], return_index=True)[1]]
+    is_code = np.array([is_conventional_code(label) for label in dataset.labels[positions]], bool)
+    return np.asarray(positions[~is_code])
 
 
 def _p_values(outliers: FloatArray, reference: FloatArray) -> FloatArray:

@@ -37,9 +37,11 @@ def update(
     if as_json:
         print_json({"model": model, **asdict(result)})
         return
-    print_line(
-        f"Added {counted(result.added_rows, 'row')} to {model}, which has {result.rows:,} in all."
-    )
+    if data:
+        added = counted(result.added_rows, "row")
+        print_line(f"Added {added} to {model}, which has {result.rows:,} in all.")
+    else:
+        print_line(f"{model} has {counted(result.rows, 'row')}.")
     if result.new_classes:
         print_line(f"New classes: {listed(result.new_classes)}.")
     for column, categories in result.new_categories.items():

@@ -14,6 +14,13 @@ MAX_CODES_PER_END = 3
 MIN_DISTINCT_VALUES = 10
 #: Runs of nines or eights, and the limits of 16-bit integers.
 _CONVENTIONAL = re.compile(r"9+[789](\.9+)?|8{3,}|7{3,}|3276[78]|65535")
+#: File formats fill gaps with huge numbers, such as 1e20 or 3.4e38.
+MIN_FILL_VALUE = 1e20
+
+
+def is_conventional_code(value: float) -> bool:
+    """Whether a number, of either sign, is commonly written for "not measured"."""
+    return abs(value) >= MIN_FILL_VALUE or bool(_CONVENTIONAL.fullmatch(f"{abs(value):.10g}"))
 
 
 def missing_code_notes(target: pd.Series) -> list[str]:
@@ -49,7 +56,7 @@ def _is_missing_code(value: float, rest: FloatArray) -> bool:
     """Whether `value` is a conventional code or a negative integer, far from the `rest`."""
     distance = max(rest[0] - value, value - rest[-1])
     spread = rest[-1] - rest[0]
-    if _CONVENTIONAL.fullmatch(f"{abs(value):.10g}") and distance > spread / 2:
+    if is_conventional_code(value) and distance > spread / 2:
         return True
     if value >= 0 or value % 1:
         return False

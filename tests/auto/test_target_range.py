@@ -60,10 +60,25 @@ def test_typos_in_random_rows_are_clipped(seed):
     assert range_of(X, y)[1] == y[6:].max()
 
 
-def test_a_code_for_unknown_is_clipped_although_its_rows_are_consecutive():
+@pytest.mark.parametrize("code", [-9999, 99999, -32768, 1e20])
+def test_a_code_for_unknown_is_clipped_although_its_rows_are_consecutive(code):
     y = np.random.default_rng(0).normal(size=3000)
-    y[100:106] = -9999
-    assert range_of(np.arange(3000.0)[:, None], y)[0] > -10
+    y[100:106] = code
+    assert np.abs(range_of(np.arange(3000.0)[:, None], y)).max() < 10
+
+
+def test_a_flat_fee_is_kept():
+    X, y = bills()
+    y[LARGE] = 5000
+    assert range_of(X, y)[1] == 5000
+
+
+def test_copies_of_one_typo_are_no_cluster():
+    X, y = bills()
+    X, y = X[1:500], y[1:500]
+    y[3] = 1e9
+    copies = np.append(np.tile(np.arange(4, 499), 6), [3, 3, 3, 3])
+    assert range_of(X.iloc[copies], y[copies])[1] < 100
 
 
 def test_an_explanation_shows_a_clipped_label_as_it_was_given():
