@@ -142,3 +142,25 @@ def kriging(X, y, q, k, nugget, metric):
         covariance = g[:, None] + g - np.array([variogram(X[near], x) for x in X[near]])
         weight = np.linalg.solve(covariance + nugget * g.mean() * np.eye(len(g)), weight)
     return normalised(np.maximum(np.bincount(y[near], weight, y.max() + 1), 0))
+
+
+def corrected(
+    baseline, distance, labels, own, mass, limits, scale, power, taper, shrinkage, strength, trust
+):
+    """A baseline, corrected by the 16 nearest rows, of which none may tie with the 17th."""
+
+    def in_range(answer):
+        answer = np.clip(answer, *limits)
+        return answer / answer.sum() if len(answer) > 1 else answer
+
+    baseline = in_range(baseline)
+    near = np.argsort(distance)[:16]
+    d = distance[near] / scale
+    closeness = (d[-1] + 1e-3 - d) / (d[-1] + 1e-3 - d[0])
+    kernel = mass[near] * (d + 0.05) ** -power * closeness**taper
+    weights = strength * kernel / (kernel.sum() + shrinkage)
+    if (equal := d == 0).any():
+        share = trust * equal.sum() / (trust * equal.sum() + 1)
+        weights = share * mass[near] * equal / mass[near][equal].sum() + (1 - share) * weights
+    adjusted = np.array([in_range(labels[i] + baseline - in_range(own[i])) for i in near])
+    return baseline + weights @ (adjusted - baseline)

@@ -29,9 +29,9 @@ TASKS = ("classification", "regression")
 EFFORTS = ("quick", "normal", "best")
 
 
-def split(frame, uncut):
+def split(frame, uncut, seed=0):
     """The first two thirds of a seeded shuffle train, and the rest test."""
-    order = np.random.default_rng(0).permutation(len(frame))
+    order = np.random.default_rng(seed).permutation(len(frame))
     frame = frame.iloc[order if uncut else order[:CUT_ROWS]]
     X, y = frame.drop(columns="target"), frame["target"].to_numpy()
     trained = 2 * len(frame) // 3

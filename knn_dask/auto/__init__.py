@@ -1,1 +1,1 @@
-"""The automatic rule: it learns views and blends their votes. Start at `fit.fit_automatic`."""
+"""The automatic rule: a baseline, corrected by a few near rows. Start at `fit.fit_automatic`."""

@@ -1,6 +1,8 @@
-"""Fitting the baseline: cross-fitted learners whose answers some views use as coordinates."""
+"""Fitting the baseline, and giving each training row that of the models which did not see it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,20 +10,29 @@ from numpy.typing import NDArray
 
 from knn_dask.auto.effort import FitPlan
 from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray, IntArray
+from knn_dask.engine.baseline import Baseline, OutputDecoder
 from knn_dask.engine.dataset import Dataset
 from knn_dask.learners.base import Examples, LogLoss, SquaredLoss
 from knn_dask.learners.categories import rare_value_weights
-from knn_dask.learners.cross_fitting import ScoresToProbabilities, TrainingFolds, fit_ensemble
+from knn_dask.learners.cross_fitting import (
+    NO_FOLD,
+    CrossFittedEnsemble,
+    ScoresToProbabilities,
+    TrainingFolds,
+    fit_ensemble,
+)
 from knn_dask.learners.transform import Transform, apply_in_turn
-from knn_dask.neighbors.duplicates import row_hashes
 from knn_dask.neighbors.rows import Rows
+from knn_dask.parallel.running import broadcast
+from knn_dask.parallel.shards import ShardedRows, Shards, workers_have_room
 from knn_dask.rules.base import one_hot
 from knn_dask.tables.targets import RegressionTarget
-from knn_dask.validation.duplicates import chance_duplicate_share
 from knn_dask.validation.splits import distinct_rows
 
-#: Beyond so many classes, the rarest share one output.
-MAX_OUTPUTS = 32
+#: The rarest classes share one output beyond so many. Only a small table can afford the most.
+MAX_OUTPUTS = 128
+MAX_OUTPUTS_OF_LARGE_TABLE = 32
+MAX_OUTPUT_CELLS = 400_000
 MAX_TRAINING_ROWS = 3_000_000
 MAX_TRAINING_CELLS = 40_000_000
 #: An output takes about as much memory as this many columns.
@@ -30,54 +41,44 @@ MIN_ROWS_PER_CLASS = 200
 #: Short periods are dealt to the folds in turn. With one long period each, the first and the last
 #: fold would be extrapolated, and a trend would bias their residuals.
 PERIODS_PER_FOLD = 16
-#: The values that are tried for `Levelled.trust`.
-TRUST_GRID = 2.0 ** np.arange(-9, 6)
-MAX_EQUAL_ROWS = 20_000
-MIN_EQUAL_ROWS = 10
-#: If more than this share of the rows are equal by chance, the trust is low and is not fitted.
-MAX_CHANCE_SHARE = 0.02
-LOW_TRUST = 0.15
 
 
 @dataclass(frozen=True)
-class FittedBaseline:
-    """The steps of the baseline, and its answers and residuals for a sample: (rows, outputs)."""
+class TargetEncoding:
+    """Encodes labels as the targets of the models. A numeric label is standardised."""
 
-    steps: tuple[Transform, ...]
-    answers: FloatArray
-    residuals: Float32Array
-    #: The weight of a training row that equals the query, as `Levelled` takes it.
-    trust: float
-
-
-@dataclass(frozen=True)
-class BaselineTargets:
-    """Encodes labels as the targets of the baseline. A numeric label is standardised."""
-
+    decoder: OutputDecoder
     #: The output of each class. It is empty for regression.
     class_output: IntArray
     low: float = 0.0
     high: float = 0.0
-    mean: float = 0.0
-    deviation: float = 1.0
 
     @classmethod
     def fit(cls, dataset: Dataset) -> Self:
+        # In this order the sums do not depend on the order of the rows.
+        order = np.argsort(dataset.keys)
+        labels, weights = dataset.labels[order], dataset.weights[order]
         if isinstance(target := dataset.target, RegressionTarget):
-            # Sorted, so that the sums do not depend on the order of the rows.
-            labels = np.sort(dataset.labels.clip(target.low, target.high))
-            no_classes = np.empty(0, np.int64)
-            return cls(no_classes, target.low, target.high, labels.mean(), labels.std() or 1.0)
+            labels = labels.clip(target.low, target.high)
+            mean = target.constant_answer(labels, weights)
+            decoder = OutputDecoder(np.zeros(1, np.int64), np.array([labels.std() or 1.0]), mean)
+            return cls(decoder, np.empty(0, np.int64), target.low, target.high)
+        n_outputs = np.clip(
+            MAX_OUTPUT_CELLS // len(labels), MAX_OUTPUTS_OF_LARGE_TABLE, MAX_OUTPUTS
+        )
         rank = np.argsort(np.argsort(-dataset.class_counts, kind="stable"))
-        return cls(np.minimum(rank, MAX_OUTPUTS - 1))
+        output = np.minimum(rank, n_outputs - 1)
+        shares = target.constant_answer(labels, weights)
+        return cls(_class_decoder(output, shares, len(labels)), output)
 
     @property
     def n_outputs(self) -> int:
-        return min(len(self.class_output), MAX_OUTPUTS) if len(self.class_output) > 2 else 1
+        return int(self.class_output.max()) + 1 if len(self.class_output) > 2 else 1
 
     def encode(self, labels: NDArray[Any]) -> Float32Array:
         if len(self.class_output) == 0:
-            targets = (labels.clip(self.low, self.high)[:, None] - self.mean) / self.deviation
+            clipped = labels.clip(self.low, self.high)[:, None]
+            targets = (clipped - self.decoder.offset) / self.decoder.scale
         elif self.n_outputs == 1:
             targets = self.class_output[labels][:, None]
         else:
@@ -88,90 +89,149 @@ class BaselineTargets:
         """Whether there is something to learn: not with one class, or mostly very rare ones."""
         if len(self.class_output) == 0:
             return True
-        pooled = np.mean(self.class_output[labels] == MAX_OUTPUTS - 1)
-        return len(self.class_output) > 1 and bool(pooled < 0.5)
+        is_pooled = np.bincount(self.class_output)[self.class_output] > 1
+        return len(self.class_output) > 1 and bool(is_pooled[labels].mean() < 0.5)
+
+
+def _class_decoder(output: IntArray, shares: FloatArray, n_rows: int) -> OutputDecoder:
+    """One row's worth of the classes' shares is mixed in, so that no class is impossible."""
+    floor = 1 / (n_rows + 1)
+    if len(output) == 2:  # The only output is the probability of the rarer class.
+        scale, offset = 2.0 * output - 1, 1.0 - output
+        output = np.zeros(2, np.int64)
+    else:
+        totals = np.bincount(output, shares)[output]
+        scale, offset = shares / np.where(totals > 0, totals, 1.0), np.zeros(len(output))
+    return OutputDecoder(output, (1 - floor) * scale, (1 - floor) * offset + floor * shares)
+
+
+@dataclass(frozen=True)
+class FittedBaseline:
+    """The baseline, with the data set whose rows carry its out-of-fold outputs."""
+
+    dataset: Dataset
+    encoding: TargetEncoding
+    #: Applied to the rows before anything that is learned.
+    first_steps: Sequence[Transform]
+    #: None if the baseline is constant.
+    ensemble: CrossFittedEnsemble | None = None
+    #: The fold of each row of the data set.
+    fold: IntArray | None = None
+    #: The out-of-fold outputs, sharded as the rows are.
+    outputs: Shards[FloatArray] | None = None
+
+    def attach(self, rows: ShardedRows) -> ShardedRows:
+        """Give the data set's rows their out-of-fold outputs."""
+        if self.outputs is None:
+            return rows
+        return rows.with_baseline(self.outputs, self.encoding.n_outputs)
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        if self.ensemble is None:
+            target, order = self.dataset.target, np.argsort(self.dataset.keys)
+            labels = self.dataset.labels[order]
+            if not target.n_classes:
+                labels = labels.clip(self.encoding.low, self.encoding.high)
+            constant = target.constant_answer(labels, self.dataset.weights[order])
+            return Baseline((), OutputDecoder.constant(constant))
+        link = [ScoresToProbabilities()] if self.dataset.target.n_classes else []
+        return Baseline((*self.first_steps, self.ensemble, *link), self.encoding.decoder)
+
+
+def out_of_fold(models: Sequence[Transform], values: FloatArray, fold: IntArray) -> FloatArray:
+    """The outputs for each row, by the models that did not see its fold."""
+    values = np.require(values, np.float64, ["C", "W"])
+    for step in models:
+        if isinstance(step, CrossFittedEnsemble):
+            values = step.out_of_fold(values, fold)
+        else:
+            values = step(values)
+    return values
 
 
 def fit_baseline(
-    dataset: Dataset, allowed: BoolArray, sample: Rows, plan: FitPlan
-) -> FittedBaseline | None:
-    """Fit to the `allowed` rows. Return None if there is nothing to learn from them."""
-    encoding = BaselineTargets.fit(dataset)
+    dataset: Dataset, allowed: BoolArray, plan: FitPlan, first_steps: Sequence[Transform]
+) -> FittedBaseline:
+    """Fit to the `allowed` rows. The baseline is constant if they have nothing to teach."""
+    encoding = TargetEncoding.fit(dataset)
+    constant = FittedBaseline(dataset, encoding, first_steps)
     if not (plan.learners and allowed.any() and encoding.is_learnable(dataset.labels)):
-        return None
-    training = _training_folds(dataset, encoding, allowed, plan.folds)
-    if training.folds < 2:
-        return None
-    ensemble = fit_ensemble(training, plan.learners, plan.budget)
-    steps = (ensemble, ScoresToProbabilities()) if dataset.target.n_classes else (ensemble,)
-    answers = apply_in_turn(steps, sample.values)
-    residuals = (encoding.encode(sample.label) - answers).astype(np.float32)
-    return FittedBaseline(steps, answers, residuals, _fit_trust(dataset, encoding, steps))
+        return constant
+    positions = _training_positions(dataset, encoding, allowed)
+    fold = _assign_folds(dataset, allowed, plan.folds)
+    if not np.array_equal(np.unique(fold[positions]), np.arange(max(fold.max() + 1, 2))):
+        return constant
+    examples = _examples(dataset, encoding, positions, first_steps)
+    ensemble = fit_ensemble(TrainingFolds(examples, fold[positions]), plan.learners, plan.budget)
+    fitted = replace(constant, ensemble=ensemble, fold=fold)
+    fitted = replace(fitted, outputs=_outputs(fitted, fold))
+    return replace(fitted, dataset=dataset.with_rows(fitted.attach(dataset.rows)))
 
 
-def _training_folds(
-    dataset: Dataset, encoding: BaselineTargets, allowed: BoolArray, folds: int
-) -> TrainingFolds:
-    """Put the `allowed` rows, or as many as fit in memory, into folds for cross-fitting."""
+def _outputs(fitted: FittedBaseline, fold: IntArray) -> Shards[FloatArray]:
+    rows, n_outputs, models = fitted.dataset.rows, fitted.encoding.n_outputs, fitted.baseline.models
+    shared = [broadcast(models) if rows.shards.lazy else models] * len(rows.sizes)
+    outputs = rows.shards.map(_shard_outputs, shared, rows.split(fold.astype(np.int8)))
+    size = 8 * len(rows) * n_outputs
+    # Running the models on a shard again costs far more than reading its outputs from a disk.
+    return outputs.persisted(size) if workers_have_room(size) else outputs.spilled()
+
+
+def _shard_outputs(rows: Rows, models: Sequence[Transform], fold: IntArray) -> FloatArray:
+    return out_of_fold(models, rows.values, fold)
+
+
+def _training_positions(dataset: Dataset, encoding: TargetEncoding, allowed: BoolArray) -> IntArray:
+    """The distinct `allowed` rows, or as many as fit in memory."""
     row_cells = dataset.rows.width + CELLS_PER_OUTPUT * encoding.n_outputs
     max_rows = min(MAX_TRAINING_ROWS, MAX_TRAINING_CELLS // row_cells)
-    chosen = dataset.sample(
-        max_rows, min_per_stratum=MIN_ROWS_PER_CLASS, among=allowed & distinct_rows(dataset)
+    among = allowed & distinct_rows(dataset)
+    return dataset.in_hash_order(
+        dataset.sample(max_rows, min_per_stratum=MIN_ROWS_PER_CLASS, among=among)
     )
-    positions = dataset.in_hash_order(chosen)
+
+
+def _examples(
+    dataset: Dataset,
+    encoding: TargetEncoding,
+    positions: IntArray,
+    first_steps: Sequence[Transform],
+) -> Examples:
     rows = dataset.rows.take(positions)
+    values = apply_in_turn(first_steps, rows.values)
     weights = dataset.weights[positions]
     if dataset.target.n_classes:
-        weights = weights * rare_value_weights(rows.values, rows.label)
-    examples = Examples(
-        rows.values,
+        weights = weights * rare_value_weights(values, rows.label)
+    return Examples(
+        values,
         dataset.schema.levels,
         encoding.encode(rows.label),
         (weights / weights.mean()).astype(np.float32),
-        LogLoss() if len(encoding.class_output) else SquaredLoss(),
+        LogLoss() if dataset.target.n_classes else SquaredLoss(),
     )
-    hashes = row_hashes(rows.values)
-    _, firsts, group = np.unique(hashes, return_index=True, return_inverse=True)
-    fold = _assign_folds(dataset, positions[firsts], folds)[group]
-    return TrainingFolds(examples, hashes, np.unique(fold, return_inverse=True)[1])
 
 
-def _assign_folds(dataset: Dataset, positions: IntArray, folds: int) -> IntArray:
-    """Assign folds by group or period, so that learners gain nothing by memorising either."""
+def _assign_folds(dataset: Dataset, allowed: BoolArray, n_folds: int) -> IntArray:
+    """Each row's fold, which its duplicates share. A record that is not `allowed` has none.
+
+    Folds go by group or by period, so that learners gain nothing by memorising either.
+    """
+    is_distinct = distinct_rows(dataset)
+    positions = np.flatnonzero(allowed & is_distinct)
     if dataset.metadata.groups is not None:
-        group = np.unique(dataset.group_keys[positions], return_inverse=True)[1]
-        return group % folds
-    if dataset.metadata.time is not None:
+        dealt = np.unique(dataset.group_keys[positions], return_inverse=True)[1]
+    elif dataset.metadata.time is not None:
         time = dataset.metadata.time[positions]
-        period = np.searchsorted(np.sort(time), time) * folds * PERIODS_PER_FOLD // len(time)
-        return np.unique(period, return_inverse=True)[1] % folds
-    by_stratum = np.lexsort((dataset.keys[positions], dataset.strata[positions]))
-    return np.argsort(by_stratum) % folds
-
-
-def _fit_trust(dataset: Dataset, encoding: BaselineTargets, steps: tuple[Transform, ...]) -> float:
-    """The trust with which rows of equal features best predict each other's residuals."""
-    distinct = distinct_rows(dataset)
-    if not distinct.all() and chance_duplicate_share(dataset.where(distinct)) > MAX_CHANCE_SHARE:
-        # Duplicates always agree, but here a query that equals a row is likely to be no duplicate.
-        return LOW_TRUST * float(distinct.mean())
-    features, records = dataset.hashes
-    # A table that is repeated as a whole is no evidence that equal rows agree.
-    n_repeats = int(np.gcd.reduce(np.unique(records, return_counts=True)[1]))
-    _, group, sizes = np.unique(features, return_inverse=True, return_counts=True)
-    n_others = sizes[group] / n_repeats - 1
-    repeated = np.flatnonzero(n_others > 0)
-    if len(repeated) < MIN_EQUAL_ROWS:
-        return 1 / n_repeats
-    positions = repeated[np.lexsort((dataset.keys[repeated], group[repeated]))]
-    last = group[positions[:MAX_EQUAL_ROWS][-1]]
-    positions = positions[group[positions] <= last]
-    rows = dataset.rows.take(positions)
-    residuals = encoding.encode(rows.label) - apply_in_turn(steps, rows.values)
-    _, firsts, inverse = np.unique(group[positions], return_index=True, return_inverse=True)
-    n_others = n_others[positions, None]
-    sums = np.add.reduceat(residuals, firsts)[inverse] / n_repeats
-    mean_of_others = (sums - residuals) / n_others
-    shares = (n_others * trust / (n_others * trust + 1) for trust in TRUST_GRID)
-    losses = [np.sum((residuals - share * mean_of_others) ** 2) for share in shares]
-    return float(TRUST_GRID[np.argmin(losses)]) / n_repeats
+        period = np.searchsorted(np.sort(time), time) * n_folds * PERIODS_PER_FOLD // len(time)
+        dealt = np.unique(period, return_inverse=True)[1]
+    else:
+        dealt = np.argsort(np.lexsort((dataset.keys[positions], dataset.strata[positions])))
+    fold = np.full(len(dataset), NO_FOLD)
+    fold[positions] = dealt % n_folds
+    if is_distinct.all() or dataset.duplicate_groups is None:
+        return fold
+    record = np.unique(dataset.duplicate_groups, return_inverse=True)[1]
+    fold_of_record = np.empty(record.max() + 1, np.int64)
+    fold_of_record[record[is_distinct]] = fold[is_distinct]
+    return fold_of_record[record]

@@ -1,59 +1,66 @@
 """What is tried on a table of a given size, at each level of effort."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from knn_dask.common.errors import InputError
 from knn_dask.learners.base import Learner
 from knn_dask.learners.hyperparameters import STUMPS, network_learners, tree_learners
+from knn_dask.learners.ridge import RidgeLearner
 from knn_dask.neighbors.layout import Layout
 from knn_dask.tables.targets import Target
 
 EFFORTS = ("quick", "normal", "best")
 
-_LEARNED_VIEWS = ("weighted", "whitened", "discriminant", "gradient")
-_CHEAP_VIEWS = ("plain", *_LEARNED_VIEWS)
-_BASELINE_VIEWS = ("scores", "local")
-MIN_GAINS = {"quick": 0.01, "normal": 0.0004, "best": 0.0001}
-#: Trees and networks repay their cost from these numbers of rows on.
-MIN_ROWS_FOR_TREES = 80
-MIN_ROWS_FOR_NETWORKS = {"normal": 700, "best": 200}
-#: From this many rows on, the plain view no longer pays, and the whitened one adds to the baseline
-#: only where the table is mostly numeric.
-MIN_ROWS_FOR_FEW_VIEWS = 3000
-MIN_NUMERIC_FOR_WHITENING = 5
-#: Beyond this many rows every pass over the table is expensive, above all one with a baseline.
-HUGE_TABLE = 5_000_000
+#: The most rows that answer a query, besides ties: beside models, and without them.
+CORRECTION_K = 16
+PURE_K = 32
+MIN_ROWS_FOR_MODELS = 80
+#: From this many rows on, near rows are near enough to learn a distance from their residuals.
+MIN_ROWS_FOR_LOCAL_DISTANCE = 700
+#: Under this many rows every learner is trained on every fold, since one fold cannot rank them.
+SMALL_TABLE = 3000
+#: With more features than this for each row, a network is far larger than its table.
+MAX_NETWORK_FEATURES_PER_ROW = 4
+RANDOM_FEATURES = 320
 CLASSIFICATION_BUDGET = 600
 #: Regression takes longer to learn, and gains more from a second kind of learner.
 REGRESSION_BUDGET = 2100
 BEST_BUDGET = 4200
-SMALL_TABLE_TREES = 110
 BASELINE_FOLDS = 5
+#: A small table loses much by each row that its models do not see.
+SMALL_TABLE_FOLDS = 10
+REFINEMENT_ROUNDS = 2
+ALL_SCORED_UP_TO = 20_000
 #: Past each of these numbers of rows, the baseline has one fold fewer.
 FEWER_FOLDS_FROM = (30_000, 100_000)
+
+QUICK_TREES = 100
+QUICK_RATE_FACTOR = 2.5
+QUICK_RANDOM_FEATURES = 128
+QUICK_FOLDS = 3
+QUICK_ALL_SCORED_UP_TO = 8000
+
+#: The distances that are learned from the labels, and so need no models.
+_LABEL_DISTANCES = ("weighted", "projected", "whitened")
 
 
 @dataclass(frozen=True)
 class FitPlan:
-    """The views to try, and the learners of the baseline."""
+    """The distances to try, and the learners of the baseline."""
 
-    views: tuple[str, ...]
-    #: The share of the loss that a view of a large table must save to be worth its search.
-    min_gain: float = MIN_GAINS["quick"]
-    #: Each is tried on one of the `folds`; the best go on to the others.
+    #: Keys of `DISTANCES`. The first is preferred.
+    distances: tuple[str, ...]
+    k: int = CORRECTION_K
     learners: tuple[Learner, ...] = ()
-    #: The trees and steps of one fold, beyond which only essential learners go on.
-    budget: int = 0
+    #: The trees and steps of one fold, beyond which only essential learners go on to the others.
+    budget: int | None = None
     folds: int = 0
-    #: The most rounds of refining the local view.
-    rounds: int = 0
-    #: Score fewer rows, and try no vote that needs the neighbours' coordinates.
-    frugal: bool = False
-
-    def without_baseline(self) -> "FitPlan":
-        return FitPlan(_CHEAP_VIEWS, self.min_gain) if self.learners else self
+    #: The most rounds of refining the local distance.
+    rounds: int = REFINEMENT_ROUNDS
+    #: A larger table is scored on a sample, without which the distances are learned.
+    all_scored_up_to: int = field(default_factory=lambda: ALL_SCORED_UP_TO)
 
 
 def check_effort(effort: object) -> None:
@@ -61,46 +68,57 @@ def check_effort(effort: object) -> None:
         raise InputError(f"Unknown effort {effort!r}: choose quick, normal or best.")
 
 
-def plan_for(effort: str, rows: int, layout: Layout, target: Target) -> FitPlan:
-    if rows > HUGE_TABLE and effort != "best":
-        return FitPlan(("weighted", "gradient"), frugal=True)
-    if effort == "quick" and rows >= MIN_ROWS_FOR_FEW_VIEWS:
-        return FitPlan(_LEARNED_VIEWS)
-    if effort == "quick" or rows < MIN_ROWS_FOR_TREES:
-        return FitPlan(_CHEAP_VIEWS)
-    if effort == "best":
-        return _best_plan(rows)
-    if rows < MIN_ROWS_FOR_NETWORKS["normal"]:
-        return _small_plan(rows, target)
-    return _normal_plan(rows, layout, target)
-
-
-def _small_plan(rows: int, target: Target) -> FitPlan:
-    """On few rows a tree costs little but its overhead, and classes need few trees."""
-    views = (*_LEARNED_VIEWS, "scores")
-    trees = tree_learners(rows)
-    plan = FitPlan(
-        views, MIN_GAINS["normal"], trees, budget=REGRESSION_BUDGET, folds=BASELINE_FOLDS
-    )
-    if not target.n_classes:
+def plan_for(effort: str, rows: int, layout: Layout, target: Target, single: bool) -> FitPlan:
+    if single or rows < MIN_ROWS_FOR_MODELS:
+        return plan_without_models(effort, rows)
+    if effort == "quick":
+        return _quick_plan(rows)
+    plan = _normal_plan(rows, layout, target) if effort == "normal" else _best_plan(rows)
+    if layout.width <= MAX_NETWORK_FEATURES_PER_ROW * rows:
         return plan
-    trees = tuple(replace(learner, max_trees=SMALL_TABLE_TREES) for learner in trees)
-    return replace(plan, learners=trees, budget=SMALL_TABLE_TREES, folds=BASELINE_FOLDS - 1)
+    return replace(plan, learners=(*tree_learners(rows), RidgeLearner()))
+
+
+def plan_without_models(effort: str, rows: int) -> FitPlan:
+    distances: tuple[str, ...] = _LABEL_DISTANCES
+    if rows < MIN_ROWS_FOR_LOCAL_DISTANCE:
+        distances += ("plain",)
+    elif effort != "quick":
+        distances += ("local",)
+    return FitPlan(distances, PURE_K)
+
+
+def _quick_plan(rows: int) -> FitPlan:
+    _, trees, random_trees = tree_learners(rows)
+    if rows < SMALL_TABLE:
+        learners = (
+            replace(random_trees, max_trees=QUICK_TREES),
+            RidgeLearner(),
+            RidgeLearner(QUICK_RANDOM_FEATURES),
+        )
+        return FitPlan(_LABEL_DISTANCES, learners=learners, folds=QUICK_FOLDS + 1)
+    rate = QUICK_RATE_FACTOR * trees.learning_rate
+    return FitPlan(
+        ("sensitivity", "local"),
+        learners=(replace(trees, learning_rate=rate, max_trees=QUICK_TREES),),
+        folds=QUICK_FOLDS,
+        rounds=1,
+        all_scored_up_to=QUICK_ALL_SCORED_UP_TO,
+    )
 
 
 def _normal_plan(rows: int, layout: Layout, target: Target) -> FitPlan:
-    views: tuple[str, ...] = _BASELINE_VIEWS
-    if rows < MIN_ROWS_FOR_FEW_VIEWS:
-        views = _LEARNED_VIEWS + _BASELINE_VIEWS
-    elif layout.numeric >= max(MIN_NUMERIC_FOR_WHITENING, sum(layout.levels) / 2):
-        views = ("whitened", *_BASELINE_VIEWS)
-    for_regression, for_classification, smooth = network_learners(rows)
-    network = for_classification if target.n_classes else for_regression
-    learners: tuple[Learner, ...] = (*tree_learners(rows), network, smooth)
+    detailed, regularised, shallow = network_learners(rows)
+    networks = (regularised if target.n_classes else detailed, shallow)
+    learners: tuple[Learner, ...] = (*tree_learners(rows), *networks)
+    if rows < SMALL_TABLE:
+        small_trees, _, random_trees = tree_learners(rows)
+        ridges = RidgeLearner(), RidgeLearner(RANDOM_FEATURES)
+        learners = (small_trees, random_trees, *networks, *ridges)
+        return FitPlan(_all_distances(rows), learners=learners, folds=SMALL_TABLE_FOLDS)
+    distances = _all_distances(rows)
     budget = CLASSIFICATION_BUDGET if target.n_classes else REGRESSION_BUDGET
-    return FitPlan(
-        views, MIN_GAINS["normal"], learners, budget=budget, folds=_folds(rows), rounds=2
-    )
+    return FitPlan(distances, learners=learners, budget=budget, folds=_folds(rows))
 
 
 def _best_plan(rows: int) -> FitPlan:
@@ -108,14 +126,22 @@ def _best_plan(rows: int) -> FitPlan:
     learners: list[Learner] = [
         replace(one, learning_rate=0.7 * one.learning_rate, max_trees=2000) for one in trees
     ]
-    if rows >= MIN_ROWS_FOR_NETWORKS["best"]:
-        *deep, smooth = network_learners(rows)
-        learners += [*(replace(one, max_steps=2 * one.max_steps) for one in deep), smooth]
-    views = _CHEAP_VIEWS + _BASELINE_VIEWS
-    folds = _folds(rows) + 2
+    *deep, shallow = network_learners(rows)
+    learners += [*(replace(one, max_steps=2 * one.max_steps) for one in deep), shallow]
+    if rows < SMALL_TABLE:
+        learners += [RidgeLearner(), RidgeLearner(RANDOM_FEATURES)]
     return FitPlan(
-        views, MIN_GAINS["best"], tuple(learners), budget=BEST_BUDGET, folds=folds, rounds=3
+        _all_distances(rows),
+        learners=tuple(learners),
+        budget=None if rows < SMALL_TABLE else BEST_BUDGET,
+        folds=SMALL_TABLE_FOLDS if rows < SMALL_TABLE else _folds(rows) + 2,
+        rounds=3,
     )
+
+
+def _all_distances(rows: int) -> tuple[str, ...]:
+    distances = ("sensitivity", *_LABEL_DISTANCES)
+    return distances if rows < MIN_ROWS_FOR_LOCAL_DISTANCE else (*distances, "local")
 
 
 def _folds(rows: int) -> int:

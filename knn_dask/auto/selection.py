@@ -1,257 +1,219 @@
-"""Model selection: scoring each view's votes on held-out rows, and blending the best."""
+"""Choosing the distance and the rows' weights by the squared error on held-out rows."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import nnls
 
-from knn_dask.auto.baseline import fit_baseline
-from knn_dask.auto.effort import FitPlan
-from knn_dask.auto.views import VIEW_SPEC_BY_NAME, Family, ScaledSample, ViewInputs
+from knn_dask.auto.held_out import HeldOutNeighbors
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
+from knn_dask.engine.baseline import OutputDecoder
 from knn_dask.engine.dataset import Dataset
-from knn_dask.engine.search import Member
-from knn_dask.engine.statistics import HeldOut
-from knn_dask.rules.base import one_hot
-from knn_dask.rules.kriging import Kriging
-from knn_dask.spaces.space import Space
+from knn_dask.rules.correction import MAX_DISTANCE, Correction
 from knn_dask.tables.targets import Target
-from knn_dask.validation.estimate import held_out_rows, max_held_out_rows
-from knn_dask.validation.scoring import N_SELECTION_FOLDS, Scorer
-from knn_dask.validation.splits import Fold, Split, distinct_rows, held_out_split, may_leave_out
+from knn_dask.validation.scoring import N_SELECTION_FOLDS
+from knn_dask.validation.splits import Split
 
-#: Pulls the weights towards equal ones, the more so the fewer the rows.
-SHRINKAGE = 15.0
-MIN_MEMBER_WEIGHT = 0.03
-#: From this many rows on, each view must save `FitPlan.min_gain` of the loss, and without a
-#: baseline at most a third of the rows are scored.
-LARGE_TABLE = 8_000
-#: With a baseline the candidates differ less, so every row is scored up to this many.
-ALL_SCORED_UP_TO = 20_000
-#: From this many rows on, half of them are enough to learn a view from.
-MIN_ROWS_FOR_TWO_FOLDS = 3_000
-N_FOLDS = 4
-N_GROUP_FOLDS = 5
-#: These bound the sample that views are learned from.
-MIN_SAMPLED_ROWS = 1000
-MAX_SAMPLED_ROWS = 30_000
-MAX_SAMPLED_CELLS = 5_000_000
-MIN_SAMPLED_PER_CLASS = 20
-#: Every candidate's answers are kept for the scored rows, so many classes mean fewer of them.
-MAX_SCORED_CELLS = 300_000
-MIN_SCORED_ROWS = 400
-FRUGAL_SCORED_ROWS = 4000
+#: The powers that are tried at each taper.
+POWERS = {1.0: (0.0, 1.0, 2.0, 3.0, 5.0, 8.0, 16.0), 2.5: (0.0, 0.5, 1.0, 2.0)}
+KERNELS = [Correction(power=power, taper=taper) for taper in POWERS for power in POWERS[taper]]
+#: Relative to the median sum of a row's kernel values.
+SHRINKAGES = np.array([0.0, 0.1, 0.3, 1.0, 4.0, 16.0, 100.0, 1000.0])
+#: An answer should rest on the rows that are shown. For each point by which those fall short of
+#: this share of the rows' weight, a setting counts as saving two percent less.
+N_SHOWN_ROWS = 5
+WANTED_TOP_SHARE = 0.82
+SPREAD_PENALTY = 2.0
+#: The share of the way to the most strength that is added to what held-out rows choose.
+STRENGTH_ALLOWANCE = 0.2
+#: The baseline keeps some weight, so that no class is impossible.
+MAX_CLASS_STRENGTH = 0.98
+#: Without models the rows always answer, even where they are too few to prove their worth.
+MIN_STRENGTH_WITHOUT_MODELS = 0.5
+#: Rows have weight if they save this share of the loss, and so many standard errors.
+MIN_GAIN = 0.002
+MIN_Z_SCORE = 2.0
+#: The first distance is kept unless another saves that much more.
+PREFERENCE_GAIN = 0.005
+PREFERENCE_Z_SCORE = 1.0
 
-
-def selection_split(dataset: Dataset, plan: FitPlan) -> Split:
-    """Folds over all the rows of a small table, or one held-out sample of a large one."""
-    if not may_leave_out(dataset):
-        return held_out_split(dataset, N_GROUP_FOLDS)
-    distinct = distinct_rows(dataset)
-    rows = int(distinct.sum())
-    if rows < (ALL_SCORED_UP_TO if plan.learners else LARGE_TABLE):
-        halves = plan.learners and rows >= MIN_ROWS_FOR_TWO_FOLDS
-        folds = held_out_split(dataset, 2 if halves else N_FOLDS).folds
-        return Split([fold._replace(leave_out=True) for fold in folds], "held-out rows")
-    scored = dataset.sample(min(_max_scored_rows(dataset, plan), rows // 3), seed=1, among=distinct)
-    return Split([Fold(~scored, scored, leave_out=True)], "held-out rows")
+TINY = np.finfo(float).tiny
+NO_WEIGHT = Correction(strength=0.0)
 
 
-def _max_scored_rows(dataset: Dataset, plan: FitPlan) -> int:
-    affordable = max(MAX_SCORED_CELLS // dataset.target.width, MIN_SCORED_ROWS)
-    return min(FRUGAL_SCORED_ROWS if plan.frugal else max_held_out_rows(dataset.target), affordable)
-
-
-class ViewCandidates(NamedTuple):
-    """One view's candidate members that may still be chosen, and their held-out answers."""
-
-    name: str
-    candidates: list[Member]
-    #: The family of each candidate. A family is one vote at different settings.
-    family: IntArray
-    held_out: HeldOut  # its answers are (rows, candidates, width)
-    #: The space that was learned for the first fold.
-    space: Space
+class Choice(NamedTuple):
+    #: The position of the distance among the candidates.
+    distance: int
+    #: Its `scale` is 1, that of `HeldOutNeighbors.distance`.
+    rule: Correction
 
 
 @dataclass(frozen=True)
-class ViewEvaluator:
-    """Learns views and scores their votes, all on the same folds."""
+class ScoredRows:
+    """The baseline's answers for a split's test rows, fold by fold."""
 
-    dataset: Dataset
-    #: The positions of the rows that views are learned from.
-    sample: IntArray
-    inputs: ViewInputs
-    split: Split
-    with_kriging: bool
-
-    def learn(self, name: str, allowed: BoolArray) -> Space:
-        """Learn a view from the labels of the `allowed` rows only."""
-        rows = np.flatnonzero(allowed[self.sample])
-        if len(rows) < 2:
-            return replace(VIEW_SPEC_BY_NAME["plain"].learn(self.inputs, rows), name=name)
-        return VIEW_SPEC_BY_NAME[name].learn(self.inputs, self._sampled_by_weight(rows))
-
-    def run(self, name: str) -> ViewCandidates:
-        """Score every vote in a view, on rows whose labels the view was not learned from."""
-        families = self._families(name)
-        votes = [vote for family in families for vote in family]
-        spaces: list[Space] = []
-        answers: list[FloatArray] = []
-        index = None
-        for fold in self.split.folds:
-            if index is None or VIEW_SPEC_BY_NAME[name].by_fold or not fold.leave_out:
-                spaces.append(self.learn(name, fold.train))
-                searched = self.dataset if fold.leave_out else self.dataset.where(fold.train)
-                (index,) = searched.build_indexes(spaces[-1:], self.inputs.baseline_steps)
-                index = index.persisted()
-            scorer = Scorer(index, self.dataset.where(fold.test).rows, fold.leave_out)
-            answers.append(np.hstack(scorer.answers(votes)))
-        held_out = held_out_rows(self.dataset, self.split, np.concatenate(answers))
-        candidates = [Member(rule, k) for rule, ks in votes for k in ks]
-        sizes = [sum(len(ks) for _, ks in family) for family in families]
-        family = np.repeat(np.arange(len(families)), sizes)
-        loss = _error_products(held_out, self.dataset.target).diagonal(axis1=1, axis2=2)
-        # Keep each family's best on all the rows, and its best without each part of them.
-        kept = np.unique([_best_per_family(family, loss.sum(axis=0) - part) for part in (0, *loss)])
-        held_out = replace(held_out, answers=held_out.answers[:, kept])
-        candidates = [candidates[i] for i in kept]
-        return ViewCandidates(name, candidates, family[kept], held_out, spaces[0])
-
-    def _families(self, name: str) -> list[Family]:
-        families = VIEW_SPEC_BY_NAME[name].votes(self.inputs)
-        if self.with_kriging:
-            return families
-        return [family for family in families if not isinstance(family[0].rule, Kriging)]
-
-    def _sampled_by_weight(self, rows: IntArray) -> IntArray:
-        """Keep a row of less than the mean weight with a probability in proportion to it."""
-        weights = self.dataset.weights[self.sample[rows]]
-        drawn = rows[np.random.default_rng(0).random(len(rows)) * weights.mean() < weights]
-        return drawn if len(drawn) >= 2 else rows
-
-
-def make_evaluator(dataset: Dataset, whole: Split, plan: FitPlan, single: bool) -> ViewEvaluator:
-    """Sample the rows that views are learned from, scale them, and fit the baseline."""
-    split = whole.sampled(dataset, _max_scored_rows(dataset, plan)) if whole.folds else whole
-    size = int(np.clip(MAX_SAMPLED_CELLS // dataset.rows.width, MIN_SAMPLED_ROWS, MAX_SAMPLED_ROWS))
-    chosen = dataset.sample(
-        size, min_per_stratum=MIN_SAMPLED_PER_CLASS, among=distinct_rows(dataset)
-    )
-    sample = dataset.in_hash_order(chosen)
-    rows = dataset.rows.take(sample)
-    in_strata = replace(rows, label=dataset.strata[sample])
-    standard, normal = ScaledSample.fit_scalings(in_strata, dataset.schema.levels, len(dataset))
-    baseline = fit_baseline(dataset, _baseline_rows(dataset, split), rows, plan)
-    inputs = ViewInputs(standard, normal, baseline, plan.rounds)
-    return ViewEvaluator(dataset, sample, inputs, split, with_kriging=not (single or plan.frugal))
-
-
-def _baseline_rows(dataset: Dataset, split: Split) -> BoolArray:
-    """The rows that the baseline may learn from. Cross-fitting stops all leaks but the future's."""
-    time = dataset.metadata.time
-    if not split.folds:
-        return np.zeros(len(dataset), bool)
-    if time is None:
-        return np.ones(len(dataset), bool)
-    return np.asarray(time < time[split.scored].min())
-
-
-@dataclass(frozen=True)
-class Blend:
-    """Convex weights for candidates, chosen by their held-out answers."""
-
-    #: Its answers are (rows, candidates, width).
-    held_out: HeldOut
-    target: Target
-    #: The view and the family of each candidate. A family is one vote in one view, at several k.
-    view: IntArray
-    family: IntArray
-    #: The share of the loss that a view must save to be worth its search.
-    min_gain: float
-    #: Choose one candidate only.
-    single: bool
+    positions: IntArray
+    baseline: FloatArray
+    #: (rows, width), in a `unit` in which squares neither overflow nor vanish.
+    residual: FloatArray
+    unit: float
+    weight: FloatArray
+    #: The selection fold of each row.
+    part: IntArray
 
     @classmethod
-    def from_views(
-        cls, views: list[tuple[HeldOut, IntArray]], target: Target, min_gain: float, single: bool
+    def from_split(cls, dataset: Dataset, decoder: OutputDecoder, split: Split) -> Self:
+        target = dataset.target
+        positions = np.concatenate([np.flatnonzero(fold.test) for fold in split.folds])
+        rows = dataset.rows.take(positions)
+        baseline = decoder.answers(rows.baseline_or_empty, target)
+        residual = target.true_answers(rows.label) - baseline
+        unit = float(np.abs(residual).max()) or 1.0
+        weight = split.weights(dataset)[positions] * target.label_weights(rows.label)
+        part = np.argsort(np.argsort(dataset.keys[positions])) % N_SELECTION_FOLDS
+        return cls(positions, baseline, residual / unit, unit, weight / (weight.max() or 1.0), part)
+
+    def losses(self, corrections: FloatArray | float = 0.0) -> FloatArray:
+        """Each row's weighted squared error."""
+        errors = self.residual - corrections / self.unit
+        return np.asarray(self.weight * np.einsum("ij,ij->i", errors, errors))
+
+    def error_cut(self, corrections: FloatArray, target: Target) -> float:
+        """The share by which the corrections lower the Brier score, or the RMSE."""
+        ratio = float(self.losses(corrections).sum() / (self.losses().sum() or np.inf)) or 1.0
+        return 1 - (ratio if target.n_classes else math.sqrt(ratio))
+
+
+def is_worthwhile(
+    savings: FloatArray, loss: float, z_score: float = MIN_Z_SCORE, min_gain: float = MIN_GAIN
+) -> bool:
+    """Whether the rows' savings sum to so many standard errors, and to that share of the loss."""
+    standard_error = savings.std() * math.sqrt(len(savings))
+    return bool(savings.sum() > max(z_score * standard_error, min_gain * loss))
+
+
+def _normalized_kernel(
+    neighbors: HeldOutNeighbors, rule: Correction
+) -> tuple[FloatArray, FloatArray]:
+    """Each row's kernel values over their sum, and that sum."""
+    distance = np.minimum(neighbors.distance / rule.scale, MAX_DISTANCE)
+    kernel = neighbors.mass * rule.kernel(distance, distance[:, :1], distance[:, -1:])
+    total = kernel.sum(axis=1)
+    return kernel / np.maximum(total, TINY)[:, None], total
+
+
+def _weighted_sum(weights: FloatArray, neighbors: HeldOutNeighbors) -> FloatArray:
+    return np.asarray((weights[:, None] @ neighbors.correction)[:, 0])
+
+
+def _shrunk(total: FloatArray, shrinkage: FloatArray | float) -> FloatArray:
+    return np.asarray(total / np.maximum(total + shrinkage, TINY))
+
+
+def corrections(neighbors: HeldOutNeighbors, rule: Correction) -> FloatArray:
+    """What the rows add to each scored row's baseline under a rule, but for its trust."""
+    kernel, total = _normalized_kernel(neighbors, rule)
+    return (
+        rule.strength * _shrunk(total, rule.shrinkage)[:, None] * _weighted_sum(kernel, neighbors)
+    )
+
+
+@dataclass(frozen=True)
+class WeightGrid:
+    """All the kernels and shrinkages in one distance.
+
+    At strength s, a setting saves ``2 * s * linear - s**2 * quadratic`` of a row's loss.
+    """
+
+    rules: Sequence[Correction]
+    #: The mean share of the rows' weight that the rows shown carry.
+    top_share: FloatArray
+    #: (settings, rows)
+    linear: FloatArray
+    quadratic: FloatArray
+
+    @classmethod
+    def score(cls, neighbors: HeldOutNeighbors, rows: ScoredRows) -> Self:
+        rules, top_share, linear, quadratic = [], [], [], []
+        for rule in KERNELS:
+            kernel, total = _normalized_kernel(neighbors, rule)
+            mean = _weighted_sum(kernel, neighbors) / rows.unit
+            shrinkages = SHRINKAGES * np.median(total)
+            shares = _shrunk(total, shrinkages[:, None])
+            rules += [replace(rule, shrinkage=one) for one in shrinkages.tolist()]
+            top_share += [kernel[:, :N_SHOWN_ROWS].sum(axis=1).mean()] * len(shares)
+            linear.append(shares * (rows.weight * np.einsum("ij,ij->i", mean, rows.residual)))
+            quadratic.append(shares**2 * (rows.weight * np.einsum("ij,ij->i", mean, mean)))
+        return cls(rules, np.array(top_share), np.vstack(linear), np.vstack(quadratic))
+
+    def best(self, chosen: BoolArray, limits: tuple[float, float]) -> tuple[Correction, FloatArray]:
+        """The best rule for the `chosen` rows, and what it saves on each of them."""
+        linear, quadratic = self.linear @ chosen, self.quadratic @ chosen
+        strength = np.clip(linear / np.where(quadratic > 0, quadratic, 1.0), *limits)
+        # In float32, rounding errors break no tie.
+        saved = 2 * strength * linear - strength**2 * quadratic
+        shortfall = np.maximum(WANTED_TOP_SHARE - self.top_share, 0)
+        merit = saved - SPREAD_PENALTY * shortfall * np.abs(saved)
+        best = int(merit.astype(np.float32).argmax())
+        s = float(strength[best])
+        savings = 2 * s * self.linear[best, chosen] - s**2 * self.quadratic[best, chosen]
+        return replace(self.rules[best], strength=s), savings
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Chooses among distances, of which the first is preferred."""
+
+    rows: ScoredRows
+    neighbors: Sequence[HeldOutNeighbors]
+    grids: Sequence[WeightGrid]
+    has_models: bool
+    max_strength: float
+
+    @classmethod
+    def from_neighbors(
+        cls, dataset: Dataset, rows: ScoredRows, neighbors: Sequence[HeldOutNeighbors]
     ) -> Self:
-        """Join each view's answers for the same rows, and the families of its candidates."""
-        held_outs, families = zip(*views, strict=True)
-        view = np.repeat(np.arange(len(views)), list(map(len, families)))
-        pairs = np.column_stack([view, np.concatenate(families)])
-        family = np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
-        held_out = replace(held_outs[0], answers=np.hstack([one.answers for one in held_outs]))
-        return cls(held_out, target, view, family, min_gain, single)
+        grids = [WeightGrid.score(one, rows) for one in neighbors]
+        max_strength = MAX_CLASS_STRENGTH if dataset.target.n_classes else 1.0
+        return cls(rows, neighbors, grids, dataset.rows.n_outputs > 0, max_strength)
+
+    def choose(self, chosen: BoolArray | None = None) -> Choice:
+        """By the `chosen` rows only, or by all."""
+        chosen = np.ones(len(self.rows.part), bool) if chosen is None else chosen
+        lowest = 0.0 if self.has_models else MIN_STRENGTH_WITHOUT_MODELS
+        limits = lowest, self.max_strength
+        rules, savings = zip(*(grid.best(chosen, limits) for grid in self.grids), strict=True)
+        best = int(np.sum(savings, axis=1).astype(np.float32).argmax())
+        if not self.has_models:
+            return Choice(best, rules[best])
+        loss = float(self.rows.losses()[chosen].sum())
+        if not is_worthwhile(savings[best], loss):
+            return Choice(0, NO_WEIGHT)
+        if not is_worthwhile(savings[best] - savings[0], loss, PREFERENCE_Z_SCORE, PREFERENCE_GAIN):
+            best = 0
+        return Choice(best, rules[best])
+
+    def for_new_rows(self, rule: Correction) -> Correction:
+        """Make up for held-out rows understating the strength.
+
+        A held-out row's label was in the models that gave its neighbours their baselines, which
+        pushed their residuals away from its own. A new row's was not.
+        """
+        if not (self.has_models and rule.strength):
+            return rule
+        shortfall = self.max_strength - rule.strength
+        return replace(rule, strength=rule.strength + STRENGTH_ALLOWANCE * shortfall)
 
     @cached_property
-    def _products(self) -> FloatArray:
-        return _error_products(self.held_out, self.target)
-
-    def weights(self) -> FloatArray:
-        """The weight of each candidate, chosen on all the scored rows."""
-        return self._choose(self._products.sum(axis=0))
-
     def cross_validated(self) -> FloatArray:
-        """Each row's blended answer, under weights that were chosen without that row."""
-        total = self._products.sum(axis=0)
-        blended = np.empty(self.held_out.answers.shape[::2])
-        for part, own in enumerate(self._products):
-            blended[part::N_SELECTION_FOLDS] = (
-                self._choose(total - own) @ self.held_out.answers[part::N_SELECTION_FOLDS]
-            )
-        return blended
-
-    def _choose(self, products: FloatArray) -> FloatArray:
-        """Blend the best of each family, then drop the views that gain less than `min_gain`."""
-        loss = np.diag(products)
-        if self.single:
-            return one_hot(np.array([loss.astype(np.float32).argmin()]), len(loss)).ravel()
-        usable = _best_per_family(self.family, loss)
-        weights = self._least_loss(products, usable)
-        while self.min_gain and len(views := np.unique(self.view[weights > 0])) > 1:
-            fewer = [usable[np.isin(self.view[usable], views[views != view])] for view in views]
-            reduced = [self._least_loss(products, candidates) for candidates in fewer]
-            best = min(reduced, key=lambda w: w @ products @ w)
-            if best @ products @ best > (1 + self.min_gain) * (weights @ products @ weights):
-                break
-            weights = best
-        weights[weights < min(MIN_MEMBER_WEIGHT, weights.max())] = 0
-        return weights / float(weights.sum())
-
-    def _least_loss(self, products: FloatArray, usable: IntArray) -> FloatArray:
-        """The convex weights on the `usable` candidates with the least penalised loss."""
-        gram = products[np.ix_(usable, usable)]
-        shrinkage = SHRINKAGE * np.diag(gram).min() / len(self.held_out.labels)
-        ridge = shrinkage + 1e-9 * np.trace(gram) + 1e-12
-        factor = np.linalg.cholesky(gram + ridge * np.eye(len(usable)))
-        solution, _ = nnls(factor.T, np.linalg.solve(factor, np.ones(len(usable))), maxiter=1000)
-        weights = np.zeros(len(products))
-        weights[usable] = solution / solution.sum()
-        return weights
-
-
-def _error_products(held_out: HeldOut, target: Target) -> FloatArray:
-    """Weighted inner products of the candidates' errors: (PARTS, candidates, candidates).
-
-    The answers are (rows, candidates, width). The products are scaled to a mean loss of 1.
-    """
-    roots = np.sqrt(held_out.weights * target.label_weights(held_out.labels))
-    products = []
-    for part in range(N_SELECTION_FOLDS):
-        rows = slice(part, None, N_SELECTION_FOLDS)
-        by_candidate = held_out.answers[rows].transpose(1, 0, 2)
-        errors = np.subtract(by_candidate, target.true_answers(held_out.labels[rows]), order="C")
-        errors *= roots[rows, None]
-        flat = errors.reshape(len(errors), -1)
-        products.append(flat @ flat.T)
-    mean_loss = np.mean(np.diag(np.sum(products, axis=0)))
-    return np.asarray(np.divide(products, mean_loss or 1.0))
-
-
-def _best_per_family(family: IntArray, loss: FloatArray) -> IntArray:
-    """The candidate with the least `loss` in each family."""
-    order = np.lexsort((loss.astype(np.float32), family))  # so that rounding breaks no tie
-    return np.compress(np.diff(family[order], prepend=-1) != 0, order)
+        """Each row's correction, under the choice that is made without its selection fold."""
+        result = np.zeros(self.rows.baseline.shape)
+        for part in np.unique(self.rows.part):
+            in_part = self.rows.part == part
+            distance, rule = self.choose(~in_part)
+            result[in_part] = corrections(self.neighbors[distance][in_part], rule)
+        return result

@@ -33,7 +33,7 @@ def fit(
     class_weight: options.ClassWeight = None,
     settings: options.Settings = None,
     single: Annotated[
-        bool, typer.Option("--single", help="With auto: one member only, which is easy to explain.")
+        bool, typer.Option("--single", help="With auto: pure k-NN, without learned models.")
     ] = False,
     effort: Annotated[
         str | None, option(metavar="LEVEL", help="With auto: quick, normal (default) or best.")

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from knn_dask.auto.views import VIEW_SPECS
 from knn_dask.cli.output import print_class_table, print_line, print_notes, print_table
 from knn_dask.cli.sweep import print_searched
 from knn_dask.common.wording import amount, counted, listed, quoted
@@ -24,6 +23,7 @@ from knn_dask.inspection.decisions import (
     rare_class,
     rare_label,
 )
+from knn_dask.inspection.description import describe_rule
 from knn_dask.rules.registry import parameters
 from knn_dask.validation.measures import MEASURES, Scored
 from knn_dask.validation.sweep import rare_class_notes
@@ -60,6 +60,7 @@ def fit_summary(result: FitResult) -> dict[str, Any]:
             summary |= {"method": sweep.method, **sweep.scores.loc[sweep.best_k]}
     elif isinstance(estimator, Automatic):
         summary["members"] = estimator.members_.to_dict("records")
+        summary["neighbor_gain"] = estimator.neighbor_gain_
         summary["feature_importances"] = estimator.feature_importances_
     return summary
 
@@ -154,20 +155,12 @@ def _print_columns(result: FitResult) -> None:
 
 
 def _print_auto(estimator: Automatic) -> None:
-    described = {spec.name: spec.description for spec in VIEW_SPECS}
-    print_line("Chose:")
-    views = list(estimator.members_.groupby("view", sort=False))
-    views.sort(key=lambda pair: -pair[1]["weight"].sum())
-    rows = []
-    for view, members in views:
-        ks = ", ".join(map(str, sorted(set(members["k"]))))
-        rows.append((described[view], ks, f"{members['weight'].sum():.0%}"))
-    print_table(["distance", "nearest rows", "weight"], rows, left=2)
+    for line in describe_rule(estimator.model_):
+        print_line(line)
     names = [column.name for column in estimator.model_.schema.columns]
     ranked = sorted(zip(estimator.feature_importances_, names, strict=True), reverse=True)
-    print_line(
-        "Columns that matter most: " + ", ".join(f"{n} ({share:.0%})" for share, n in ranked[:5])
-    )
+    if shown := [f"{name} ({share:.0%})" for share, name in ranked[:5] if share >= 0.005]:
+        print_line(f"Columns that matter most: {', '.join(shown)}")
 
 
 def _print_single_rule(estimator: SingleRule, rule: str) -> None:

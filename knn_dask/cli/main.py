@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from knn_dask import __version__
-from knn_dask.cli import evaluate, fit, predict, profile, rebuild, recommend, sweep, update
+from knn_dask.cli import evaluate, explain, fit, predict, profile, rebuild, recommend, sweep, update
 from knn_dask.cli import run as job
 from knn_dask.cli.options import command
 from knn_dask.cli.output import print_notes
@@ -40,6 +40,7 @@ app = typer.Typer(
 for function in (
     fit.fit,
     predict.predict,
+    explain.explain,
     update.update,
     evaluate.evaluate,
     recommend.recommend,

@@ -4,6 +4,7 @@ import csv
 import functools
 import inspect
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
@@ -62,6 +63,20 @@ ClassWeight = Annotated[
 def names(given: Sequence[str] | None) -> list[str]:
     """The values of a repeatable option, split at commas unless quoted as in CSV."""
     return [name for line in csv.reader(given or (), skipinitialspace=True) for name in line]
+
+
+def row_ranges(given: Sequence[str] | None) -> list[range]:
+    """The values of ``--rows``: positions from 0, and ranges such as 3-7 that include both ends."""
+    ranges = []
+    for text in names(given):
+        ends = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", text.strip())
+        span = ends and range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+        if not span:
+            raise InputError(
+                f"--rows takes positions from 0, such as 7 or 0-4,12, not {quoted(text)}."
+            )
+        ranges.append(span)
+    return ranges
 
 
 def parse_scale(name: str | None) -> str | None:

@@ -62,6 +62,9 @@ def predict(
     explain: Annotated[
         int | None, option(metavar="N", help="Add the N training rows that weighed most.")
     ] = None,
+    contributions: Annotated[
+        bool, typer.Option("--contributions", help="Add each column's part in the answer.")
+    ] = False,
     unfamiliar: Annotated[
         bool, typer.Option("--unfamiliar", help="Add whether a row is unlike the training rows.")
     ] = False,
@@ -103,6 +106,7 @@ def predict(
         abstain_below=abstain_below,
         triples=triples,
         explain=explain or 0,
+        contributions=contributions,
         cost=options.numbers_by_class("--cost", cost),
         threshold=options.numbers_by_class("--threshold", threshold),
         coverage=coverage,
@@ -178,7 +182,10 @@ def _print_result(result: "PredictionResult") -> None:
         _print_shares(result)
     if result.unfamiliar is not None:
         usual = "; 1% or 2% is usual" if result.unfamiliar > USUAL_UNFAMILIAR_SHARE else ""
-        print_line(f"Unfamiliar rows, unlike those in training: {result.unfamiliar:.1%}{usual}.")
+        share = f"{result.unfamiliar:.1%}"
+        if result.unfamiliar_sample is not None:
+            share += f" of a sample of {result.unfamiliar_sample:,}"
+        print_line(f"Unfamiliar rows, unlike those in training: {share}{usual}.")
     if isinstance(result.score, ClassifierScores):
         _print_class_score(result, result.score)
     elif result.score is not None:

@@ -222,6 +222,7 @@ def _check_step(step: JobStep, folder: Path, written: list[str]) -> list[str]:
         from knn_dask.inspection.requirements import Gate
 
         Gate.parse(values["require"], values["min_score"])
+    options.row_ranges(values.get("rows"))
     for option in ("cost", "threshold"):
         numbers_by_class(f"--{option}", values.get(option))
     for path in step.arguments[step.arguments.index("--") + 1 :]:

@@ -24,6 +24,8 @@ MIN_BLOCK_ROWS = 480
 MAX_BLOCKS = 16
 #: Under this many (query, row, column) triples, tasks would cost more than they save.
 MIN_PARALLEL_WORK = 1e8
+#: A query takes about as long in the baseline's models as so many of those triples.
+MODEL_WORK = 2e4
 
 
 class BlockRunner:
@@ -33,8 +35,14 @@ class BlockRunner:
     step is a task of its own, since the search must visit other workers.
     """
 
-    def __init__(self, function: Callable[[Any, Run], Any], searchers: Sequence[Searcher]) -> None:
+    def __init__(
+        self,
+        function: Callable[[Any, Run], Any],
+        searchers: Sequence[Searcher],
+        runs_models: bool = False,
+    ) -> None:
         self._function = function
+        self._runs_models = runs_models
         self._local = [one for one in searchers if isinstance(one, LocalSearcher)]
         self._sharded = [one for one in searchers if isinstance(one, ShardedSearcher)]
 
@@ -56,7 +64,8 @@ class BlockRunner:
         """
         if self.max_block_rows:
             return self.max_block_rows
-        work = n_queries * sum(searcher.index.coordinates.size for searcher in self._local)
+        search_work = sum(searcher.index.coordinates.size for searcher in self._local)
+        work = n_queries * (search_work + MODEL_WORK * self._runs_models)
         n_blocks = 1
         if work >= MIN_PARALLEL_WORK and (fixed or thread_count() > 1):
             n_pairs = max(n_queries // (2 * MIN_BLOCK_ROWS), 1)  # Two threads finish together.

@@ -22,7 +22,6 @@ from knn_dask.engine.row_hashes import (
 )
 from knn_dask.engine.row_metadata import RowMetadata
 from knn_dask.engine.training_index import TrainingIndex
-from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.duplicates import salted_hashes
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
@@ -245,6 +244,12 @@ class Dataset:
         rows = self.rows.with_field("duplicate_group", groups)
         return replace(self, rows=rows, duplicate_groups=groups, _keys=self.keys)
 
+    def with_rows(self, rows: ShardedRows) -> Self:
+        """The same rows with more fields. Their hashes are not computed again."""
+        dataset = replace(self, rows=rows)
+        vars(dataset)["hashes"] = self.hashes
+        return dataset
+
     def with_time(self, time: FloatArray | None) -> Self:
         return replace(self, metadata=replace(self.metadata, time=time))
 
@@ -301,12 +306,10 @@ class Dataset:
         shared = broadcast(common)
         return gather([task(function, shared, item) for item in items], label)
 
-    def build_indexes(
-        self, spaces: Sequence[Space], baseline: Sequence[Transform] = ()
-    ) -> list[TrainingIndex]:
-        return TrainingIndex.build(self.rows, self.layout, spaces, self.target, baseline)
+    def build_index(self, space: Space) -> TrainingIndex:
+        return TrainingIndex.build(self.rows, self.layout, space, self.target)
 
     def indexed(self, scale: str | None, metric: str) -> TrainingIndex:
         """The rows scaled and indexed, with everything learned from them alone."""
         space = scaled_space(self.rows, self.schema.levels, scale, metric)
-        return self.build_indexes([space])[0].persisted()
+        return self.build_index(space).persisted()

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.engine.baseline import Baseline
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.row_metadata import RowIds, RowMetadata
 from knn_dask.engine.statistics import Estimate, FeatureStatistics, Neighborhoods
@@ -81,19 +82,24 @@ class Model:
     rows: ShardedRows
     #: The number for the next row that is added. No number is used twice.
     next_row: int
+    #: One view with one member, except in the automatic models of knn-dask 0.1 and 0.2.
     views: Sequence[View]
-    #: The learned models, whose answers some views use as coordinates.
-    baseline: Sequence[Transform] = ()
-    #: Applied to the members' weighted mean.
+    #: What the automatic rule's rows correct. Without it, the rows' vote is the answer.
+    baseline: Baseline | None = None
+    #: The share of the baseline's held-out error that the rows remove.
+    neighbor_gain: float = 0.0
+    #: Applied to the vote, in the automatic models of knn-dask 0.2.
     calibration: Sequence[Transform] = ()
     ids: RowIds | None = None
     #: What relearning needs besides the rows. The weights are not here, but in `rows`.
     metadata: RowMetadata = field(default_factory=RowMetadata)
-    #: Each column's share of the distances, if those were learned.
-    importances: FloatArray | None = None
+    #: Each column's share of the distance between two rows, if that was learned.
+    distance_shares: FloatArray | None = None
     #: These cost a search or a pass over the rows. If fitting did not need them, the estimator
     #: adds them on first use.
     estimate: Estimate | None = None
+    #: Each column's share of the loss that shuffling it adds, in an automatic model.
+    importances: FloatArray | None = None
     feature_statistics: FeatureStatistics | None = None
     origin: Origin = field(default_factory=Origin)
     updates: UpdateHistory = field(default_factory=UpdateHistory)
@@ -120,6 +126,10 @@ class Model:
     @property
     def n_rows(self) -> int:
         return len(self.rows)
+
+    @property
+    def rows_have_weight(self) -> bool:
+        return self.views[0].members[0].rule.has_weight
 
     @property
     def nbytes(self) -> int:

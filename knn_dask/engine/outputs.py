@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer, BoolArray, FloatArray, IntArray
+from knn_dask.common.arrays import Answer, FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.engine.search import Member, SearchRequest, SearchResult
 from knn_dask.engine.training_index import TrainingIndex
@@ -21,6 +21,7 @@ DISAGREEMENT = "disagreement"
 #: The one or two rows that may be best for a vote say little about spread, so this many are read.
 DISAGREEMENT_ROWS = 16
 MEAN_SQUARES = "mean squares"
+TOTAL_WEIGHT = "total_weight"
 
 #: The arrays that list a query's heaviest rows, with the value that pads each.
 NEIGHBOR_PADDING = {
@@ -36,13 +37,14 @@ WEIGHT_DECIMALS = 12
 class Outputs:
     """Which arrays an answer has. Each has a row for each query."""
 
-    #: `prediction`, and for classes `proba` and `margin`.
+    #: `prediction`; for classes `proba` and `margin`; and any `baseline`, (queries, width).
     prediction: bool = True
     #: `nearest_distance`, (queries, views): to the nearest training row in each view.
     nearest_distance: bool = False
     #: `disagreement`: the standard deviation of the nearest rows' labels, averaged over the views.
     disagreement: bool = False
     #: The arrays of `NEIGHBOR_PADDING`, (queries, n_heaviest): the rows with the most weight.
+    #: With them `total_weight`, that of all the rows, listed or not.
     n_heaviest: int = 0
     #: `distance` and `row`, (queries, n_nearest): the nearest rows in the first view.
     n_nearest: int = 0
@@ -56,7 +58,8 @@ class Outputs:
     def request(self, members: Sequence[Member]) -> SearchRequest:
         """The search from which a view with these members can give the outputs."""
         members = members if self.prediction else ()
-        depth = max((member.depth for member in members), default=1)
+        read = [member for member in members if member.rule.has_weight or self.n_heaviest]
+        depth = max((member.depth for member in read), default=1)
         k = max(depth, self.n_nearest, DISAGREEMENT_ROWS if self.disagreement else 1)
         n_separate_rows = max(self.n_heaviest, depth) if self.n_heaviest else self.n_nearest
         return SearchRequest(k, members, n_separate_rows=n_separate_rows)
@@ -85,6 +88,7 @@ class Outputs:
             arrays[DISAGREEMENT] = np.mean([view[DISAGREEMENT] for view in views], axis=0)
         if self.n_heaviest:
             arrays |= _heaviest_rows(_sum_over_views(views), self.n_heaviest)
+            arrays[TOTAL_WEIGHT] = np.sum([view[TOTAL_WEIGHT] for view in views], axis=0)
         return arrays
 
 
@@ -132,16 +136,18 @@ def _disagreement(result: SearchResult) -> FloatArray:
 def _weighted_rows(result: SearchResult, n_rows: int) -> Answer:
     """Up to `n_rows` of each query's heaviest rows in one view, in any order."""
     table = result.table
+    weights = result.weights()
     entries = {
         "neighbor_row": table.points.row[table.point],
         "neighbor_distance": table.distance,
-        "neighbor_weight": result.weights(),
+        "neighbor_weight": weights,
     }
     query = table.query
-    voters = np.flatnonzero(_has_weight(entries))
+    voters = np.flatnonzero(result.comparables(weights) & (entries["neighbor_row"] >= 0))
     needs_sorting = (np.bincount(query[voters]) > n_rows)[query[voters]]
     voters[needs_sorting] = _heaviest_first(voters[needs_sorting], query, entries)
-    return _padded(entries, query, voters, (len(table), n_rows))
+    total = {TOTAL_WEIGHT: np.bincount(query, weights, len(table))}
+    return _padded(entries, query, voters, (len(table), n_rows)) | total
 
 
 def _sum_over_views(views: Sequence[Answer]) -> Answer:
@@ -155,27 +161,26 @@ def _sum_over_views(views: Sequence[Answer]) -> Answer:
     is_first[:, 1:] = np.diff(listed["neighbor_row"]) != 0
     summed = np.zeros(order.shape)
     summed[is_first] = np.bincount(np.cumsum(is_first) - 1, listed["neighbor_weight"].ravel())
-    return listed | {"neighbor_weight": summed}
+    rows = np.where(summed != 0, listed["neighbor_row"], -1)
+    return listed | {"neighbor_row": rows, "neighbor_weight": summed}
 
 
 def _heaviest_rows(listed: Answer, n_rows: int) -> Answer:
     """Each query's `n_rows` heaviest rows, in order. Only those that may be such are sorted."""
-    has_weight = _has_weight(listed)
-    weight = np.where(has_weight, listed["neighbor_weight"].round(WEIGHT_DECIMALS), -np.inf)
+    is_listed = listed["neighbor_row"] >= 0
+    weight = np.where(is_listed, listed["neighbor_weight"].round(WEIGHT_DECIMALS), -np.inf)
     least = np.partition(weight, -n_rows, axis=1)[:, [-n_rows]]
-    query, column = np.nonzero(has_weight & (weight >= least))
+    query, column = np.nonzero(is_listed & (weight >= least))
     entries = {name: array[query, column] for name, array in listed.items()}
     order = _heaviest_first(np.arange(len(query)), query, entries)
     return _padded(entries, query, order, (len(weight), n_rows))
 
 
-def _has_weight(entries: Answer) -> BoolArray:
-    return np.asarray((entries["neighbor_row"] >= 0) & (entries["neighbor_weight"] != 0))
-
-
 def _heaviest_first(chosen: IntArray, query: IntArray, entries: Answer) -> IntArray:
+    """Rows without weight come nearest first."""
     weight = entries["neighbor_weight"][chosen].round(WEIGHT_DECIMALS)
-    return chosen[np.lexsort((entries["neighbor_row"][chosen], -weight, query[chosen]))]
+    distance = np.where(weight == 0, entries["neighbor_distance"][chosen], 0).astype(np.float32)
+    return chosen[np.lexsort((entries["neighbor_row"][chosen], distance, -weight, query[chosen]))]
 
 
 def _padded(entries: Answer, query: IntArray, order: IntArray, shape: tuple[int, int]) -> Answer:

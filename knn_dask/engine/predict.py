@@ -1,13 +1,14 @@
-"""Prediction: encode, embed, find neighbours, weigh them, and answer."""
+"""Prediction: encode, compute the baseline, find neighbours, weigh them, and answer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import Answer
+from knn_dask.common.arrays import Answer, FloatArray
+from knn_dask.engine.baseline import Baseline, OutputDecoder, correction
 from knn_dask.engine.blocks import BlockRunner, Run, Searcher
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import Outputs, with_label_variances
@@ -16,11 +17,13 @@ from knn_dask.engine.view import View
 from knn_dask.learners.transform import Transform, apply_in_turn
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import even_slices
-from knn_dask.spaces.space import Space, predict_baseline
+from knn_dask.spaces.space import Space
 from knn_dask.tables.schema import Schema
 from knn_dask.tables.targets import Target
 
 VOTES = "votes"
+#: Probabilities are rounded, so that the order of a sum does not decide between tied classes.
+PROBABILITY_DECIMALS = 13
 
 
 class SearchableView(NamedTuple):
@@ -33,7 +36,8 @@ class Predictor:
     """The part of a model that workers need in order to give some outputs."""
 
     schema: Schema
-    baseline: Sequence[Transform]
+    baseline: Baseline | None
+    #: There are none if the outputs need no search.
     views: Sequence[SearchableView]
     target: Target
     calibration: Sequence[Transform]
@@ -45,13 +49,15 @@ class Predictor:
         ``run(f, *arguments)`` is ``f(*arguments)``; on shards it makes a Dask task of that call.
         """
         queries = run(encode, self.schema, table)
-        baselines = run(predict_baseline, self.baseline, queries)
+        decoder = None
+        if self.baseline and self.outputs.prediction:
+            queries = run(self.baseline.attach, queries)
+            decoder = self.baseline.decoder
         votes = []
         for space, searcher in self.views:
-            embedded = space.embed(queries, baselines)
-            neighbors = searcher.search(embedded)
-            votes.append(run(vote, self.outputs, neighbors))
-        return run(combine_views, self.target, self.calibration, self.outputs, *votes)
+            neighbors = searcher.search(space.embed(queries))
+            votes.append(run(vote, decoder, self.outputs, neighbors))
+        return run(answer, decoder, self.target, self.calibration, self.outputs, queries, *votes)
 
 
 def encode(schema: Schema, table: Any) -> Rows:
@@ -59,39 +65,60 @@ def encode(schema: Schema, table: Any) -> Rows:
     return table if isinstance(table, Rows) else Rows.unlabelled(schema.encode(table))
 
 
-def vote(outputs: Outputs, neighbors: Batches) -> Answer:
-    """Let the members weigh one view's neighbours, and sum their votes for each query."""
-    return map_batches(partial(_vote_on_batch, outputs), neighbors)
+def vote(decoder: OutputDecoder | None, outputs: Outputs, neighbors: Batches) -> Answer:
+    """Weigh one view's neighbours, and sum their votes or their corrections for each query."""
+    return map_batches(partial(_vote_on_batch, decoder, outputs), neighbors)
 
 
-def _vote_on_batch(outputs: Outputs, result: SearchResult) -> Answer:
-    arrays: Answer = {}
-    if outputs.prediction:
-        shares = [member.weight * result.answers(member)[:, 0] for member in result.members]
-        arrays[VOTES] = np.add.reduce(shares)
-    return arrays | outputs.from_view(result)
+def _vote_on_batch(decoder: OutputDecoder | None, outputs: Outputs, result: SearchResult) -> Answer:
+    arrays = outputs.from_view(result)
+    if not (outputs.prediction and result.members[0].rule.has_weight):
+        return arrays
+    if decoder is not None:
+        return arrays | {VOTES: correction(decoder, result)}
+    shares = [member.weight * result.answers(member)[:, 0] for member in result.members]
+    return arrays | {VOTES: np.add.reduce(shares)}
 
 
-def combine_views(
-    target: Target, calibration: Sequence[Transform], outputs: Outputs, *views: Answer
+def answer(
+    decoder: OutputDecoder | None,
+    target: Target,
+    calibration: Sequence[Transform],
+    outputs: Outputs,
+    queries: Rows,
+    *views: Answer,
 ) -> Answer:
-    """Sum the views' votes, calibrate them, and name the results as the user sees them."""
-    arrays = outputs.from_all_views(views)
-    if outputs.prediction:
-        del arrays[VOTES]
-        votes = np.add.reduce([view[VOTES] for view in views])
-        arrays |= target.output_columns(apply_in_turn(calibration, votes))
-    return arrays
+    """Add the votes to any baseline, and name the results as the user sees them."""
+    arrays = outputs.from_all_views(views) if views else {}
+    if not outputs.prediction:
+        return arrays
+    arrays.pop(VOTES, None)
+    votes = sum(view[VOTES] for view in views if VOTES in view)
+    if decoder is None:
+        return arrays | target.output_columns(apply_in_turn(calibration, np.asarray(votes)))
+    baseline = decoder.answers(queries.baseline_or_empty, target)
+    return (
+        arrays | {"baseline": baseline} | target.output_columns(corrected(baseline, votes, target))
+    )
+
+
+def corrected(baseline: FloatArray, corrections: FloatArray | float, target: Target) -> FloatArray:
+    """Their sum is in range but for rounding errors."""
+    answers = target.in_range(baseline + corrections)
+    return answers.round(PROBABILITY_DECIMALS) if target.n_classes else answers
 
 
 def make_runner(model: Model, outputs: Outputs) -> BlockRunner:
     """`Predictor.predict_block`, ready to run on any number of blocks."""
     outputs.check(model.views[0].members[0].rule)
-    views = [SearchableView(view.index.space, _searcher(view, outputs)) for view in model.views]
+    needs_search = model.rows_have_weight or replace(outputs, prediction=True) != Outputs()
+    searched = model.views if needs_search else []
+    views = [SearchableView(view.index.space, _searcher(view, outputs)) for view in searched]
     predictor = Predictor(
         model.schema, model.baseline, views, model.target, model.calibration, outputs
     )
-    return BlockRunner(predictor.predict_block, [view.searcher for view in views])
+    runs_models = outputs.prediction and model.rows.n_outputs > 0
+    return BlockRunner(predictor.predict_block, [view.searcher for view in views], runs_models)
 
 
 def _searcher(view: View, outputs: Outputs) -> Searcher:

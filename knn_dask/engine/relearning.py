@@ -25,7 +25,8 @@ def dataset_to_relearn(model: Model) -> Dataset:
     """The model's rows, without the class weights or the limits that fitting gave the target."""
     if reason := why_not_relearnable(model):
         raise InputError(f"This model cannot relearn: {reason}. Fit it again from its table.")
-    rows = replace(model.rows, shards=model.rows.shards.persisted(model.rows.nbytes))
+    rows = model.rows.without_baseline()
+    rows = replace(rows, shards=rows.shards.persisted(rows.nbytes))
     dataset = replace(model, rows=rows).training_dataset()
     target: Target
     if model.target.n_classes:

@@ -14,6 +14,7 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.parallel.shards import even_slices
 from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
+from knn_dask.rules.correction import Correction
 from knn_dask.rules.vote import Ks
 from knn_dask.tables.targets import Target
 
@@ -90,11 +91,20 @@ class SearchResult:
         weights = np.zeros(len(self.table.distance))
         for member in self.members:
             visible, within = self._at_depth(member, member.k)
-            spec = member.rule.vote_spec(visible, member.k)
-            weights[within] += member.weight * self.target.neighbor_weights(
-                visible.table, spec, member.k
-            )
+            weights[within] += member.weight * self._member_weights(member, visible)
         return weights
+
+    def _member_weights(self, member: Member, visible: Neighborhood) -> FloatArray:
+        """A vote's weights sum to 1, and a correction's leave the rest to the baseline."""
+        rule, table = member.rule, visible.table
+        if isinstance(rule, Correction):
+            return rule.weights(table, member.k, self.target.label_weights(table.label))
+        return self.target.neighbor_weights(table, rule.vote_spec(visible, member.k), member.k)
+
+    def comparables(self, weights: FloatArray) -> BoolArray:
+        """Flag the entries that explain the answer: a correction's even if they have no weight."""
+        member = self.members[0]
+        return self.table.within(member.k) if isinstance(member.rule, Correction) else weights != 0
 
     def answers(self, member: Member, ks: Ks | None = None) -> FloatArray:
         """The member's answers, (queries, ks, width): by default, at its own k."""

@@ -35,7 +35,7 @@ class FeatureStatistics:
     #: A number beyond these is far outside what the model has seen. They are infinite for a
     #: feature that is no plain number, or that the model does not use.
     fences: FloatArray
-    #: The share that the feature's column has in the model's distances.
+    #: The importance of the feature's column, as a share, or 0 if the model does not use it.
     importances: FloatArray
     #: The number of rows with each code of each nominal column, one column after another.
     category_counts: IntArray

@@ -1,6 +1,6 @@
 """The training rows, embedded and indexed, whole or in shards."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import attrgetter
@@ -21,7 +21,6 @@ from knn_dask.engine.search import (
     map_batches,
 )
 from knn_dask.engine.sharded_search import ShardedSearcher
-from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
@@ -31,7 +30,7 @@ from knn_dask.parallel.running import persist
 from knn_dask.parallel.shards import ShardedRows, Shards, workers_have_room
 from knn_dask.parallel.tasks import task, value
 from knn_dask.rules.base import RowData
-from knn_dask.spaces.space import Space, predict_baseline
+from knn_dask.spaces.space import Space
 from knn_dask.tables.targets import Target
 
 _T = TypeVar("_T")
@@ -43,15 +42,6 @@ MAX_COLLECTED_BYTES = 1 << 25
 LEARNING_LABEL = "Learning from neighbours"
 
 
-def embed_in_each(
-    spaces: Sequence[Space], baseline: Sequence[Transform], shards: Shards[Rows]
-) -> list[Shards[Rows]]:
-    """The rows in each space. The baseline's answers are computed once for all of them."""
-    is_needed = any(space.uses_baseline for space in spaces)
-    baselines = shards.map(partial(predict_baseline, baseline)) if is_needed else None
-    return [space.embed_shards(shards, baselines) for space in spaces]
-
-
 @dataclass(frozen=True)
 class TrainingIndex:
     """What queries are compared with. It is also the training set that rules learn from."""
@@ -59,8 +49,6 @@ class TrainingIndex:
     #: As encoded, before they are embedded.
     rows: ShardedRows
     space: Space
-    #: The learned models, if the space uses their answers.
-    baseline: Sequence[Transform]
     target: Target
     #: Of an embedded row.
     layout: Layout
@@ -73,35 +61,18 @@ class TrainingIndex:
     _cache: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def build(
-        cls,
-        rows: ShardedRows,
-        layout: Layout,
-        spaces: Sequence[Space],
-        target: Target,
-        baseline: Sequence[Transform] = (),
-    ) -> list[Self]:
-        """An index in each space, for encoded rows of this layout."""
-        embedded = embed_in_each(spaces, baseline, rows.shards)
-        return [
-            cls._from_embedded(rows, space, baseline, target, space.layout(layout), shards)
-            for space, shards in zip(spaces, embedded, strict=True)
-        ]
+    def build(cls, rows: ShardedRows, layout: Layout, space: Space, target: Target) -> Self:
+        """Index encoded rows of this layout."""
+        embedded = space.embed_shards(rows.shards)
+        return cls._from_embedded(rows, space, target, space.layout(layout), embedded)
 
     @classmethod
     def _from_embedded(
-        cls,
-        rows: ShardedRows,
-        space: Space,
-        baseline: Sequence[Transform],
-        target: Target,
-        layout: Layout,
-        embedded: Shards[Rows],
+        cls, rows: ShardedRows, space: Space, target: Target, layout: Layout, embedded: Shards[Rows]
     ) -> Self:
         indexes = embedded.map(target.clip_outliers).map(partial(Index, metric=space.metric))
-        baseline = baseline if space.uses_baseline else ()
         lazy = embedded if embedded.lazy else None
-        return cls(rows, space, baseline, target, layout, indexes, _lazy_embedding=lazy)
+        return cls(rows, space, target, layout, indexes, _lazy_embedding=lazy)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -135,10 +106,10 @@ class TrainingIndex:
             return self
         size = INDEX_COPIES * n_indexes * self.nbytes
         if not workers_have_room(size):
-            # Running the models on a shard again costs far more than reading it back from a disk.
-            return replace(self, indexes=self.indexes.spilled()) if self.baseline else self
+            return self
         voters = self._embedded().map(self.target.clip_outliers)
-        placement = Placement.fit(self.rows, self._embed, voters, self.layout.width, self.metric)
+        embed = self.space.embed_shards
+        placement = Placement.fit(self.rows, embed, voters, self.layout.width, self.metric)
         if placement is None:
             return replace(self, indexes=self.indexes.persisted(size))
         for name, data in self.row_data.items():
@@ -183,7 +154,7 @@ class TrainingIndex:
     ) -> BlockRunner:
         searcher = self.searcher(request)
         reduce = partial(map_batches, function, summed=summed)
-        search = partial(_search_block, self.baseline, self.space, searcher, reduce)
+        search = partial(_search_block, self.space, searcher, reduce)
         return BlockRunner(search, [searcher])
 
     # The methods below are those of the protocol in rules/base.py, which describes them.
@@ -248,7 +219,7 @@ class TrainingIndex:
     def where(self, chosen: BoolArray) -> Self:
         embedded = self.rows.select(self._embedded(), chosen)
         subset = self._from_embedded(
-            self.rows.where(chosen), self.space, self.baseline, self.target, self.layout, embedded
+            self.rows.where(chosen), self.space, self.target, self.layout, embedded
         )
         for name, data in self.row_data.items():
             subset = subset.with_row_data(name, self.rows.select(data, chosen))
@@ -270,24 +241,14 @@ class TrainingIndex:
         weights = np.concatenate(self.rows.shards.map(attrgetter("weight_or_ones")).gather())
         return np.argsort(row_keys(RowHashes.from_rows(self.rows).record, weights))
 
-    def _embed(self, shards: Shards[Rows]) -> Shards[Rows]:
-        return embed_in_each([self.space], self.baseline, shards)[0]
-
     def _embedded(self) -> Shards[Rows]:
-        return self._lazy_embedding or self._embed(self.rows.shards)
+        return self._lazy_embedding or self.space.embed_shards(self.rows.shards)
 
 
 def _search_block(
-    baseline: Sequence[Transform],
-    space: Space,
-    searcher: Searcher,
-    reduce: Callable[..., Answer],
-    block: Any,
-    run: Run,
+    space: Space, searcher: Searcher, reduce: Callable[..., Answer], block: Any, run: Run
 ) -> Any:
-    queries = run(value, block)
-    baselines = run(predict_baseline, baseline, queries) if baseline else None
-    return run(reduce, searcher.search(space.embed(queries, baselines)))
+    return run(reduce, searcher.search(space.embed(run(value, block))))
 
 
 def _values_per_query(

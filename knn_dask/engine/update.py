@@ -15,17 +15,21 @@ from numpy.typing import NDArray
 from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
+from knn_dask.engine.baseline import Baseline
 from knn_dask.engine.model import Model
 from knn_dask.engine.row_hashes import hash_texts
 from knn_dask.engine.row_metadata import RowIds, RowMetadata, id_column
 from knn_dask.engine.search import Member
-from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.engine.view import View
 from knn_dask.neighbors.duplicates import row_hashes, salted_hashes
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, Shards, even_slices
 from knn_dask.parallel.tasks import Call
-from knn_dask.spaces.updates import CalibrateKnownClasses, with_new_categories
+from knn_dask.spaces.updates import (
+    CalibrateKnownClasses,
+    space_for_new_categories,
+    steps_for_new_categories,
+)
 from knn_dask.tables.categories import category_text
 from knn_dask.tables.limits import MAX_CLASSES
 from knn_dask.tables.schema import Schema
@@ -120,10 +124,14 @@ def append_batch(model: Model, batch: UpdateBatch) -> Model:
     ids = model.ids
     if (new_ids := batch.row_ids) is not None:
         ids = new_ids if ids is None else ids.followed_by(new_ids)
+    baseline = model.baseline and _extend_baseline(model.baseline, model, batch)
+    if baseline:
+        batch = replace(batch, rows=baseline.attach(batch.rows))
     return replace(
         model,
         schema=batch.schema,
         target=batch.target,
+        baseline=baseline,
         rows=_append_rows(model.rows, batch),
         next_row=int(batch.rows.number[-1]) + 1,
         ids=ids,
@@ -141,16 +149,22 @@ def add_rows(model: Model, batch: UpdateBatch, class_weight: Any = None) -> Mode
     target = batch.target
     if class_weight is not None:
         target = updated.training_dataset().with_class_weight(class_weight).target
-    baseline, spaces = with_new_categories(
-        model.baseline, [view.index.space for view in model.views], model.layout, updated.layout
-    )
-    spaces = [space.attached(updated.rows) for space in spaces]
-    indexes = TrainingIndex.build(updated.rows, updated.layout, spaces, target, baseline)
     views = []
-    for view, index in zip(model.views, indexes, strict=True):
+    for view in model.views:
+        space = space_for_new_categories(view.index.space, model.layout, updated.layout)
         members = [Member(member.rule, member.k, member.weight) for member in view.members]
-        views.append(View.fit(index.persisted(len(indexes)), members))
-    return replace(updated, target=target, views=views, baseline=baseline)
+        space = space.attached(updated.rows)
+        views.append(View.build(updated.rows, updated.layout, space, target, members))
+    return replace(updated, target=target, views=views)
+
+
+def _extend_baseline(baseline: Baseline, model: Model, batch: UpdateBatch) -> Baseline:
+    """A new class is as likely as one row among all, and a new category is unseen."""
+    models = steps_for_new_categories(baseline.models, model.layout, batch.schema.layout)
+    width, probability = batch.target.width, 1 / (model.n_rows + len(batch.rows))
+    return Baseline(
+        models, baseline.decoder.with_new_classes(batch.class_positions, width, probability)
+    )
 
 
 def _extend_target(target: Target, y: NDArray[Any]) -> tuple[Target, NDArray[Any], IntArray]:
@@ -202,7 +216,7 @@ def _append_rows(rows: ShardedRows, batch: UpdateBatch) -> ShardedRows:
     appended: Shards[Rows] = Shards(items, lazy=True)
     if batch.rows.weight is not None or any(shards.first().map(_is_weighted).gather()):
         appended = appended.map(_with_weights)
-    return ShardedRows(appended, sizes, rows.width)
+    return replace(rows, shards=appended, sizes=sizes)
 
 
 def _relabelled(class_positions: IntArray, rows: Rows) -> Rows:

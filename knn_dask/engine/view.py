@@ -6,7 +6,11 @@ from typing import Self
 
 from knn_dask.engine.search import Member
 from knn_dask.engine.training_index import TrainingIndex
+from knn_dask.neighbors.layout import Layout
+from knn_dask.parallel.shards import ShardedRows
 from knn_dask.rules.base import Learned
+from knn_dask.spaces.space import Space
+from knn_dask.tables.targets import Target
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,24 @@ class View:
     index: TrainingIndex
     members: Sequence[Member]
     learned: Sequence[Learned]
+
+    @staticmethod
+    def searched_rows(rows: ShardedRows, members: Sequence[Member]) -> ShardedRows:
+        """The rows to index. If they have no weight, identical ones can share an entry."""
+        return rows if members[0].rule.has_weight else rows.without_baseline()
+
+    @classmethod
+    def build(
+        cls,
+        rows: ShardedRows,
+        layout: Layout,
+        space: Space,
+        target: Target,
+        members: Sequence[Member],
+    ) -> Self:
+        """Index encoded rows of this layout, and fit the members to them."""
+        rows = cls.searched_rows(rows, members)
+        return cls.fit(TrainingIndex.build(rows, layout, space, target).persisted(), members)
 
     @classmethod
     def fit(cls, index: TrainingIndex, members: Sequence[Member]) -> Self:

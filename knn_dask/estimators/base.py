@@ -24,10 +24,11 @@ from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import encode, make_runner, predict_rows
 from knn_dask.engine.relearning import dataset_to_relearn, why_not_relearnable, with_records_of
 from knn_dask.engine.row_metadata import RowIds, id_column
+from knn_dask.engine.search import SearchResult
 from knn_dask.engine.statistics import Estimate
 from knn_dask.engine.update import RowComparison, UpdateBatch, append_batch
 from knn_dask.inspection.decisions import has_class_weights
-from knn_dask.inspection.explanation import explanation_table
+from knn_dask.inspection.explanation import N_ROWS_SHOWN, explanation_table
 from knn_dask.inspection.familiarity import Familiarity, with_neighborhoods
 from knn_dask.inspection.feature_statistics import Shift, ShiftCheck, with_feature_statistics
 from knn_dask.inspection.updates import refit_reasons, update_model
@@ -37,10 +38,11 @@ from knn_dask.parallel.collections import (
     empty_like,
     is_lazy,
     lazy_arrays,
+    partitions,
     require_same_order,
     warn_if_shuffled,
 )
-from knn_dask.parallel.running import dumps_with_results
+from knn_dask.parallel.running import dumps_with_results, gather
 from knn_dask.parallel.shards import process_has_room
 from knn_dask.parallel.tasks import Task, task
 from knn_dask.storage.locations import PathLike
@@ -79,7 +81,8 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     _all_features: ClassVar[bool] = False
 
     model_: Model
-    # Fitting puts off what only some methods need. These two are kept until that has been done.
+    # Fitting puts off what only some methods need. These are kept until that has been done.
+    _compute_importances: Callable[[], FloatArray] | None = None
     _compute_estimate: Callable[[], Estimate | None] | None = None
     _training_dataset: Dataset | None = None
 
@@ -164,9 +167,10 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     ) -> Self:
         """Add labelled rows, which may bring new categories and classes.
 
-        Without relearning, the distances, members and calibration are kept, and a `RefitWarning`
-        says when `refit_due_` gains a reason. The automatic estimators relearn by themselves, with
-        a warning, if a new class or targets beyond the old range could not otherwise take effect.
+        Without relearning, the automatic rule chooses only its rows' weights again. A
+        `RefitWarning` says when `refit_due_` gains a reason. The automatic estimators relearn by
+        themselves, with a warning, if a new class or targets beyond the old range could not
+        otherwise take effect.
         A row whose identifier and cells the model has is skipped, with a warning.
 
         Parameters
@@ -233,7 +237,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         warn_if_shuffled(X)
         return self._predict(X)
 
-    def explain(self, X: Any, n_rows: int = 5) -> pd.DataFrame:
+    def explain(self, X: Any, n_rows: int = N_ROWS_SHOWN) -> pd.DataFrame:
         """List the training rows that weighed most in each prediction.
 
         Parameters
@@ -248,11 +252,83 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             The `query` and its `prediction`; the training `row`, its `id` if it has one, its
             `label`, its `distance`, its `weight` in the vote, and the columns that it is most
             `near_in`; then `query_<column>` beside `neighbor_<column>`, for all but free text.
+
+            The automatic estimators add the `answer` (the number, or the predicted class's
+            probability), its `baseline` before any row is consulted, the row's `adjusted` label,
+            and the columns that it was most `adjusted_for`. Over all the rows with weight,
+            ``answer = baseline + sum(weight * (adjusted - baseline))``. If rows have no weight,
+            the nearest are listed.
         """
         require_count("n_rows", n_rows)
         return explanation_table(
             self._model_with_feature_statistics(), self._select(computed(X)), n_rows
         )
+
+    def write_explanation(self, X: Any, path: PathLike) -> None:
+        """Write one HTML page that explains each row's answer to a reader who knows no statistics.
+
+        It shows the answer, any contributions, and the comparable training rows with their cells.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_columns)
+            At most 1,000 rows. Each is named by its label in the index, or by its position.
+        path : str or path-like
+        """
+        from knn_dask.inspection.report.cases import check_case_count, explanation_page
+        from knn_dask.inspection.report.page import is_our_page
+        from knn_dask.storage.folders import publish_file
+
+        self._fitted_model()
+        if is_lazy(X):  # A partition at a time, so that a large table is refused unread.
+            n_rows = 0
+            for length in partitions(X).map(len).tasks():
+                n_rows += gather([length])[0]
+                check_case_count(n_rows)
+        table = self._select(computed(X))
+        check_case_count(len(table))
+        labels = table.index if isinstance(table, pd.DataFrame) else range(len(table))
+        with publish_file(path, is_ours=is_our_page) as file:
+            titles = [f"Row {label}" for label in labels]
+            file.write(explanation_page(complete_model(self), table, titles))
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find each query's nearest training rows, ordered by distance and then by row number.
+
+        Parameters
+        ----------
+        X : table of shape (n_queries, n_columns), optional
+            By default the queries are the training rows, and none is its own neighbour.
+        n_neighbors : int, optional
+            By default `n_neighbors_`, or 5 for the automatic estimators.
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            In the model's own distance, as in `explain`. Only if `return_distance`.
+        rows : ndarray of shape (n_queries, n_neighbors)
+            The rows' numbers.
+        """
+        model = self._fitted_model()
+        index = model.views[0].index
+        n_rows = len(index) - 1 if X is None else len(index)
+        k = self._default_n_neighbors(n_rows) if n_neighbors is None else n_neighbors
+        k = checked_k(k, n_rows)
+        if X is None:
+            request = Outputs(prediction=False, n_nearest=k + 1).request(())
+            found = index.map_results(partial(_nearest_other_rows, k), model.rows, request)
+        else:
+            warn_if_shuffled(X)
+            examples = {"distance": np.empty((0, k)), "row": np.empty((0, k), np.int64)}
+            found = self._predict_outputs(X, Outputs(prediction=False, n_nearest=k), examples)
+        return (found["distance"], found["row"]) if return_distance else found["row"]
+
+    def _default_n_neighbors(self, n_rows: int) -> int:
+        """How many of so many rows `kneighbors` gives, unless it is told."""
+        return max(min(N_ROWS_SHOWN, n_rows), 1)
 
     def unfamiliar(self, X: Any) -> Any:
         """Flag the rows that are unlike the training rows.
@@ -335,8 +411,15 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self, "model_")
         return self.model_
 
+    def _model_with_importances(self) -> Model:
+        model = self._fitted_model()
+        if (compute := self._compute_importances) is not None:
+            self.model_ = replace(model, importances=compute())
+            self._compute_importances = None
+        return self.model_
+
     def _model_with_feature_statistics(self) -> Model:
-        self.model_ = with_feature_statistics(self._fitted_model())
+        self.model_ = with_feature_statistics(self._model_with_importances())
         return self.model_
 
     def _expected(self, measure: str) -> float:
@@ -521,3 +604,23 @@ def _as_column(y: Any) -> Any:
     if not hasattr(y, "ndim"):
         y = np.asarray(y)
     return column_or_1d(y, warn=True) if y.ndim == 2 else y
+
+
+def checked_k(k: int, n_rows: int) -> int:
+    require_count("n_neighbors", k)
+    if k > n_rows:
+        raise InputError(
+            f"n_neighbors (k) is {k}, but there are only {n_rows} training rows to choose from "
+            f"(n_samples={n_rows}); choose a smaller k."
+        )
+    return int(k)
+
+
+def _nearest_other_rows(k: int, result: SearchResult) -> Answer:
+    """For queries that are training rows, each of which skips itself."""
+    distance, row = result.table.first_rows(k + 1)
+    others = np.argsort(row == result.queries.number[:, None], axis=1, kind="stable")[:, :k]
+    return {
+        "distance": np.take_along_axis(distance, others, axis=1),
+        "row": np.take_along_axis(row, others, axis=1),
+    }

@@ -3,19 +3,13 @@
 from abc import abstractmethod
 from functools import partial
 from numbers import Integral
-from typing import Any
 
-import numpy as np
-
-from knn_dask.common.arrays import Answer
 from knn_dask.common.errors import InputError, require_count
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model
-from knn_dask.engine.outputs import Outputs
-from knn_dask.engine.search import Member, SearchResult
+from knn_dask.engine.search import Member
 from knn_dask.engine.view import View
-from knn_dask.estimators.base import Estimator
-from knn_dask.parallel.collections import warn_if_shuffled
+from knn_dask.estimators.base import Estimator, checked_k
 from knn_dask.rules.base import Rule
 from knn_dask.validation.drift import DriftCheck, check_drift
 from knn_dask.validation.duplicates import mark_duplicates
@@ -45,37 +39,8 @@ class SingleRule(Estimator):
         self._fitted_model()
         return self._sweep
 
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """Find each query's nearest training rows, ordered by distance and then by row number.
-
-        Parameters
-        ----------
-        X : table of shape (n_queries, n_columns), optional
-            By default the queries are the training rows, and none is its own neighbour.
-        n_neighbors : int, default=`n_neighbors_`
-        return_distance : bool, default=True
-
-        Returns
-        -------
-        distances : ndarray of shape (n_queries, n_neighbors)
-            After scaling. Only if `return_distance`.
-        rows : ndarray of shape (n_queries, n_neighbors)
-            The rows' numbers.
-        """
-        model = self._fitted_model()
-        index = model.views[0].index
-        k = self.n_neighbors_ if n_neighbors is None else n_neighbors
-        k = _checked_k(k, len(index) - 1 if X is None else len(index))
-        if X is None:
-            request = Outputs(prediction=False, n_nearest=k + 1).request(())
-            found = index.map_results(partial(_nearest_other_rows, k), model.rows, request)
-        else:
-            warn_if_shuffled(X)
-            examples = {"distance": np.empty((0, k)), "row": np.empty((0, k), np.int64)}
-            found = self._predict_outputs(X, Outputs(prediction=False, n_nearest=k), examples)
-        return (found["distance"], found["row"]) if return_distance else found["row"]
+    def _default_n_neighbors(self, n_rows: int) -> int:
+        return self.n_neighbors_
 
     @abstractmethod
     def _rule(self) -> Rule:
@@ -111,7 +76,7 @@ class SingleRule(Estimator):
             raise InputError(
                 f'n_neighbors must be a number, "auto" or "meta", not {self.n_neighbors!r}.'
             )
-        return _checked_k(self.n_neighbors, len(dataset))
+        return checked_k(self.n_neighbors, len(dataset))
 
 
 def rule_of(estimator: SingleRule) -> Rule:
@@ -142,23 +107,3 @@ def fit_tuned(estimator: SingleRule, dataset: Dataset, drift: DriftCheck, tuning
 def _fit_member(dataset: Dataset, member: Member, sweeper: Sweeper) -> Model:
     index = dataset.with_class_weight(sweeper.class_weight).indexed(sweeper.scale, sweeper.metric)
     return Model.from_dataset(dataset, [View.fit(index, [member])])
-
-
-def _checked_k(k: int, n_rows: int) -> int:
-    require_count("n_neighbors", k)
-    if k > n_rows:
-        raise InputError(
-            f"n_neighbors (k) is {k}, but there are only {n_rows} training rows to choose from "
-            f"(n_samples={n_rows}); choose a smaller k."
-        )
-    return int(k)
-
-
-def _nearest_other_rows(k: int, result: SearchResult) -> Answer:
-    """For queries that are training rows, each of which skips itself."""
-    distance, row = result.table.first_rows(k + 1)
-    others = np.argsort(row == result.queries.number[:, None], axis=1, kind="stable")[:, :k]
-    return {
-        "distance": np.take_along_axis(distance, others, axis=1),
-        "row": np.take_along_axis(row, others, axis=1),
-    }

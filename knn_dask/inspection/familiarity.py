@@ -14,11 +14,11 @@ from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import DISAGREEMENT, NEAREST_DISTANCE, Outputs, with_label_variances
 from knn_dask.engine.search import join
 from knn_dask.engine.statistics import HORIZONS, Estimate, Neighborhoods, Period
-from knn_dask.engine.training_index import TrainingIndex, embed_in_each
+from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.engine.view import View
 from knn_dask.inspection.feature_statistics import feature_extremes, is_outside
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.shards import ShardedRows, Shards
+from knn_dask.parallel.shards import ShardedRows
 from knn_dask.spaces.space import Space
 from knn_dask.validation.duplicates import mark_duplicates
 from knn_dask.validation.splits import Fold, feature_values, held_out_split, may_leave_out
@@ -69,6 +69,14 @@ class Familiarity:
         return is_remote | is_outside(values, self.fences)
 
 
+def as_validated(dataset: Dataset, estimate: Estimate | None) -> Dataset:
+    """With its duplicates marked, and with any time that fitting found in a column."""
+    dataset = mark_duplicates(dataset)
+    if estimate is None or not estimate.drifts_with or estimate.time_feature is None:
+        return dataset
+    return dataset.with_time(feature_values(dataset, [estimate.time_feature])[:, 0])
+
+
 def with_neighborhoods(model: Model, dataset: Dataset) -> Model:
     """Measure the neighbourhoods of the held-out rows of a model fitted to this data set.
 
@@ -77,9 +85,7 @@ def with_neighborhoods(model: Model, dataset: Dataset) -> Model:
     estimate = model.estimate
     if estimate is None:
         return model
-    dataset = mark_duplicates(dataset)
-    if estimate.drifts_with and estimate.time_feature is not None:
-        dataset = dataset.with_time(feature_values(dataset, [estimate.time_feature])[:, 0])
+    dataset = as_validated(dataset, estimate)
     period = _period(model, estimate.time_feature)
     measured = _with_measured(model, dataset, estimate, period)
     if estimate.same_period is not None:
@@ -112,12 +118,10 @@ def _with_measured(model: Model, dataset: Dataset, estimate: Estimate, period: P
     outputs = Outputs(
         prediction=False, nearest_distance=True, disagreement=not model.target.n_classes
     )
-    spaces = [view.index.space for view in model.views]
-    embedded = embed_in_each(spaces, model.baseline, dataset.rows.shards)
     redated = [_redated(dataset, fold, period, len(folds)) for fold in folds]
     by_view, later_by_view = [], []
-    for view, shards in zip(model.views, embedded, strict=True):
-        answer, later = _measure_view(view, shards, dataset.rows, folds, redated, outputs)
+    for view in model.views:
+        answer, later = _measure_view(view, dataset.rows, folds, redated, outputs)
         by_view.append(answer)
         later_by_view.append(later)
     answer = outputs.from_all_views(by_view)
@@ -128,7 +132,7 @@ def _with_measured(model: Model, dataset: Dataset, estimate: Estimate, period: P
         nearest_distance=answer[NEAREST_DISTANCE][order],
         disagreement=answer.get(DISAGREEMENT, np.zeros(len(subset)))[order],
         period=period,
-        later_distance=np.column_stack(later_by_view).reshape(-1, len(HORIZONS), len(spaces)),
+        later_distance=np.column_stack(later_by_view).reshape(-1, len(HORIZONS), len(by_view)),
     )
     return replace(estimate, held_out=replace(held_out, neighborhoods=neighborhoods))
 
@@ -159,7 +163,6 @@ def _redated(dataset: Dataset, fold: Fold, period: Period, n_folds: int) -> Rows
 
 def _measure_view(
     view: View,
-    embedded: Shards[Rows],
     rows: ShardedRows,
     folds: Sequence[Fold],
     redated: Sequence[Rows | None],
@@ -167,15 +170,16 @@ def _measure_view(
 ) -> tuple[Answer, FloatArray]:
     """The outputs for the folds' scored rows, and the nearest distances of the redated ones."""
     whole, kept = view.index, view.learned[0].kept
+    embedded = whole.space.embed_shards(rows.without_baseline().shards)
     rows = ShardedRows(embedded, rows.sizes, whole.layout.width)
     identity = Space("identity", (), whole.metric)
     distance_only = replace(outputs, disagreement=False)
     answers, later = [], [np.empty(0)]
     for fold, later_rows in zip(folds, redated, strict=True):
         train = fold.train if kept is None or not kept[fold.train].any() else fold.train & kept
-        (index,) = TrainingIndex.build(rows.where(train), whole.layout, [identity], whole.target)
+        index = TrainingIndex.build(rows.where(train), whole.layout, identity, whole.target)
         if later_rows is not None:
-            embedding = replace(index, space=whole.space, baseline=whole.baseline)
+            embedding = replace(index, space=whole.space)
             answer = _search(embedding, ShardedRows.whole(later_rows), distance_only)
             later.append(answer[NEAREST_DISTANCE])
         index = with_label_variances(index) if outputs.disagreement else index

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from knn_dask.auto.reweighting import reweighted
 from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.common.wording import amount, counted, listed
 from knn_dask.engine.model import Model
@@ -14,7 +15,7 @@ from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import predict_rows
 from knn_dask.engine.statistics import HeldOut
 from knn_dask.engine.update import UpdateBatch, add_rows
-from knn_dask.inspection.familiarity import Familiarity
+from knn_dask.inspection.familiarity import Familiarity, as_validated, with_neighborhoods
 from knn_dask.inspection.feature_statistics import FALSE_ALARM_RATE, hypergeometric_probability
 from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.updates import MaskNewCategories
@@ -22,7 +23,7 @@ from knn_dask.validation.measures import MEASURES, Scored
 
 #: So many of the new rows are predicted before they are added.
 MAX_CHECKED_ROWS = 2000
-#: Spaces and k were chosen for the first rows; they are out of date after this much growth.
+#: What was learned from the first rows is out of date after this much growth.
 MAX_GROWTH = 0.25
 MAX_UNFAMILIAR_SHARE = 0.1
 MIN_UNFAMILIAR_ROWS = 5
@@ -51,7 +52,15 @@ def update_model(model: Model, batch: UpdateBatch, class_weight: Any) -> Model:
     ]
     updates = replace(model.updates, rows=model.updates.rows + len(batch.rows))
     estimate = model.estimate and model.estimate.map_held_out(partial(_extended, batch))
-    return replace(grown, estimate=estimate, updates=updates.with_findings(findings))
+    grown = replace(grown, estimate=estimate, updates=updates.with_findings(findings))
+    return grown if grown.baseline is None else _with_new_weights(grown)
+
+
+def _with_new_weights(model: Model) -> Model:
+    dataset = as_validated(model.training_dataset(), model.estimate)
+    chosen = reweighted(model, dataset)
+    has_new_distance = chosen.views[0].index.space is not model.views[0].index.space
+    return with_neighborhoods(chosen, dataset) if has_new_distance else chosen
 
 
 def refit_reasons(model: Model) -> list[str]:
@@ -101,8 +110,9 @@ def _check_new_classes(model: Model, batch: UpdateBatch) -> list[str]:
 
 
 def _check_new_categories(grown: Model, batch: UpdateBatch) -> list[str]:
-    """A learned space cannot tell apart the categories that came after it."""
-    steps = (step for view in grown.views for step in view.index.space.steps)
+    """Models and projections cannot tell apart the categories that came after them."""
+    steps = [step for view in grown.views for step in view.index.space.steps]
+    steps += grown.baseline.models if grown.baseline else ()
     masks = [step for step in steps if isinstance(step, MaskNewCategories)]
     if not masks:
         return []
@@ -112,7 +122,7 @@ def _check_new_categories(grown: Model, batch: UpdateBatch) -> list[str]:
     names = [grown.schema.columns[grown.schema.features[j].column].name for j in common]
     if not names:
         return []
-    return [f"the learned distances do not know the new categories of {listed(names)}"]
+    return [f"what was learned does not know the new categories of {listed(names)}"]
 
 
 def _check_unfamiliar(unfamiliar: BoolArray) -> list[str]:

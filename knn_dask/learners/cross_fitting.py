@@ -1,8 +1,8 @@
-"""Cross-fitted ensembles, whose scores serve as coordinates for the neighbour search.
+"""Cross-fitting: stacked models for each fold, which are trained on the other folds.
 
-A model fits its training rows better than new rows, so in-sample scores would make misleading
-neighbours. Each training row is therefore scored by the models that did not see its fold, and any
-other row by the mean over all folds.
+A model fits its training rows better than new rows, so in-sample residuals would understate its
+errors. Each training row is therefore scored by the models that did not see its fold, and a query
+by the mean over all folds.
 """
 
 from collections.abc import Sequence
@@ -11,23 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray, HashArray, IntArray
+from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray, IntArray
 from knn_dask.learners.base import Examples, Learner, TrainingHistory
 from knn_dask.learners.categories import TargetEncoder
-from knn_dask.learners.transform import Transform, normalize_rows, require_indices, require_shape
-from knn_dask.neighbors.duplicates import row_hashes
+from knn_dask.learners.transform import Transform, normalize_rows, require_shape
 from knn_dask.neighbors.layout import Layout
 from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import current_client, in_task, worker_memories
 from knn_dask.parallel.tasks import task
 
+#: The fold of a row that no model was trained on.
+NO_FOLD = -1
 #: Scoring this many rows at a time keeps intermediate results in the processor's cache.
 _BLOCK_ROWS = 1 << 11
 #: A learner needs this share of the stacking weight on the first fold to be trained on the rest.
 MIN_SHARE_TO_TRAIN = 0.12
 #: With this share, it is trained even if that exceeds the budget.
 MIN_SHARE_TO_EXCEED_BUDGET = 0.27
-#: It needs this share over all folds to stay in the ensemble.
+#: A model needs this share to stay in its fold's ensemble.
 MIN_SHARE_TO_KEEP = 0.05
 #: The stacking weights are shrunk towards equal ones by a prior worth this many rows.
 _PRIOR_ROWS = 20.0
@@ -59,23 +60,21 @@ class FoldEnsemble(Transform):
 
 @dataclass(frozen=True)
 class CrossFittedEnsemble(Transform):
-    """Maps a training row to its out-of-fold scores, and a new row to the mean of the folds'."""
+    """Maps a row to the mean of the folds' scores."""
 
     #: The `FoldEnsemble` of each fold, which was trained on the other folds.
     fold_ensembles: tuple[Transform, ...]
-    #: The sorted hashes of the training rows, and the fold of each.
-    row_hashes: HashArray
-    fold: IntArray
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        starts = range(0, max(len(values), 1), _BLOCK_ROWS)
-        return np.vstack([self._scores(values[start : start + _BLOCK_ROWS]) for start in starts])
+        return self.out_of_fold(values, np.full(len(values), NO_FOLD))
 
-    def _scores(self, values: FloatArray) -> FloatArray:
-        hashes = row_hashes(values)
-        positions = np.searchsorted(self.row_hashes[:-1], hashes)
-        is_new = self.row_hashes[positions] != hashes
-        row_fold = self.fold[positions]
+    def out_of_fold(self, values: FloatArray, fold: IntArray) -> FloatArray:
+        """Score each row by the models that did not see its fold: by all, if it has `NO_FOLD`."""
+        blocks = (slice(i, i + _BLOCK_ROWS) for i in range(0, max(len(values), 1), _BLOCK_ROWS))
+        return np.vstack([self._scores(values[block], fold[block]) for block in blocks])
+
+    def _scores(self, values: FloatArray, row_fold: IntArray) -> FloatArray:
+        is_new = row_fold == NO_FOLD
         for fold, ensemble in enumerate(self.fold_ensembles):
             rows = _as_index(is_new | (row_fold == fold))
             scores = ensemble(values[rows])
@@ -86,8 +85,6 @@ class CrossFittedEnsemble(Transform):
         return total
 
     def layout(self, given: Layout) -> Layout:
-        require_shape((max(len(self.fold), 1),), self.row_hashes, self.fold)
-        require_indices(self.fold, 0, len(self.fold_ensembles))
         return _common_layout(self.fold_ensembles, given)
 
 
@@ -117,10 +114,9 @@ def _common_layout(models: tuple[Transform, ...], given: Layout) -> Layout:
 
 
 class TrainingFolds(NamedTuple):
-    """Examples, with the hash of each one's features and its fold. Equal rows share a fold."""
+    """Examples, and the fold of each."""
 
     examples: Examples
-    hashes: HashArray
     fold: IntArray
 
     @property
@@ -140,29 +136,34 @@ _Fits = dict[tuple[Learner, int], _FoldFit]
 
 
 def fit_ensemble(
-    data: TrainingFolds, candidates: Sequence[Learner], budget: int
+    data: TrainingFolds, candidates: Sequence[Learner], budget: int | None
 ) -> CrossFittedEnsemble:
-    """Try every candidate on the first fold, train the useful ones on the rest, and stack them.
+    """Train the learners on every fold, and stack them.
 
-    `budget` limits the summed `TrainingHistory.cost` of a fold.
+    With a `budget`, which limits the summed `TrainingHistory.cost` of a fold, only those that are
+    useful on the first fold go on to the others.
     """
     trainer = _FoldTrainer(data)
-    fits = trainer.train(candidates, range(1), "Trying models")
-    weights = _stacking_weights(data, _fold_ensembles(fits, candidates, n_folds=1))
-    costs = [fits[learner, 0].history.cost for learner in candidates]
-    learners = [candidates[i] for i in _within_budget(weights, costs, budget)]
+    learners, fits = list(candidates), _Fits()
+    if budget is not None:
+        fits = trainer.train(candidates, range(1), "Trying models")
+        (first,) = _fold_ensembles(fits, candidates, n_folds=1)
+        weights = _stacking_weights([_validation_scores(data, 0, first)])
+        costs = [fits[learner, 0].history.cost for learner in candidates]
+        learners = [candidates[i] for i in _within_budget(weights, costs, budget)]
+    fits |= trainer.train(learners, range(1 if fits else 0, data.folds), "Learning models")
 
-    fits |= trainer.train(learners, range(1, data.folds), "Learning models")
     ensembles = _fold_ensembles(fits, learners, data.folds)
-    weights = _stacking_weights(data, ensembles)
-    kept = _heaviest(weights, MIN_SHARE_TO_KEEP)
-    kept_weights = weights[kept] * weights.sum() / (weights[kept].sum() or 1.0)
-    pruned = tuple(
-        FoldEnsemble(ensemble.encoder, tuple(ensemble.models[i] for i in kept), kept_weights)
-        for ensemble in ensembles
-    )
-    hashes, first_rows = np.unique(data.hashes, return_index=True)
-    return CrossFittedEnsemble(pruned, hashes, data.fold[first_rows].astype(np.int8))
+    scores = [_validation_scores(data, *one) for one in enumerate(ensembles)]
+    stacked = []
+    for fold, ensemble in enumerate(ensembles):
+        # The other folds choose this one's weights, so that its residuals are those of new rows.
+        weights = _stacking_weights(scores[:fold] + scores[fold + 1 :])
+        kept = _heaviest(weights, MIN_SHARE_TO_KEEP)
+        kept_weights = weights[kept] * weights.sum() / (weights[kept].sum() or 1.0)
+        models = tuple(ensemble.models[i] for i in kept)
+        stacked.append(FoldEnsemble(ensemble.encoder, models, kept_weights))
+    return CrossFittedEnsemble(tuple(stacked))
 
 
 class _FoldTrainer:
@@ -223,17 +224,29 @@ def _best_models(histories: Sequence[TrainingHistory]) -> list[Transform]:
     return [history.model_at(min(best, len(history.losses) - 1)) for history in histories]
 
 
-def _stacking_weights(data: TrainingFolds, ensembles: Sequence[FoldEnsemble]) -> FloatArray:
+class _ValidationScores(NamedTuple):
+    examples: Examples
+    #: (models, rows, outputs)
+    scores: Float32Array
+
+
+def _validation_scores(data: TrainingFolds, fold: int, ensemble: FoldEnsemble) -> _ValidationScores:
+    examples = _validation_rows(data, fold)
+    encoded = ensemble.encoder(examples.values)
+    scores = np.array([model(encoded) for model in ensemble.models], np.float32)
+    return _ValidationScores(examples, scores)
+
+
+def _stacking_weights(folds: Sequence[_ValidationScores]) -> FloatArray:
     """Return the non-negative model weights that minimise the validation loss."""
     from scipy.optimize import minimize
 
-    validation = [_validation_rows(data, fold) for fold in range(len(ensembles))]
-    scores = np.hstack(list(map(_model_scores, ensembles, validation)))
-    targets = np.vstack([rows.targets for rows in validation])
-    row_weight = np.concatenate([rows.weight for rows in validation])
+    scores = np.hstack([fold.scores for fold in folds])
+    targets = np.vstack([fold.examples.targets for fold in folds])
+    row_weight = np.concatenate([fold.examples.weight for fold in folds])
     row_weight /= row_weight.sum()
-    loss = data.examples.loss
-    equal = ensembles[0].weights
+    loss = folds[0].examples.loss
+    equal = np.full(len(scores), 1 / len(scores))
     initial_loss = float(loss.per_row(scores.mean(axis=0), targets) @ row_weight) + 1e-9
     shrinkage = _PRIOR_ROWS / len(targets)
 
@@ -247,12 +260,6 @@ def _stacking_weights(data: TrainingFolds, ensembles: Sequence[FoldEnsemble]) ->
 
     bounds = [(0.0, 2.0)] * len(equal)
     return np.asarray(minimize(loss_and_gradient, equal, jac=True, bounds=bounds, method="SLSQP").x)
-
-
-def _model_scores(ensemble: FoldEnsemble, examples: Examples) -> Float32Array:
-    """Return the scores of each model, (models, rows, outputs)."""
-    encoded = ensemble.encoder(examples.values)
-    return np.array([model(encoded) for model in ensemble.models], np.float32)
 
 
 def _within_budget(weights: FloatArray, costs: list[int], budget: int) -> list[int]:

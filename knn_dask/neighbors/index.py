@@ -9,11 +9,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.neighbors.duplicates import group_duplicates
+from knn_dask.neighbors.duplicates import group_duplicates, row_hashes
 from knn_dask.neighbors.kernels.point_search import PointSearch
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import NeighborTable, Points
+from knn_dask.neighbors.table import BASELINE, NeighborTable, Points
 
 
 class ClassColumns(NamedTuple):
@@ -38,7 +38,8 @@ class _RowsAtPoints(NamedTuple):
 class Index:
     """Exact neighbour search among training rows, which must be in ascending order of number.
 
-    Identical rows of one class are searched as a single point with a count.
+    Identical rows of one class are searched as a single point with a count. Rows with a baseline
+    must also agree in that and in their label, since each one's adjusted label is clipped.
     """
 
     def __init__(self, rows: Rows, metric: Metric) -> None:
@@ -47,7 +48,10 @@ class Index:
         self._duplicate_group = rows.duplicate_group
         values = np.require(rows.values, np.float64, ["C", "W"])
         classes = rows.label if rows.has_classes else np.zeros(len(rows), np.int64)
-        first_rows, group = group_duplicates(values, classes)
+        keys = classes
+        if rows.baseline is not None:
+            keys = row_hashes(np.column_stack([rows.label, rows.baseline])).view(np.int64)
+        first_rows, group = group_duplicates(values, keys)
         self._search = PointSearch(values, first_rows, metric)
         order = self._search.order
         point_of_group = np.empty(len(order), np.int64)
@@ -55,7 +59,8 @@ class Index:
         #: The point that each row belongs to, and the number of rows at each point.
         self.point_of_row: IntArray = point_of_group[group]
         self.count: IntArray = np.bincount(self.point_of_row)
-        self.points = Points(self.rows[order], classes[order])
+        data = {} if rows.baseline is None else {BASELINE: rows.baseline[order]}
+        self.points = Points(self.rows[order], classes[order], data)
         self._row_sums = _row_sums(rows)
         self._point_sums = _sum_by_group(self._row_sums, self.point_of_row, len(order))
 
@@ -72,7 +77,8 @@ class Index:
         return ClassColumns(np.ascontiguousarray(self.coordinates[order].T), start)
 
     def __sizeof__(self) -> int:
-        return self._search.nbytes + 5 * self.rows.nbytes + 2 * self._row_sums.nbytes
+        data_bytes = sum(data.nbytes for data in self.points.data.values())
+        return self._search.nbytes + 5 * self.rows.nbytes + 2 * self._row_sums.nbytes + data_bytes
 
     def with_row_data(self, data: FloatArray, name: str) -> Self:
         """Return a copy whose points carry `data`, which has a row for each training row."""

@@ -24,6 +24,8 @@ class Rows:
     weight: FloatArray | None = None
     #: Equal for copies of one record, which must not predict each other in validation.
     duplicate_group: IntArray | None = None
+    #: (rows, outputs) of the baseline's models. A training row's are from those that never saw it.
+    baseline: FloatArray | None = None
 
     @classmethod
     def unlabelled(cls, values: FloatArray) -> "Rows":
@@ -44,7 +46,8 @@ class Rows:
         values = self.values[chosen] if isinstance(chosen, slice) else self.values.take(chosen, 0)
         weight = None if self.weight is None else self.weight[chosen]
         groups = None if self.duplicate_group is None else self.duplicate_group[chosen]
-        return Rows(values, self.label[chosen], self.number[chosen], weight, groups)
+        baseline = None if self.baseline is None else self.baseline[chosen]
+        return Rows(values, self.label[chosen], self.number[chosen], weight, groups, baseline)
 
     def __sizeof__(self) -> int:
         return sum(array.nbytes for array in self._arrays().values())
@@ -57,8 +60,15 @@ class Rows:
     def weight_or_ones(self) -> FloatArray:
         return np.ones(len(self)) if self.weight is None else self.weight
 
+    @property
+    def baseline_or_empty(self) -> FloatArray:
+        return np.empty((len(self), 0)) if self.baseline is None else self.baseline
+
     def with_values(self, values: FloatArray) -> "Rows":
         return replace(self, values=values)
+
+    def with_baseline(self, baseline: FloatArray | None) -> "Rows":
+        return replace(self, baseline=baseline)
 
     def _arrays(self) -> dict[str, Any]:
         return {name: array for name, array in vars(self).items() if array is not None}

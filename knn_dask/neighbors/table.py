@@ -12,6 +12,8 @@ from knn_dask.common.jit import inlined, kernel
 
 #: Distances this close to the k-th, relative to it, are tied with it.
 TIE_TOLERANCE = 1e-10
+#: The key of `Rows.baseline` in `Points.data`.
+BASELINE = "baseline"
 _EPSILON = np.finfo(float).eps
 
 
@@ -78,6 +80,10 @@ class NeighborTable:
     def row_data(self, name: str) -> FloatArray:
         """What a rule learned about each entry's point."""
         return self.points.data[name][self.point]
+
+    def sum_by_query(self, values: FloatArray) -> FloatArray:
+        """Sum a matrix that has a row for each entry, in one order whatever the block."""
+        return _sum_by_query(self.offsets, np.ascontiguousarray(values))
 
     def queries(self, start: int, stop: int) -> Self:
         """The table of some consecutive queries."""
@@ -158,6 +164,16 @@ def merge(pieces: Sequence[tuple[IntArray, NeighborTable]], queries: int, k: int
     )
     order = _merge_order(joined.offsets, query, joined.distance)
     return joined._entries(order, joined.offsets).trimmed(k).detached()
+
+
+@kernel
+def _sum_by_query(offsets: IntArray, values: FloatArray) -> FloatArray:
+    sums = np.zeros((len(offsets) - 1, values.shape[1]))
+    for query in range(len(sums)):
+        for entry in range(offsets[query], offsets[query + 1]):
+            for j in range(values.shape[1]):
+                sums[query, j] += values[entry, j]
+    return sums
 
 
 @kernel

@@ -87,17 +87,20 @@ class ShardedRows:
     shards: Shards[Rows]
     sizes: Sequence[int]
     width: int
+    #: The width of the rows' `baseline`, or 0 if they have none.
+    n_outputs: int = 0
 
     @classmethod
     def whole(cls, rows: Rows) -> "ShardedRows":
-        return cls(Shards.whole(rows), [len(rows)], rows.values.shape[1])
+        n_outputs = rows.baseline_or_empty.shape[1]
+        return cls(Shards.whole(rows), [len(rows)], rows.values.shape[1], n_outputs)
 
     def __len__(self) -> int:
         return sum(self.sizes)
 
     @property
     def nbytes(self) -> int:
-        return 8 * len(self) * (self.width + 2)
+        return 8 * len(self) * (self.width + self.n_outputs + 2)
 
     def split(self, lines: NDArray[Any]) -> list[NDArray[Any]]:
         """Split an array with one entry per row at the shard boundaries."""
@@ -120,11 +123,22 @@ class ShardedRows:
         """Select rows by a mask that spans all the shards."""
         sizes = [int(mask.sum()) for mask in self.split(chosen)]
         sizes = list(filter(None, sizes)) if self.shards.lazy else sizes
-        return ShardedRows(self.select(self.shards, chosen), sizes, self.width)
+        return replace(self, shards=self.select(self.shards, chosen), sizes=sizes)
 
     def with_field(self, name: str, lines: NDArray[Any]) -> "ShardedRows":
         """The same rows with another `label`, `weight` or `duplicate_group`."""
         return replace(self, shards=self.shards.map(partial(_with_field, name), self.split(lines)))
+
+    def with_baseline(self, outputs: Shards[FloatArray], n_outputs: int) -> "ShardedRows":
+        return replace(
+            self, shards=self.shards.map(Rows.with_baseline, outputs), n_outputs=n_outputs
+        )
+
+    def without_baseline(self) -> "ShardedRows":
+        if not self.n_outputs:
+            return self
+        shards = self.shards.map(partial(Rows.with_baseline, baseline=None))
+        return replace(self, shards=shards, n_outputs=0)
 
     def take(self, positions: IntArray) -> Rows:
         """Fetch a few distinct rows to the client, in the order given."""
@@ -184,7 +198,7 @@ def shuffled(
 
     pieces = shards.map(_split_by_destination, destinations, range(len(shards.items)))
     bag = from_delayed(pieces.tasks()).repartition(count)
-    # `Bag.groupby` would hash the destinations, and so leave mask workers idle.
+    # `Bag.groupby` would hash the destinations, and so leave some workers idle.
     joined = groupby_tasks(bag, itemgetter(0), hash=int).map_partitions(partial(_join_pieces, join))
     return Shards(persist_together(joined.to_delayed()[:count]), lazy=True).map(itemgetter(0))
 

@@ -86,7 +86,6 @@ class ArrayStore:
             "metric": space.metric.name,
             "mismatch": space.metric.mismatch,
             "levels": space.metric.levels,
-            "baseline_weights": space.baseline_weights.tolist(),
         }
 
     def get_space(self, stored: Any) -> Space:
@@ -96,7 +95,6 @@ class ArrayStore:
             name=str(stored["name"]),
             steps=self.get_transforms(list(stored["steps"])),
             metric=Metric(stored["metric"], tuple(mismatch.tolist()), levels),
-            baseline_weights=finite_array(stored["baseline_weights"], -1),
         )
 
 

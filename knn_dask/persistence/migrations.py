@@ -16,8 +16,12 @@ from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.persistence.arrays import ArrayStore, finite_array
+from knn_dask.persistence.retired.levelled import Levelled
+from knn_dask.persistence.retired.transforms import Calibration, Concatenate, HashedFoldEnsemble
 from knn_dask.rules.fuzzy import MEMBERSHIPS
+from knn_dask.rules.registry import RULES
 from knn_dask.spaces.ranks import Ranks
+from knn_dask.spaces.registry import STEPS
 from knn_dask.spaces.scaling import Scaler, check_scale
 from knn_dask.spaces.space import Space
 from knn_dask.spaces.transforms import KNOTS, NormalScores, Projection, WeightColumns
@@ -25,6 +29,11 @@ from knn_dask.storage.folders import FolderReader
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.schema import Schema
 from knn_dask.tables.targets import ClassificationTarget
+
+STEPS.update(
+    Calibration=Calibration, Concatenate=Concatenate, HashedFoldEnsemble=HashedFoldEnsemble
+)
+RULES.update(levelled=Levelled())
 
 READ_BYTES = 1 << 20
 _NO_METADATA = {
@@ -37,11 +46,12 @@ _NO_METADATA = {
 #: For each transform of format 2: its name in format 3, and its renamed fields.
 _TRANSFORMS_OF_FORMAT_2: dict[str, tuple[str, dict[str, str]]] = {
     "among-classes": ("CalibrateKnownClasses", {}),
+    "beside": ("Concatenate", {}),
     "bins": ("BinMapper", {"gap_bin": "missing_bin"}),
     "calibration": ("Calibration", {}),
     "category-numbers": ("TargetEncoder", {"numbers": "encodings"}),
     "clamp": ("ClipColumns", {}),
-    "committee": ("CrossFittedEnsemble", {"panels": "fold_ensembles", "known": "row_hashes"}),
+    "committee": ("HashedFoldEnsemble", {"panels": "fold_ensembles", "known": "row_hashes"}),
     "later-as-unseen": ("MaskNewCategories", {}),
     "mute": ("ZeroColumns", {"muted": "mask"}),
     "network": ("Network", {"slots": "indexer", "vectors": "embedding_table"}),
@@ -93,12 +103,11 @@ def _format_2_to_3(stored: Any, arrays: ArrayStore) -> dict[str, Any]:
     if statistics is not None:
         statistics = _renamed(statistics, sampled="n_sampled", landmarks="quantiles")
         statistics["category_counts"] = arrays.add(np.zeros(sum(schema.levels), np.int64))
-    baselines, views = [], []
-    for search in stored["searches"]:
-        baseline, space = _split_baseline(search, arrays)
-        baselines.append(baseline)
-        space = space | {"steps": _upgrade_transforms(space["steps"])}
-        views.append({"space": space, "members": search["members"]})
+    views = [
+        search
+        | {"space": search["space"] | {"steps": _upgrade_transforms(search["space"]["steps"])}}
+        for search in stored["searches"]
+    ]
     estimate = stored["estimate"] and _upgrade_estimate(stored["estimate"], stored["surroundings"])
     unknown = dict.fromkeys(("groups", "time", "target_unit", "source", "fitted_on"))
     lost_by = "0.2" if estimate and _had_groups_or_times(estimate) else None
@@ -106,7 +115,9 @@ def _format_2_to_3(stored: Any, arrays: ArrayStore) -> dict[str, Any]:
         "origin": stored["origin"] | unknown | {"files": [], "metadata_lost_by": lost_by},
         "metadata": _NO_METADATA,
         "next_row": 1,
-        "baseline": _upgrade_transforms(max(baselines, key=len)),
+        "baseline": None,
+        "neighbor_gain": 0.0,
+        "distance_shares": stored["importances"],
         "calibration": _upgrade_transforms(stored["calibration"]),
         "views": views,
         "estimate": estimate,
@@ -137,24 +148,6 @@ def _upgrade_transforms(stored: Any) -> Any:
     name, new_fields = _TRANSFORMS_OF_FORMAT_2.get(stored["step"], (stored["step"], {}))
     parts = {field: _upgrade_transforms(part) for field, part in stored["parts"].items()}
     return {"step": name, "parts": _renamed(parts, **new_fields)}
-
-
-def _split_baseline(search: Any, arrays: ArrayStore) -> tuple[list[Any], dict[str, Any]]:
-    """Return the steps of the baseline, and the space without them.
-
-    Format 2 held the learned models in each space that used them. A step "beside" concatenated
-    their outputs with the columns, and a step "stretch" then weighted both.
-    """
-    space = search["space"]
-    if [step["step"] for step in space["steps"][-2:]] != ["beside", "stretch"]:
-        return [], space | {"baseline_weights": []}
-    *shared, concatenation, weighting = space["steps"]
-    n_outputs = search["members"][0]["settings"]["coordinates"]
-    weights = arrays.get(weighting["parts"]["weights"])
-    weighting = weighting | {"parts": {"weights": arrays.add(weights[n_outputs:])}}
-    baseline = [*shared, *concatenation["parts"]["first"]]
-    steps = [*shared, *concatenation["parts"]["second"], weighting]
-    return baseline, space | {"steps": steps, "baseline_weights": weights[:n_outputs]}
 
 
 def _upgrade_estimate(stored: Any, old_neighborhoods: Any) -> dict[str, Any]:

@@ -9,15 +9,16 @@ import numpy as np
 
 from knn_dask.common.arrays import FloatArray
 from knn_dask.common.errors import require_count
+from knn_dask.engine.baseline import Baseline, OutputDecoder
 from knn_dask.engine.model import Model, Origin, SourceFile, UpdateHistory
 from knn_dask.engine.row_metadata import RowIds
 from knn_dask.engine.search import Member
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.engine.view import View
-from knn_dask.learners.transform import Transform, layout_after
+from knn_dask.learners.transform import layout_after
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
-from knn_dask.parallel.shards import Shards
+from knn_dask.parallel.shards import ShardedRows, Shards
 from knn_dask.persistence import migrations
 from knn_dask.persistence.arrays import ArrayStore, finite_array
 from knn_dask.persistence.metadata import read_metadata
@@ -36,8 +37,9 @@ from knn_dask.persistence.writing import (
     SavedModel,
 )
 from knn_dask.rules.base import Learned
+from knn_dask.rules.correction import Correction
 from knn_dask.rules.registry import RULES
-from knn_dask.spaces.space import Space, predict_baseline
+from knn_dask.spaces.space import Space
 from knn_dask.storage.folders import FolderReader
 from knn_dask.storage.marker import DamagedError, damaged
 from knn_dask.tables.files.options import ReadOptions
@@ -93,23 +95,20 @@ def _restore_predictive_part(stored: Any, arrays: ArrayStore, folder: FolderRead
     sizes, widths = stored["shard_rows"], list(stored["row_data"])
     for count in (*sizes, *widths, schema.width, len(stored["views"]), stored["next_row"]):
         require_count("a size", count)
-    stored_rows = StoredRows(folder, sizes, layout, target.n_classes, widths)
+    baseline = stored["baseline"] and _restore_baseline(stored["baseline"], arrays)
+    n_outputs = _checked_outputs(baseline, layout, target) if baseline else 0
+    stored_rows = StoredRows(folder, sizes, layout, target.n_classes, n_outputs, widths)
     rows, row_data = stored_rows.open(sharded=bool(stored["sharded"]) or len(sizes) > 1)
 
-    baseline = arrays.get_transforms(list(stored["baseline"]))
-    spaces = [arrays.get_space(view["space"]) for view in stored["views"]]
-    _check_spaces(spaces, baseline, layout)
-    spaces = [space.attached(rows) for space in spaces]
-    indexes = TrainingIndex.build(rows, layout, spaces, target, baseline)
-    reader = _MemberReader(arrays, row_data, widths)
-    views = [
-        reader.view(view["members"], index)
-        for view, index in zip(stored["views"], indexes, strict=True)
-    ]
+    reader = _ViewReader(arrays, rows, layout, target, row_data, widths)
+    views = [reader.view(view) for view in stored["views"]]
+    rules = [type(member.rule) for view in views for member in view.members]
+    if baseline and rules != [Correction]:
+        raise ValueError("the members do not fit the baseline")
     calibration = arrays.get_transforms(list(stored["calibration"]))
     if layout_after(calibration, Layout(target.width)) != Layout(target.width):
         raise ValueError("the calibration does not fit the target")
-    return Model(schema, target, rows, stored["next_row"], views, baseline, calibration)
+    return Model(schema, target, rows, stored["next_row"], views, baseline, calibration=calibration)
 
 
 def _restore_target(stored: Any, folder: FolderReader) -> Target:
@@ -123,32 +122,54 @@ def _restore_target(stored: Any, folder: FolderReader) -> Target:
     return ClassificationTarget(classes, abs(finite_array(stored["class_weight"], len(classes))))
 
 
-def _check_spaces(spaces: Sequence[Space], baseline: Sequence[Transform], layout: Layout) -> None:
+def _restore_baseline(stored: Any, arrays: ArrayStore) -> Baseline:
+    models = arrays.get_transforms(list(stored["models"]))
+    return Baseline(models, OutputDecoder(**arrays.get_named(stored["decoder"])))
+
+
+def _checked_outputs(baseline: Baseline, layout: Layout, target: Target) -> int:
+    """The number of the models' outputs, or a ValueError if the transforms do not fit."""
+    n_outputs = layout_after(baseline.models, layout).width if baseline.models else 0
+    if baseline.decoder.layout(Layout(n_outputs)) != Layout(target.width):
+        raise ValueError("the baseline does not fit the target")
+    return n_outputs
+
+
+def _check_space(space: Space, layout: Layout) -> None:
     """A ValueError unless the transforms fit each other and impute missing values."""
-    n_outputs = layout_after(baseline, layout).width if baseline else 0
+    space.layout(layout)
     values = np.zeros((1, layout.width))
     values[:, : layout.numeric] = np.nan
-    missing = Rows.unlabelled(values)
-    baselines = predict_baseline(baseline, missing)
-    for space in spaces:
-        space.layout(layout)
-        if len(space.baseline_weights) not in (0, n_outputs):
-            raise ValueError("a space does not fit the baseline")
-        if np.isnan(space.without_ranks.embed(missing, baselines).values).any():
-            raise ValueError("a space leaves missing values")
+    if np.isnan(space.without_ranks.embed(Rows.unlabelled(values)).values).any():
+        raise ValueError("a space leaves missing values")
 
 
 @dataclass(frozen=True)
-class _MemberReader:
+class _ViewReader:
     arrays: ArrayStore
+    rows: ShardedRows
+    layout: Layout
+    target: Target
     row_data: Sequence[Shards[FloatArray]]
     widths: Sequence[int]
 
-    def view(self, stored: Any, index: TrainingIndex) -> View:
-        require_count("the number of members", len(stored))
-        members = [_restore_member(member, index) for member in stored]
-        learned = [self._learned(*pair, index) for pair in zip(stored, members, strict=True)]
-        return View.from_learned(index, members, learned)
+    def view(self, stored: Any) -> View:
+        require_count("the number of members", len(stored["members"]))
+        space = self.arrays.get_space(stored["space"])
+        _check_space(space, self.layout)
+        members = [self._member(member, space) for member in stored["members"]]
+        rows = View.searched_rows(self.rows, members)
+        index = TrainingIndex.build(rows, self.layout, space.attached(rows), self.target)
+        pairs = zip(stored["members"], members, strict=True)
+        return View.from_learned(index, members, [self._learned(*pair, index) for pair in pairs])
+
+    def _member(self, stored: Any, space: Space) -> Member:
+        rule = replace(RULES[stored["rule"]], **stored["settings"])
+        rule.check(space.metric.name, self.rows.shards.lazy)
+        require_count("k", stored["k"])
+        if stored["k"] > len(self.rows) or (rule.needs_classes and not self.target.n_classes):
+            raise ValueError("a member does not fit the rows")
+        return Member(rule, stored["k"], abs(finite_array(stored["weight"]).item()))
 
     def _learned(self, stored: Any, member: Member, index: TrainingIndex) -> Learned:
         if stored["arrays"] is None:  # see the migration from format 1
@@ -169,22 +190,10 @@ class _MemberReader:
         )
 
 
-def _restore_member(stored: Any, index: TrainingIndex) -> Member:
-    rule = replace(RULES[stored["rule"]], **stored["settings"])
-    rule.check(index.metric.name, index.sharded)
-    require_count("k", stored["k"])
-    if stored["k"] > len(index) or (rule.needs_classes and not index.n_classes):
-        raise ValueError("a member does not fit the rows")
-    return Member(rule, stored["k"], abs(finite_array(stored["weight"]).item()))
-
-
 def _restore_other_parts(
     model: Model, stored: Any, arrays: ArrayStore, folder: FolderReader
 ) -> Model:
-    importances, estimate = stored["importances"], stored["estimate"]
-    statistics = stored["feature_statistics"]
-    if importances is not None:
-        model = replace(model, importances=finite_array(importances, len(model.schema.columns)))
+    estimate, statistics = stored["estimate"], stored["feature_statistics"]
     if estimate is not None:
         model = replace(model, estimate=restore_estimate(estimate, arrays, model))
     if statistics is not None:
@@ -193,11 +202,18 @@ def _restore_other_parts(
         )
     return replace(
         model,
+        neighbor_gain=finite_array(stored["neighbor_gain"]).item(),
+        distance_shares=_by_column(stored["distance_shares"], model),
+        importances=_by_column(stored["importances"], model),
         ids=_restore_ids(folder) if IDS_FILE in folder.names() else None,
         metadata=read_metadata(stored["metadata"], folder, model.n_rows),
         origin=_restore_origin(stored["origin"]),
         updates=_restore_updates(stored["updates"], model.n_rows),
     )
+
+
+def _by_column(stored: Any, model: Model) -> FloatArray | None:
+    return None if stored is None else finite_array(stored, len(model.schema.columns))
 
 
 def _restore_ids(folder: FolderReader) -> RowIds:

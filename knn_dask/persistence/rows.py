@@ -28,7 +28,8 @@ def _file_name(shard: int) -> str:
 def _as_table(rows: Rows, *row_data: FloatArray) -> pa.Table:
     label = "class" if rows.has_classes else "value"
     columns: dict[str, Any] = {"row": rows.number, label: rows.label}
-    matrices = {"x": rows.values} | {f"data{i}_": matrix for i, matrix in enumerate(row_data)}
+    matrices = {"x": rows.values, "baseline": rows.baseline_or_empty}
+    matrices |= {f"data{i}_": matrix for i, matrix in enumerate(row_data)}
     for prefix, matrix in matrices.items():
         columns |= {f"{prefix}{j}": column for j, column in enumerate(matrix.T.astype(float, "C"))}
     return pa.table(columns if rows.weight is None else columns | {_WEIGHT_COLUMN: rows.weight})
@@ -49,6 +50,8 @@ class StoredRows:
     sizes: Sequence[int]
     layout: Layout
     n_classes: int
+    #: The width of the rows' baseline.
+    n_outputs: int
     #: The number of columns in each matrix of what the rules learned about the rows.
     widths: Sequence[int]
 
@@ -64,11 +67,12 @@ class StoredRows:
         else:
             shards = Shards.whole(self._read(0))
         rows, *row_data = (shards.map(itemgetter(i)) for i in range(1 + len(self.widths)))
-        return ShardedRows(rows, self.sizes, self.layout.width), row_data
+        return ShardedRows(rows, self.sizes, self.layout.width, self.n_outputs), row_data
 
     def _read(self, shard: int) -> list[Any]:
         table = self.folder.read_table(_file_name(shard))
-        ends = np.cumsum([0, self.layout.width, *self.widths])
+        baseline_widths = [self.n_outputs] if self.n_outputs else []
+        ends = np.cumsum([0, self.layout.width, *baseline_widths, *self.widths])
         weighted = table.column_names[-1:] == [_WEIGHT_COLUMN]
         if not self._has_shape(table, self.sizes[shard], int(ends[-1]) + int(weighted)):
             raise damaged(self.folder.root, f"{_file_name(shard)} does not match model.json")
@@ -79,6 +83,8 @@ class StoredRows:
         pa.default_memory_pool().release_unused()
         if not (self._in_range(rows) and all(np.isfinite(matrix).all() for matrix in row_data)):
             raise damaged(self.folder.root, f"{_file_name(shard)} holds impossible values")
+        if self.n_outputs:
+            rows = rows.with_baseline(row_data.pop(0))
         return [rows, *row_data]
 
     def _has_shape(self, table: pa.Table, n_rows: int, n_floats: int) -> bool:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from knn_dask.common.arrays import FloatArray
+from knn_dask.engine.baseline import Baseline
 from knn_dask.engine.model import Model
 from knn_dask.engine.view import View
 from knn_dask.persistence.arrays import ArrayStore
@@ -54,10 +56,12 @@ def write_saved(saved: SavedModel, folder: FolderWriter) -> None:
         "shard_rows": list(model.rows.sizes),
         "next_row": model.next_row,
         "row_data": [matrix.first().map(np.shape).gather()[0][1] for matrix in matrices],
-        "baseline": arrays.add_transforms(model.baseline),
+        "baseline": model.baseline and _describe_baseline(model.baseline, arrays),
+        "neighbor_gain": model.neighbor_gain,
         "views": views,
         "calibration": arrays.add_transforms(model.calibration),
-        "importances": None if model.importances is None else model.importances.tolist(),
+        "distance_shares": _as_list(model.distance_shares),
+        "importances": _as_list(model.importances),
         "estimate": describe(model.estimate, arrays),
         "feature_statistics": describe(model.feature_statistics, arrays),
         "metadata": write_metadata(model.metadata, folder),
@@ -69,6 +73,17 @@ def write_saved(saved: SavedModel, folder: FolderWriter) -> None:
     folder.write_json(DESCRIPTION_FILE, with_plain_numbers)
     folder.write_table(ARRAYS_FILE, arrays.to_table(), use_dictionary=False, write_statistics=False)
     write_rows(folder, model.rows, matrices)
+
+
+def _as_list(array: FloatArray | None) -> Any:
+    return None if array is None else array.tolist()
+
+
+def _describe_baseline(baseline: Baseline, arrays: ArrayStore) -> dict[str, Any]:
+    return {
+        "models": arrays.add_transforms(baseline.models),
+        "decoder": arrays.add_named(baseline.decoder.parts()),
+    }
 
 
 def _describe_view(view: View, arrays: ArrayStore, row_data: list[RowData]) -> dict[str, Any]:

@@ -158,6 +158,11 @@ class Rule(ABC):
         return self.learns
 
     @property
+    def has_weight(self) -> bool:
+        """Whether neighbours count at all. If not, the automatic rule's baseline answers alone."""
+        return True
+
+    @property
     def leading_coordinates(self) -> int | None:
         """How many leading coordinates the rule reads, or None for all. Shards send no more."""
         return None if self.reads_coordinates else 0

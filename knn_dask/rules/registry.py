@@ -14,10 +14,10 @@ from knn_dask.rules.comparators.memberships import (
     IntervalType2,
     Intuitionistic,
 )
+from knn_dask.rules.correction import Correction
 from knn_dask.rules.fuzzy import Fuzzy
 from knn_dask.rules.geometric import Geometric
 from knn_dask.rules.kriging import Kriging
-from knn_dask.rules.levelled import Levelled
 from knn_dask.rules.neutrosophic import Neutrosophic
 from knn_dask.rules.weighted import Weighted
 
@@ -48,7 +48,7 @@ RULES: dict[str, Rule] = {
     "neutrosophic-published": Neutrosophic(label_weight=0),
     "kriging": Kriging(),
     **COMPARATORS,
-    "levelled": Levelled(),
+    "correction": Correction(),
 }
 
 

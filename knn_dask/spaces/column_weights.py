@@ -1,19 +1,10 @@
-"""Learning a weight for each column of a Manhattan distance.
-
-`nca_weights` runs neighbourhood components analysis (NCA) on small batches, which sees the table
-only coarsely. `refined_weights` uses each row's true nearest neighbours, and so finds the columns
-that matter at close range, such as a location or a date.
-"""
-
-from typing import NamedTuple
+"""Learning a weight for each column of a Manhattan distance, from the labels."""
 
 import numpy as np
 from scipy.special import ndtr
 
 from knn_dask.common.arrays import Float32Array, FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel
-from knn_dask.neighbors.index import Index
-from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 
 #: What differing categories add to the distance, where numeric columns have unit variance.
@@ -36,20 +27,8 @@ _NCA_DAMPING = 0.3
 #: Added to the probability of the true class, so that hopeless rows do not dominate the loss.
 _PROBABILITY_FLOOR = 0.1
 
-_REFINE_NEIGHBORS = 40
-MAX_REFINE_ANCHORS = 6000
-MAX_REFINE_CELLS = 6_000_000
-_REFINE_STEPS = 60
-_REFINE_BATCH_SIZE = 256
-_REFINE_LEARNING_RATE = 0.15
-_REFINE_DAMPING = 0.2
-_INITIAL_POWER = 3.0
-_DISTANCE_FLOOR = 1e-3
-#: Neighbours are searched again under the new weights while the loss falls by this share.
-MIN_ROUND_GAIN = 0.02
 
-
-class _AdamMoments:
+class AdamMoments:
     """Moving averages of a gradient and of its square."""
 
     def __init__(self, size: int, beta_1: float, beta_2: float) -> None:
@@ -90,8 +69,9 @@ def _mutual_information(bins: IntArray, labels: IntArray, class_counts: IntArray
 def nca_weights(rows: Rows, numeric: int) -> FloatArray:
     """Return weights under which a row's near neighbours tend to share its class.
 
-    Adam starts from `mutual_information_weights`, and a penalty that fades as the rows grow holds
-    it near them. The second half of its path is averaged.
+    This is neighbourhood components analysis (NCA) on small batches. Adam starts from
+    `mutual_information_weights`, and a penalty that fades as the rows grow holds it near them.
+    The second half of its path is averaged.
     """
     initial = mutual_information_weights(rows, numeric)
     n_steps = _NCA_STEPS * int(np.clip(np.log2(len(rows) / 250), 1, 6))
@@ -100,7 +80,7 @@ def nca_weights(rows: Rows, numeric: int) -> FloatArray:
     batch_size = min(len(rows), _NCA_BATCH_SIZE)
     buffer = np.empty((2, batch_size), np.float32)
     log_factors = np.zeros(len(initial))
-    adam = _AdamMoments(len(initial), beta_1=0.7, beta_2=0.9)
+    adam = AdamMoments(len(initial), beta_1=0.7, beta_2=0.9)
     path = []
     for step in range(1, n_steps + 1):
         batch = rng.choice(len(rows), batch_size, replace=False)
@@ -180,108 +160,3 @@ def _dot_differences(
     for i in range(len(factors)):
         total += factors[i] * _difference(column[i], value, nominal)
     return float(total)
-
-
-class AnchorNeighbors(NamedTuple):
-    """The nearest neighbours of some anchor rows."""
-
-    #: What each column adds to each neighbour's distance, (anchors, neighbours, columns).
-    differences: Float32Array
-    #: The models' residuals: (anchors, neighbours, outputs) and (anchors, outputs).
-    neighbor_residuals: Float32Array
-    anchor_residuals: Float32Array
-
-
-def refined_weights(
-    values: FloatArray,
-    levels: tuple[int, ...],
-    weights: FloatArray,
-    errors: Float32Array,
-    rounds: int,
-) -> FloatArray:
-    """Improve `weights`, so that a row's neighbours predict its residuals, which are `errors`."""
-    if len(values) <= 2 * _REFINE_NEIGHBORS:
-        return weights
-    for _ in range(rounds):
-        neighbors = _anchor_neighbors(values, levels, weights, errors)
-        parameters = _minimise_refinement_loss(neighbors)
-        weights = weights * np.exp(parameters[:-2])
-        loss, _gradient = refinement_loss_and_gradient(parameters, neighbors)
-        if not loss < (1 - MIN_ROUND_GAIN) * np.sum(neighbors.anchor_residuals**2):
-            break
-    return weights
-
-
-def refinement_loss_and_gradient(
-    parameters: FloatArray, neighbors: AnchorNeighbors
-) -> tuple[float, FloatArray]:
-    """The squared error of shrinkage * (the neighbours' mean residual, by distance^-power).
-
-    `parameters` holds the log of each column's factor, the log of the power's factor, and the
-    logit of the shrinkage.
-    """
-    differences, neighbor_residuals, anchor_residuals = neighbors
-    factors = np.exp(parameters[:-2]).astype(differences.dtype)
-    power = _INITIAL_POWER * float(np.exp(parameters[-2]))
-    shrinkage = 1 / (1 + float(np.exp(-parameters[-1])))
-    distance = differences @ factors + _DISTANCE_FLOOR
-    log_distance = np.log(distance / distance.min(axis=1, keepdims=True))
-    votes = np.exp(-np.minimum(power * log_distance, 30))
-    votes /= votes.sum(axis=1, keepdims=True)
-    mean = np.einsum("ij,ijo->io", votes, neighbor_residuals)
-    error = shrinkage * mean - anchor_residuals
-
-    alignment = np.einsum("io,ijo->ij", error, neighbor_residuals - mean[:, None])
-    d_log_distance = -2 * shrinkage * power * votes * alignment
-    d_factors = (d_log_distance / distance).ravel() @ differences.reshape(-1, len(factors))
-    d_power = np.sum(d_log_distance * log_distance)
-    d_shrinkage = 2 * np.sum(error * mean) * shrinkage * (1 - shrinkage)
-    return float(np.sum(error**2)), np.append(d_factors * factors, [d_power, d_shrinkage])
-
-
-def _minimise_refinement_loss(neighbors: AnchorNeighbors) -> FloatArray:
-    """Run Adam, and return the mean of the second half of its path."""
-    n_anchors, _, n_columns = neighbors.differences.shape
-    parameters = np.zeros(n_columns + 2)
-    adam = _AdamMoments(len(parameters), beta_1=0.8, beta_2=0.95)
-    n_batches = max(n_anchors // _REFINE_BATCH_SIZE, 1)
-    path = []
-    for step in range(_REFINE_STEPS):
-        start = step % n_batches * _REFINE_BATCH_SIZE
-        batch = AnchorNeighbors(*(array[start : start + _REFINE_BATCH_SIZE] for array in neighbors))
-        _, gradient = refinement_loss_and_gradient(parameters, batch)
-        root = np.sqrt(adam.update(gradient, step + 1))
-        norm = root + _REFINE_DAMPING * root[:-2].mean() + 1e-12
-        parameters = parameters - _REFINE_LEARNING_RATE * adam.mean / norm
-        parameters[:-2] -= parameters[:-2].mean()
-        path.append(parameters)
-    return np.asarray(np.mean(path[_REFINE_STEPS // 2 :], axis=0))
-
-
-def _anchor_neighbors(
-    values: FloatArray, levels: tuple[int, ...], weights: FloatArray, residuals: Float32Array
-) -> AnchorNeighbors:
-    numeric = values.shape[1] - len(levels)
-    cells_per_anchor = _REFINE_NEIGHBORS * max(values.shape[1], residuals.shape[1])
-    anchors = min(len(values), MAX_REFINE_ANCHORS, max(MAX_REFINE_CELLS // cells_per_anchor, 1))
-    weighted = values * np.append(weights[:numeric], np.ones(len(levels)))
-    metric = Metric("manhattan", tuple(weights[numeric:].tolist()), levels)
-    nearest = _nearest_others(weighted, metric, anchors)
-    rounded = weighted.astype(np.float32)
-    differences = rounded.take(nearest, axis=0)
-    differences -= rounded[:anchors, None]
-    np.abs(differences, out=differences)
-    mismatch = weights[numeric:].astype(np.float32)
-    differences[..., numeric:] = np.where(differences[..., numeric:], mismatch, 0)
-    return AnchorNeighbors(differences, residuals.take(nearest, axis=0), residuals[:anchors])
-
-
-def _nearest_others(values: FloatArray, metric: Metric, anchors: int) -> IntArray:
-    """Return the positions of the nearest other rows of each of the first `anchors` rows."""
-    k = _REFINE_NEIGHBORS + 1
-    positions = np.arange(len(values))
-    index = Index(Rows(values, np.zeros_like(positions), positions), metric)
-    nearest = np.empty((anchors, k), np.int64)
-    for queries, table in index.search(values[:anchors], k):
-        nearest[queries] = index.expand_duplicates(table, k).first_rows(k)[1]
-    return np.where(nearest == positions[:anchors, None], nearest[:, -1:], nearest)[:, :-1]

@@ -10,6 +10,9 @@ from knn_dask.common.arrays import Float32Array, FloatArray, IntArray
 
 #: The ridge penalty of the kernel regression in `gradient_outer_product`.
 _RIDGE = 0.1
+#: That regression takes a fifth of the rows within these limits, since its work is cubic in them.
+MIN_GRADIENT_ROWS = 600
+MAX_GRADIENT_ROWS = 3000
 MAX_OUTPUTS = 12
 MAX_CODE_LENGTH = 100
 #: Distances under this share of the kernel's bandwidth are lost in float32 rounding.
@@ -83,6 +86,15 @@ def gradient_outer_product(features: FloatArray, label: IntArray) -> FloatArray:
         gradients -= (per_distance @ weight)[:, None] * rows
         outer += gradients.T @ gradients
     return _matrix_root(outer)
+
+
+def discriminant_and_gradient(features: FloatArray, label: IntArray) -> FloatArray:
+    """The sum of those two metrics, each scaled to the same mean distance."""
+    n_rows = int(np.clip(len(label) // 5, MIN_GRADIENT_ROWS, MAX_GRADIENT_ROWS))
+    maps = discriminant(features, label), gradient_outer_product(features[:n_rows], label[:n_rows])
+    variances = [(features[:n_rows] @ one).var(axis=0).sum() or 1.0 for one in maps]
+    first, second = (one @ one.T / size for one, size in zip(maps, variances, strict=True))
+    return _matrix_root(first + second)
 
 
 def _class_codes(classes: int) -> FloatArray:

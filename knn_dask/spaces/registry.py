@@ -4,13 +4,13 @@ from knn_dask.learners.categories import TargetEncoder
 from knn_dask.learners.cross_fitting import CrossFittedEnsemble, FoldEnsemble, ScoresToProbabilities
 from knn_dask.learners.network.embedding import EmbeddingIndexer
 from knn_dask.learners.network.predictor import Network
+from knn_dask.learners.ridge import AdditiveModel
 from knn_dask.learners.transform import Transform
 from knn_dask.learners.trees.binning import BinMapper
 from knn_dask.learners.trees.predictor import TreeEnsemble
 from knn_dask.spaces.ranks import Ranks
 from knn_dask.spaces.scaling import Scaler
 from knn_dask.spaces.transforms import (
-    Calibration,
     ClipColumns,
     NormalScores,
     Projection,
@@ -21,9 +21,9 @@ from knn_dask.spaces.updates import CalibrateKnownClasses, MaskNewCategories
 
 #: The names are spelled out, so that renaming a class does not change the stored format.
 STEPS: dict[str, type[Transform]] = {
+    "AdditiveModel": AdditiveModel,
     "BinMapper": BinMapper,
     "CalibrateKnownClasses": CalibrateKnownClasses,
-    "Calibration": Calibration,
     "ClipColumns": ClipColumns,
     "CrossFittedEnsemble": CrossFittedEnsemble,
     "EmbeddingIndexer": EmbeddingIndexer,

@@ -1,4 +1,4 @@
-"""Small transforms: clipping, zeroing, weighting, projection, normal scores and calibration."""
+"""Small transforms: clipping, zeroing, weighting, projection and normal scores."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,7 +7,7 @@ import numpy as np
 
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.jit import kernel
-from knn_dask.learners.transform import Transform, normalize_rows, require_shape
+from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.ranks import SortedColumns
@@ -177,26 +177,3 @@ def _interpolate(all_knots: FloatArray, scores: FloatArray, rows: FloatArray) ->
                 fraction = (x - knots[lower]) / (knots[lower + 1] - knots[lower])
                 out[i, j] += fraction * (scores[j, lower + 1] - scores[j, lower])
     return out
-
-
-@dataclass(frozen=True)
-class Calibration(Transform):
-    """Makes each class's probability proportional to (its share of the vote + floor)^power.
-
-    No class is then impossible, and the classes keep their order. Each array holds one number.
-    """
-
-    floor: FloatArray
-    power: FloatArray
-
-    def __call__(self, values: FloatArray) -> FloatArray:
-        probabilities = normalize_rows((values + self.floor) ** self.power)
-        # Rounding must not change the winner of a tied vote.
-        winner = values.argmax(axis=1)
-        rows = np.flatnonzero(probabilities.argmax(axis=1) != winner)
-        probabilities[rows, winner[rows]] = np.nextafter(probabilities[rows].max(axis=1), 1)
-        return probabilities
-
-    def layout(self, given: Layout) -> Layout:
-        require_shape((1,), self.floor, self.power)
-        return given

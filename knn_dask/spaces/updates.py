@@ -38,32 +38,25 @@ class MaskNewCategories(Transform):
         return Layout(given.numeric, tuple(map(int, self.levels)))
 
 
-def with_new_categories(
-    baseline: Sequence[Transform], spaces: Sequence[Space], before: Layout, after: Layout
-) -> tuple[Sequence[Transform], list[Space]]:
-    """Adapt the baseline and the spaces to a layout with more categories.
+def steps_for_new_categories(
+    steps: Sequence[Transform], before: Layout, after: Layout
+) -> Sequence[Transform]:
+    """Adapt transforms to a layout with more categories.
 
-    A space that only compares codes can tell the new categories apart. Transforms that learned
-    something about each category get the new ones as unseen.
+    Those that learned something about each category get the new ones as unseen.
     """
-    mask = MaskNewCategories(np.array(before.levels))
-    masks_baseline = not _accepts(baseline, after)
-    adapted = []
-    for space in spaces:
-        if (masks_baseline and space.uses_baseline) or not _accepts(space.steps, after):
-            adapted.append(replace(space, steps=(mask, *space.steps)))
-        else:
-            levels = layout_after(space.steps, after).levels
-            adapted.append(replace(space, metric=replace(space.metric, levels=levels)))
-    return (mask, *baseline) if masks_baseline else baseline, adapted
-
-
-def _accepts(steps: Sequence[Transform], layout: Layout) -> bool:
     try:
-        layout_after(steps, layout)
+        layout_after(steps, after)
     except ValueError:
-        return False
-    return True
+        return MaskNewCategories(np.array(before.levels)), *steps
+    return steps
+
+
+def space_for_new_categories(space: Space, before: Layout, after: Layout) -> Space:
+    """A space that only compares codes can tell the new categories apart."""
+    steps = steps_for_new_categories(space.steps, before, after)
+    levels = layout_after(steps, after).levels
+    return replace(space, steps=steps, metric=replace(space.metric, levels=levels))
 
 
 @dataclass(frozen=True)

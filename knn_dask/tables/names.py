@@ -130,3 +130,10 @@ def _fold_name(name: str) -> str:
     return " ".join(
         unicodedata.normalize("NFC", _unquote(name)).casefold().replace("_", " ").split()
     )
+
+
+def unused_name(name: str, taken: Sequence[str]) -> str:
+    """Prefix the name of an input column until it differs from the `taken` names."""
+    while name in taken:
+        name = f"input_{name}"
+    return name

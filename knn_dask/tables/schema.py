@@ -90,6 +90,10 @@ class Schema:
     def layout(self) -> Layout:
         return Layout(numeric=self.width - len(self.levels), levels=self.levels)
 
+    def sum_by_column(self, by_feature: FloatArray) -> FloatArray:
+        columns = [feature.column for feature in self.features]
+        return np.bincount(columns, by_feature, len(self.columns)).astype(float)
+
     def plain(self) -> tuple["Schema", list[int]]:
         """Drop the features that only the automatic rule uses. Also return the kept indices."""
         columns = tuple(column.plain() for column in self.columns)

@@ -59,6 +59,14 @@ class Target(ABC):
         """Clip the outlying labels of a regression target. Class labels are unchanged."""
         return rows
 
+    def reweighted(self, answers: FloatArray) -> FloatArray:
+        """The probabilities that the class weights would make of these. Numbers are unchanged."""
+        return answers
+
+    @abstractmethod
+    def in_range(self, answers: FloatArray) -> FloatArray:
+        """Clip answers (rows, width) to what is possible. Probabilities are then normalised."""
+
     @abstractmethod
     def combine(self, table: NeighborTable, spec: VoteSpec, ks: Ks) -> FloatArray:
         """Combine the neighbours' votes into answers of shape (queries, ks, width)."""
@@ -205,6 +213,14 @@ class ClassificationTarget(Target):
     def decode(self, labels: IntArray) -> NDArray[Any]:
         return self.classes[labels]
 
+    def reweighted(self, answers: FloatArray) -> FloatArray:
+        if (self.class_weight == 1).all():
+            return answers
+        return self.in_range(answers * (self.class_weight / self.class_weight.max()))
+
+    def in_range(self, answers: FloatArray) -> FloatArray:
+        return _as_probabilities(np.ascontiguousarray(answers))
+
     def combine(self, table: NeighborTable, spec: VoteSpec, ks: Ks) -> FloatArray:
         return vote.probabilities(table, spec, ks, self.class_weight)
 
@@ -242,6 +258,19 @@ class ClassificationTarget(Target):
     def totals(self, sums: FloatArray) -> "ClassTotals":
         weight, hits, squared_error = np.moveaxis(sums, -1, 0)
         return ClassTotals(weight, hits, squared_error, self.class_weight)
+
+
+@kernel
+def _as_probabilities(answers: FloatArray) -> FloatArray:
+    probabilities = np.empty(answers.shape)
+    for i in range(len(answers)):
+        total = 0.0
+        for c in range(answers.shape[1]):
+            probabilities[i, c] = min(max(answers[i, c], 0.0), 1.0)
+            total += probabilities[i, c]
+        for c in range(answers.shape[1]):
+            probabilities[i, c] /= total
+    return probabilities
 
 
 class ClassTotals(NamedTuple):
@@ -317,6 +346,9 @@ class RegressionTarget(Target):
 
     def clip_outliers(self, rows: Rows) -> Rows:
         return replace(rows, label=np.clip(rows.label, self.low, self.high))
+
+    def in_range(self, answers: FloatArray) -> FloatArray:
+        return answers.clip(self.low, self.high)
 
     def combine(self, table: NeighborTable, spec: VoteSpec, ks: Ks) -> FloatArray:
         memberships = np.column_stack([np.ones(len(table.distance)), table.value])

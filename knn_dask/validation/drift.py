@@ -82,7 +82,7 @@ class SampleKNN:
         """Predict the `test` rows at several k: (rows, ks, width)."""
         rows = self.rows[train]
         space = self._fit_space(rows)
-        (index,) = TrainingIndex.build(ShardedRows.whole(rows), self.layout, [space], self.target)
+        index = TrainingIndex.build(ShardedRows.whole(rows), self.layout, space, self.target)
         return Scorer(index, ShardedRows.whole(self.rows[test])).answers([SAMPLE_RULE])[0]
 
     def losses(self, train: BoolArray, test: BoolArray) -> FloatArray:

@@ -1,4 +1,4 @@
-"""Estimating a model's scores, and calibrating its probabilities, on held-out rows."""
+"""Estimating a model's scores on held-out rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,11 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.common.arrays import FloatArray
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.search import Member
 from knn_dask.engine.statistics import Estimate, HeldOut
-from knn_dask.spaces.transforms import Calibration
 from knn_dask.tables.targets import Target
 from knn_dask.validation.drift import DriftCheck, check_drift
 from knn_dask.validation.duplicates import count_duplicates, mark_duplicates
@@ -24,14 +23,6 @@ MAX_HELD_OUT_ROWS = 10_000
 #: With many classes fewer rows are held out, so that their answers fit in this many cells.
 MAX_HELD_OUT_CELLS = 2_000_000
 PROGRESS_LABEL = "Estimating"
-
-#: Calibration adds a floor to the probabilities and raises them to a power, both from these grids.
-#: The floors are totals over the classes.
-FLOORS: FloatArray = 0.3 / 3.0 ** np.arange(8)
-POWERS: FloatArray = np.power(1.07, np.arange(-4.0, 12))
-#: The weight of a penalty on the squared logarithm of the power, which keeps the power near 1.
-POWER_PENALTY = 8.0
-MAX_CALIBRATION_CELLS = 100_000
 
 
 def max_held_out_rows(target: Target) -> int:
@@ -120,39 +111,3 @@ def _answer_fold(
         position = rules.index(member.rule)
         answers[rows] = by_rule[position][rows, ks[position].index(member.k)]
     return answers
-
-
-def calibrate(held_out: HeldOut, label_weights: FloatArray) -> tuple[Calibration, FloatArray]:
-    """Choose the calibration with the least penalised log loss.
-
-    Also return the held-out answers, each calibrated by the choice made without its fold.
-    """
-    n_classes = held_out.answers.shape[1]
-    weights = held_out.weights * label_weights
-    weights = weights / (weights.mean() or 1.0)
-    used = slice(max(MAX_CALIBRATION_CELLS // n_classes, 10 * N_SELECTION_FOLDS))
-    proba, labels = held_out.answers[used], held_out.labels[used]
-    floors = FLOORS / n_classes
-    losses = np.array([_log_losses(proba + floor, labels, weights[used]) for floor in floors])
-    # A pseudo-row whose true class had probability 0 keeps a few rows from promising certainty.
-    pseudo_loss = -np.log(floors)[:, None] * POWERS
-    total = losses.sum(axis=2) + pseudo_loss + POWER_PENALTY * np.log(POWERS) ** 2
-
-    def best(loss: FloatArray) -> Calibration:
-        floor, power = np.unravel_index(loss.astype(np.float32).argmin(), loss.shape)
-        return Calibration(floors[[floor]], POWERS[[power]])
-
-    answers = np.empty(held_out.answers.shape)
-    for fold in range(N_SELECTION_FOLDS):
-        rows = slice(fold, None, N_SELECTION_FOLDS)
-        answers[rows] = best(total - losses[..., fold])(held_out.answers[rows])
-    return best(total), answers
-
-
-def _log_losses(proba: FloatArray, labels: IntArray, weights: FloatArray) -> FloatArray:
-    """Return the summed log losses, of shape (powers, selection folds)."""
-    logs = np.log(proba)
-    normalisers = np.log(np.exp(POWERS[:, None, None] * logs.T.copy()).sum(axis=1))
-    losses = (normalisers - POWERS[:, None] * logs[np.arange(len(labels)), labels]) * weights
-    by_fold = [losses[:, fold::N_SELECTION_FOLDS] for fold in range(N_SELECTION_FOLDS)]
-    return np.column_stack([fold.sum(axis=1) for fold in by_fold])

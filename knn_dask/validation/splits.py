@@ -68,6 +68,11 @@ class Split:
         method = f"{self.method}, {max_rows:,} sampled rows"
         return Split(_non_empty(folds), method, weights[dataset.strata])
 
+    def among(self, chosen: BoolArray) -> "Split":
+        """Score only the chosen rows."""
+        folds = (fold._replace(test=fold.test & chosen) for fold in self.folds)
+        return replace(self, folds=_non_empty(folds))
+
     def first_folds(self, rows: int) -> "Split":
         """Keep only as many folds as it takes to score this many rows."""
         enough = np.searchsorted(np.cumsum([fold.test.sum() for fold in self.folds]), rows) + 1
@@ -113,6 +118,14 @@ def held_out_split(dataset: Dataset, folds: int = DEFAULT_FOLDS) -> Split:
     if dataset.metadata.time is not None:
         return forward_split(dataset, 1, LATEST_SHARE)
     return _split_by_numbers(dataset, _folds_by_content(dataset, folds))
+
+
+def merged_folds(folds: Sequence[Fold]) -> Sequence[Fold]:
+    """Folds that leave rows out as one, for when nothing is learned from their training rows."""
+    if not folds[0].leave_out:
+        return folds
+    test = np.logical_or.reduce([fold.test for fold in folds])
+    return [Fold(~test, test, leave_out=True)]
 
 
 def may_leave_out(dataset: Dataset) -> bool:

@@ -16,6 +16,7 @@ from knn_dask.engine.model import Model, SourceFile
 from knn_dask.engine.update import RowComparison, UpdateBatch
 from knn_dask.estimators.base import Estimator, add_batch, relearn_from, repeated_ids_note
 from knn_dask.estimators.saving import as_saved, load_model
+from knn_dask.inspection.description import describe_rule
 from knn_dask.persistence.migrations import added_in_format_2
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
 from knn_dask.storage.folders import open_folder, publish
@@ -230,9 +231,16 @@ def _add(
     if skipped.all():
         raise _NothingNewError
     batch = batch.without(skipped)
+    rule_before = describe_rule(estimator.model_)
     if note := add_batch(estimator, batch, new.target_unit, relearn):
         result.relearned = True
         result.notes.append(note)
+    result.notes += [line for line in describe_rule(estimator.model_) if line not in rule_before]
+    if not (relearn or result.relearned or estimator.model_.rows_have_weight):
+        result.notes.append(
+            "This model gives its rows no weight, so the added ones change no answer until it "
+            "is fitted again: give --relearn."
+        )
     numbers = batch.rows.number
     first_rows = np.searchsorted(file[~skipped], np.arange(len(files) + 1))
     bounds = np.append(numbers, numbers[-1] + 1)[first_rows].tolist()

@@ -1,19 +1,16 @@
-"""The views that models shape: what they gain, and the promises that they must keep."""
+"""The baseline: what it gains, and the promises that it must keep."""
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.metrics import brier_score_loss, log_loss
+from sklearn.metrics import brier_score_loss
 
 from knn_dask import AutoKNNClassifier, AutoKNNRegressor, load_model, save_model
+from knn_dask.auto.effort import EFFORTS, plan_for
 from knn_dask.common.errors import InputError
-from knn_dask.engine.statistics import HeldOut
-from knn_dask.estimators.rules import RuleClassifier
-from knn_dask.rules.levelled import Levelled
-from knn_dask.spaces.transforms import Calibration
-from knn_dask.validation.estimate import calibrate
+from knn_dask.neighbors.layout import Layout
+from knn_dask.tables.targets import RegressionTarget
 
 
 def thresholds(rows, seed=0):
@@ -53,19 +50,6 @@ def test_answers_ignore_row_order_blocks_and_saving(classifier, tmp_path):
     np.testing.assert_array_equal(load_model(tmp_path / "model").predict_proba(new), expected)
 
 
-def test_a_number_is_the_weighted_sum_of_its_rows_on_shards_too():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(310, 3))
-    y = X[:, 0] * X[:, 1] + rng.normal(0, 0.2, 310)
-    model = AutoKNNRegressor().fit(X[:300], y[:300])
-    assert "scores" in set(model.members_["view"])
-    lines = model.explain(X[300:], n_rows=300)
-    sums = (lines["weight"] * y[lines["row"]]).groupby(lines["query"]).sum()
-    np.testing.assert_allclose(sums, model.predict(X[300:]))
-    sharded = AutoKNNRegressor().fit(da.from_array(X[:300], (110, 3)), y[:300])
-    np.testing.assert_allclose(sharded.predict(X[300:]), sums, atol=1e-9)
-
-
 def test_skewed_targets_with_many_zeros_and_one_wild_value():
     (X, y), (new, truth) = thresholds(600), thresholds(2000, seed=1)
     # Rounded, since the last bit of np.exp depends on the processor.
@@ -95,21 +79,47 @@ def test_a_flag_in_a_few_rows_of_a_large_table_marks_its_class(marked):
     assert (AutoKNNClassifier().fit(X, y).predict(flagged) == marked).all()
 
 
-def test_an_equal_row_counts_for_as_much_as_equal_rows_have_agreed():
+def test_ten_flagged_rows_in_very_many_are_recognised():
     rng = np.random.default_rng(0)
-    distinct, coins = rng.normal(size=(650, 3)), rng.random(650) < 0.5
-    twins = np.vstack([distinct, distinct[:450]])
-    half_flipped = coins[:450] ^ (np.arange(450) % 2 == 0)
-    unrelated = AutoKNNClassifier().fit(twins, np.append(coins, half_flipped))
-    copied = AutoKNNClassifier().fit(twins, np.append(coins, coins[:450]))
+    X = np.column_stack([rng.normal(size=(200_000, 2)), np.arange(200_000) % 20_000 == 0])
+    y = np.where(X[:, 2], 2, X[:, 0] + rng.normal(size=len(X)) > 0)
+    flagged = np.column_stack([rng.normal(size=(200, 2)), np.ones(200)])
+    assert (AutoKNNClassifier(effort="quick").fit(X, y).predict(flagged) == 2).mean() > 0.9
 
-    def trust(model):
-        """Read from the rule, since its weight in the blend varies widely on noise."""
-        rules = [member.rule for search in model.model_.views for member in search.members]
-        return max(rule.trust for rule in rules if isinstance(rule, Levelled))
 
-    assert copied.expected_accuracy_ < 0.65
-    assert trust(unrelated) < 0.1 < 4 < trust(copied)
+def test_no_answer_turns_on_a_querys_last_bits(classifier):
+    X, _ = thresholds(800)
+    nudged = X.assign(a=X["a"] + 1e-12)
+    np.testing.assert_allclose(
+        classifier.predict_proba(nudged), classifier.predict_proba(X), atol=1e-5
+    )
+
+
+def test_a_training_rows_baseline_has_not_seen_its_label():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 4)), rng.normal(size=300)
+    y[:150] += 3 * X[:150, 0]
+    model = AutoKNNRegressor(effort="quick").fit(X, y).model_
+    rows, decoder = model.rows.collected(), model.baseline.decoder
+    stored, in_sample = (decoder(one.baseline)[:, 0] for one in (rows, model.baseline.attach(rows)))
+    held_out = model.estimate.held_out
+    if not model.rows_have_weight:
+        np.testing.assert_allclose(held_out.answers[:, 0], stored[held_out.row_numbers])
+    assert np.mean((stored - y) ** 2) > np.mean((in_sample - y) ** 2)
+
+
+def test_a_huge_table_keeps_its_models():
+    target = RegressionTarget(0.0)
+    for effort in EFFORTS:
+        assert plan_for(effort, 100_000_000, Layout(20), target, single=False).learners
+
+
+def test_a_wide_table_gives_a_model_in_proportion_to_it(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 1500))
+    save_model(AutoKNNClassifier().fit(X, X[:, :50].sum(axis=1) > 0), tmp_path / "model")
+    size = sum(file.stat().st_size for file in (tmp_path / "model").rglob("*.parquet"))
+    assert size < 10 * X.nbytes
 
 
 def test_models_do_not_learn_from_the_future():
@@ -124,41 +134,11 @@ def test_models_do_not_learn_from_the_future():
 def test_effort_decides_what_is_tried():
     X, y = thresholds(120)
     quick, best = (AutoKNNRegressor(effort=effort).fit(X, y) for effort in ("quick", "best"))
-    assert "levelled" not in set(quick.members_["rule"])
-    assert best.score(*thresholds(500, seed=1)) > quick.score(*thresholds(500, seed=1))
+    n_folds = [len(one.model_.baseline.models[0].fold_ensembles) for one in (quick, best)]
+    assert n_folds[0] < n_folds[1]
+    assert min(one.score(*thresholds(500, seed=1)) for one in (quick, best)) > 0.3
     with pytest.raises(InputError, match="quick, normal or best"):
         AutoKNNRegressor(effort="most").fit(X, y)
-
-
-def test_levelled_votes_against_their_definition():
-    rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(60, 3)), rng.integers(0, 2, 60)
-    queries = np.vstack([rng.normal(size=(5, 3)), X[:2]])
-    settings = {"steepness": 2, "coordinates": 2, "ridge": 0.1, "trust": 3.0}
-    found = RuleClassifier("levelled", 20, None, settings).fit(X, y).predict_proba(queries)
-    for query, proba in zip(queries, found, strict=True):
-        distance = np.linalg.norm(X - query, axis=1)
-        near = np.argsort(distance)[:20]
-        equal, near = near[distance[near] == 0], near[distance[near] > 0]
-        weights = (1.001 * distance[near[-1]] - distance[near]) / distance[near] ** 2
-        weights /= weights.sum()
-        centred = X[near, :2] - X[near, :2].mean(axis=0)
-        scatter = centred.T @ centred + 0.1 * len(near) * np.eye(2)
-        weights += centred @ np.linalg.solve(scatter, query[:2] - weights @ X[near, :2])
-        share = (weights @ y[near] + 3 * y[equal].sum()) / (1 + 3 * len(equal))
-        assert proba[1] == pytest.approx(np.clip(share, 0, 1))
-
-
-def test_calibration_repairs_timid_shares_and_keeps_the_winner():
-    rng = np.random.default_rng(0)
-    truth = rng.dirichlet([0.5] * 3, 3000)
-    labels = (rng.random((3000, 1)) > truth.cumsum(axis=1)).sum(axis=1)
-    timid = np.sqrt(truth) / np.sqrt(truth).sum(axis=1, keepdims=True)
-    step, answers = calibrate(HeldOut(np.arange(3000), labels, timid, np.ones(3000)), np.ones(3000))
-    assert log_loss(labels, answers) == pytest.approx(log_loss(labels, truth), abs=0.005)
-    assert step(np.eye(3)).min() > 0
-    barely = np.array([[0.5, np.nextafter(0.5, 1)]])
-    assert Calibration(np.array([4.0]), np.array([0.8]))(barely).argmax() == 1
 
 
 @pytest.mark.parametrize("seed", [2, 3])

@@ -6,10 +6,11 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.inspection import permutation_importance
 from sklearn.metrics import balanced_accuracy_score
 
-from knn_dask import AutoKNNClassifier, KNNClassifier
-from knn_dask.auto import fit, selection
+from knn_dask import AutoKNNClassifier, AutoKNNRegressor, KNNClassifier
+from knn_dask.auto import effort
 from knn_dask.estimators.rules import RuleClassifier
 from tests import made, naive
 
@@ -61,10 +62,25 @@ def test_is_deterministic_and_puts_a_training_row_at_zero():
     assert lines.loc[lines["row"] == 0, "distance"].tolist() == [0]
 
 
-def test_a_single_member():
-    members = AutoKNNClassifier(single=True).fit(*needle(300)).members_
-    assert members["weight"].tolist() == [1]
-    assert members["rule"][0] != "kriging"
+def test_single_is_pure_k_nn():
+    (X, y), (new, truth) = needle(300), needle(300, seed=1)
+    model = AutoKNNClassifier(single=True).fit(X, y)
+    lines = model.explain(new, n_rows=300)
+    assert not model.model_.baseline.models
+    assert lines.groupby("query").size().max() <= 32
+    assert (lines["weight"] >= 0).all()
+    assert model.score(new, truth) > 0.8
+
+
+def test_importances_are_those_of_shuffling_fresh_rows():
+    def table(seed):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(1500, 5))
+        return X, 2 * X[:, 0] + X[:, 1] * X[:, 2] + 0.3 * rng.normal(size=1500)
+
+    model = AutoKNNRegressor(effort="quick").fit(*table(0))
+    fresh = permutation_importance(model, *table(1), n_repeats=2, random_state=0).importances_mean
+    assert np.minimum(model.feature_importances_, fresh / fresh.sum()).sum() > 0.9
 
 
 def test_balanced_accuracy_attends_to_a_rare_class():
@@ -83,21 +99,18 @@ def test_balanced_accuracy_attends_to_a_rare_class():
 
 @pytest.mark.parametrize("large", [False, True])
 def test_rows_of_one_subject_never_score_each_other(large, monkeypatch):
-    for limit in ("LARGE_TABLE", "ALL_SCORED_UP_TO"):
-        monkeypatch.setattr(selection, limit, 100 if large else 10**6)
+    monkeypatch.setattr(effort, "ALL_SCORED_UP_TO", 100 if large else 10**6)
     rng, subjects = np.random.default_rng(0), np.repeat(np.arange(100), 5)
     X, y = rng.normal(size=(100, 4))[subjects] + 0.01 * rng.normal(size=(500, 4)), subjects % 2
     assert AutoKNNClassifier().fit(X, y).expected_accuracy_ > 0.95
     assert AutoKNNClassifier().fit(X, y, groups=subjects).expected_accuracy_ < 0.75
 
 
-def test_a_large_table_is_scored_on_a_sample_and_keeps_few_searches(monkeypatch):
-    monkeypatch.setattr(fit, "LARGE_TABLE", 1000)
-    monkeypatch.setattr(selection, "ALL_SCORED_UP_TO", 1000)
+def test_a_large_table_is_scored_on_a_sample(monkeypatch):
+    monkeypatch.setattr(effort, "ALL_SCORED_UP_TO", 1000)
     (X, y), test = needle(1500), needle(1500, seed=1)
     whole, split = (AutoKNNClassifier().fit(table, y) for table in (X, da.from_array(X, (400, 20))))
     assert whole.scored_rows_ == 500
-    assert whole.members_["view"].nunique() <= 2
     assert whole.expected_accuracy_ == pytest.approx(whole.score(*test), abs=0.03)
     np.testing.assert_allclose(
         split.predict_proba(test[0]), whole.predict_proba(test[0]), atol=1e-9

@@ -1,50 +1,46 @@
 """No choice is scored on the rows that made it, and the final models see every row."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from knn_dask import AutoKNNRegressor, RefitWarning
+from knn_dask import AutoKNNClassifier, AutoKNNRegressor, RefitWarning
 from knn_dask.auto import baseline
-from knn_dask.auto.selection import Blend
-from knn_dask.engine.statistics import HeldOut
-from knn_dask.tables.targets import ClassificationTarget
-from knn_dask.validation.estimate import calibrate
+from knn_dask.auto.held_out import HeldOutNeighbors
+from knn_dask.auto.selection import ScoredRows, Selector, WeightGrid
 from knn_dask.validation.scoring import N_SELECTION_FOLDS
 
-N_ROWS = 500
-TARGET = ClassificationTarget(np.arange(2), np.ones(2))
 
-
-def held_out(*candidates):
-    """Answers for two classes, and labels that are drawn from the first candidate's."""
-    random = np.random.default_rng(0)
-    shares = random.random((N_ROWS, *candidates))
-    labels = random.random(N_ROWS) < shares.reshape(N_ROWS, -1)[:, 0]
-    answers = np.stack([1 - shares, shares], axis=-1)
-    return HeldOut(np.arange(N_ROWS), labels.astype(np.int64), answers, np.ones(N_ROWS))
-
-
-def blended(rows):
-    return Blend.from_views(
-        [(rows, np.arange(3))], TARGET, min_gain=0, single=False
-    ).cross_validated()
-
-
-def calibrated(rows):
-    return calibrate(rows, np.ones(N_ROWS))[1]
-
-
-@pytest.mark.parametrize(("answer", "rows"), [(blended, held_out(3)), (calibrated, held_out())])
 @pytest.mark.parametrize("part", [0, N_SELECTION_FOLDS - 1])
-def test_a_rows_label_has_no_effect_on_its_own_held_out_answer(answer, rows, part):
-    in_part = np.arange(N_ROWS) % N_SELECTION_FOLDS == part
-    flipped = replace(rows, labels=np.where(in_part, 1 - rows.labels, rows.labels))
-    before, after = answer(rows), answer(flipped)
+def test_a_rows_label_has_no_part_in_choosing_its_own_weights(part):
+    rng, n_rows = np.random.default_rng(0), 500
+    residual = rng.normal(size=(n_rows, 1))
+    neighbors = HeldOutNeighbors(
+        distance=np.sort(rng.random((n_rows, 16)), axis=1),
+        scale=1.0,
+        mass=np.ones((n_rows, 16)),
+        correction=residual[:, None] + 4 * rng.normal(size=(n_rows, 16, 1)),
+    )
+    parts = np.arange(n_rows) % N_SELECTION_FOLDS
+
+    def corrections(residual):
+        rows = ScoredRows(np.arange(n_rows), 0 * residual, residual, 1.0, np.ones(n_rows), parts)
+        grid = WeightGrid.score(neighbors, rows)
+        return Selector(rows, [neighbors], [grid], has_models=True, max_strength=1).cross_validated
+
+    in_part = parts == part
+    before, after = corrections(residual), corrections(np.where(in_part[:, None], 0, residual))
     np.testing.assert_allclose(after[in_part], before[in_part], atol=1e-9)
     assert np.abs(after - before)[~in_part].max() > 0.01
+
+
+def test_a_distance_is_not_scored_on_the_rows_that_it_was_learned_from():
+    rng = np.random.default_rng(0)
+    fits = [
+        AutoKNNClassifier(single=True).fit(rng.normal(size=(100, 60)), np.arange(100) % 2)
+        for _ in range(4)
+    ]
+    assert np.mean([model.expected_accuracy_ for model in fits]) < 0.68  # with a leak, over 0.85
 
 
 def test_the_final_models_of_a_timed_table_learn_from_the_latest_rows_too(monkeypatch):

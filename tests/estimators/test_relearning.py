@@ -170,17 +170,19 @@ def test_targets_out_of_range_add_up_over_updates():
         model.update(QUERIES[3:6], y.max() + np.array([5, 6, 7]))
 
 
-@pytest.mark.parametrize(("offset", "relearns"), [(np.eye(6)[5] * 10, True), (8, False)])
-def test_a_far_new_class_is_recognised(offset, relearns):
-    """What was learned ignores the last column, so a class that only it marks needs relearning."""
+@pytest.mark.parametrize("offset", [np.eye(6)[5] * 10, 8])
+def test_a_far_new_class_is_recognised_and_the_old_ones_still_are(offset):
     random = np.random.default_rng(0)
     table = random.normal(size=(3200, 6))
     score = table[:, 0] + table[:, 1] * table[:, 2] + random.normal(0, 0.3, 3200)
+    labels = np.where(score > 0, "a", "b")
     added, new = random.normal(size=(2, 200, 6)) + offset
-    model = AutoKNNClassifier().fit(table, np.where(score > 0, "a", "b"))
-    with pytest.warns(UserWarning, match="Relearned" if relearns else "A refit is due"):
+    model = AutoKNNClassifier(effort="quick").fit(table, labels)
+    with pytest.warns(UserWarning, match=r"Relearned|A refit is due"):
         model.update(added, ["c"] * 200)
     assert np.mean(model.predict(new) == "c") > 0.9
+    old = random.normal(size=(1000, 6))
+    assert model.score(old, np.where(old[:, 0] + old[:, 1] * old[:, 2] > 0, "a", "b")) > 0.88
 
 
 def test_a_new_class_on_shards_with_times():

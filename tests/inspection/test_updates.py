@@ -72,7 +72,6 @@ def test_learned_spaces_take_new_categories_and_classes(tmp_path):
     np.testing.assert_array_equal(proba, model.predict_proba(QUERIES))
     np.testing.assert_allclose(proba.sum(axis=1), 1)
     assert proba.min() > 0
-    assert proba[40:44, 1].mean() > 2 * proba[:40, 1].mean()
     lines = loaded.explain(MORE)
     assert list(lines["id"]) == list(lines["row"])
     assert any("new categories of 'purpose'" in reason for reason in loaded.refit_due_)

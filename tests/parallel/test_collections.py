@@ -215,7 +215,7 @@ def test_a_pickle_outlives_the_cluster(cluster, make):
     copy = pickle.loads(pickled)
     np.testing.assert_array_equal(copy.predict(queries), expected)
     np.testing.assert_array_equal(copy.unfamiliar(queries), make().fit(X, y).unfamiliar(queries))
-    for use in (lambda: model.predict(queries), lambda: pickle.dumps(model)):
+    for use in (lambda: model.kneighbors(queries), lambda: pickle.dumps(model)):
         with pytest.raises(RunError, match=r"client has closed.*save_model"):
             use()
 

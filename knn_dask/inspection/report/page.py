@@ -17,6 +17,7 @@ from knn_dask.inspection.decisions import (
     rare_class,
     rare_label,
 )
+from knn_dask.inspection.description import describe_rule
 from knn_dask.inspection.report import plots
 from knn_dask.inspection.report.columns import column_table, kind_counts
 from knn_dask.inspection.report.intervals import interval_table
@@ -88,7 +89,8 @@ def model_page(model: Model, target: str | None) -> bytes:
                 tables["intervals"] = interval_table(model)
     if model.importances is not None:
         names = [column.name for column in model.schema.columns]
-        figures["importances"] = plots.importance_bars(names, model.importances)
+        share_of = "the distance" if model.baseline is None else "the added loss"
+        figures["importances"] = plots.importance_bars(names, model.importances, share_of)
     if estimate is not None and estimate.same_period is not None:
         cautions.append(_same_period_caution(estimate.same_period))
     if added := model.updates.rows:
@@ -102,6 +104,8 @@ def model_page(model: Model, target: str | None) -> bytes:
         target_unit=model.origin.target_unit,
         n_columns=len(model.schema.columns),
         kinds=kind_counts(model.schema.columns),
+        rule=describe_rule(model),
+        has_baseline=model.baseline is not None,
         estimate=estimate,
         cautions=cautions,
         n_classes=model.target.n_classes,

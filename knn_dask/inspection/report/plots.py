@@ -173,12 +173,12 @@ def _tick_label(axis: Axis, value: float, position: int) -> str:
     return "0" if abs(value) < _ZERO_TICK_SHARE * (high - low) else f"{value:,.10g}"
 
 
-def importance_bars(names: Sequence[str], importances: FloatArray) -> Figure:
+def importance_bars(names: Sequence[str], importances: FloatArray, share_of: str) -> Figure:
     shown = np.argsort(-importances, kind="stable")[:MAX_BARS]
     figure, axes = canvas(_SIZE[0], 0.8 + 0.24 * len(shown))
     axes.barh(range(len(shown)), 100 * importances[shown], color=ACCENT)
     axes.set_yticks(range(len(shown)), [label(names[j]) for j in shown])
-    axes.set(ylim=(len(shown) - 0.4, -0.6), xlabel="Share of the distance, %")
+    axes.set(ylim=(len(shown) - 0.4, -0.6), xlabel=f"Share of {share_of}, %")
     axes.grid(axis="x", color=FAINT, lw=0.5)
     return figure
 

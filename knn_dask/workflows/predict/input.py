@@ -32,7 +32,7 @@ from knn_dask.tables.files.sources import Source
 from knn_dask.tables.files.table import Table, column_names, named_blocks
 from knn_dask.tables.formats.parquet import ParquetFile
 from knn_dask.tables.formats.safe_csv import csv_bytes
-from knn_dask.tables.names import match_names, require_names
+from knn_dask.tables.names import match_names, require_names, unused_name
 from knn_dask.tables.parsing.cells import ANY_UNIT
 from knn_dask.tables.parsing.errors import CellError
 from knn_dask.tables.parsing.numbers import is_currency
@@ -307,13 +307,6 @@ def listing_bad_rows(
                 file.write(csv_bytes(pa.table(columns, schema=schema), header=False))
 
         yield append
-
-
-def unused_name(name: str, taken: Sequence[str]) -> str:
-    """Prefix the name of a copied input column until it differs from the `taken` names."""
-    while name in taken:
-        name = f"input_{name}"
-    return name
 
 
 def _is_bad_rows_csv(head: bytes) -> bool:

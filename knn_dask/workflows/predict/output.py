@@ -9,21 +9,24 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import Answer, BoolArray
+from knn_dask.common.arrays import Answer, BoolArray, FloatArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import Outputs
 from knn_dask.inspection.conformal import ConformalIntervals, ConformalSets, check_coverage
+from knn_dask.inspection.contributions import BASE_VALUE, COLUMNS, NEIGHBORS, Contributor
 from knn_dask.inspection.decisions import DecisionPolicy, expected_scores
-from knn_dask.inspection.explanation import Explainer
+from knn_dask.inspection.explanation import Explainer, answer_and_baseline, predicted_elements
 from knn_dask.inspection.familiarity import Familiarity
 from knn_dask.inspection.feature_statistics import ShiftCheck
 from knn_dask.inspection.requirements import Gate
 from knn_dask.neighbors.rows import Rows
 from knn_dask.tables.columns.nominal import MISSING
 from knn_dask.tables.files.queries import EncodedQueries
+from knn_dask.tables.names import unused_name
 from knn_dask.tables.targets import Target, require_classes
-from knn_dask.workflows.predict.input import EncodedChunk, PredictionInput, unused_name
+from knn_dask.workflows.predict.input import EncodedChunk, PredictionInput
+from knn_dask.workflows.predict.sample import SearchedSample
 from knn_dask.workflows.predict.scores import (
     ChunkCounts,
     ClassifierScores,
@@ -47,6 +50,8 @@ class OutputOptions:
     triples: bool = False
     #: Add this many of the training rows that weighed most.
     explain: int = 0
+    #: Add each column's part in the answer, with the base value and the neighbours' part.
+    contributions: bool = False
     #: By class, the cost of missing it and the probability from which it is predicted.
     cost: Mapping[str, float] = field(default_factory=dict)
     threshold: Mapping[str, float] = field(default_factory=dict)
@@ -134,6 +139,10 @@ class ClassifierOutput:
             )
         return columns, counts
 
+    def explained_elements(self, answer: Answer) -> IntArray:
+        """The class that is predicted, which a cost or a threshold may make an unlikely one."""
+        return self.policy.choose(answer["proba"])
+
     def score(self, counts: ChunkCounts) -> ClassifierScores | None:
         if counts.class_sums is None:
             return None
@@ -179,6 +188,9 @@ class RegressorOutput:
         )
         return columns, ChunkCounts(number_sums=sums)
 
+    def explained_elements(self, answer: Answer) -> IntArray:
+        return predicted_elements(answer)
+
     def score(self, counts: ChunkCounts) -> RegressorScores | None:
         sums = counts.number_sums
         return None if sums is None else sums.score(self.conformal is not None)
@@ -190,7 +202,13 @@ class RegressorOutput:
 class PartBuilder:
     """Turns the model's answer for a chunk into a part of the output. It is sent to workers."""
 
-    def __init__(self, model: Model, options: OutputOptions, source: PredictionInput) -> None:
+    def __init__(
+        self,
+        model: Model,
+        options: OutputOptions,
+        limits: PredictionLimits,
+        source: PredictionInput,
+    ) -> None:
         options.check(model.target)
         self.options = options
         self.id_types = source.id_types
@@ -203,20 +221,33 @@ class PartBuilder:
         find_unfamiliar = options.unfamiliar or model.neighborhoods is not None
         self.familiarity = Familiarity.from_model(model) if find_unfamiliar else None
         self.explainer = Explainer.from_model(model) if options.explain else None
+        self.contributor = Contributor.from_model(model) if options.contributions else None
+        #: Whether every row is searched. Otherwise only a sample is, to find unfamiliar rows.
+        self.searches_all = (
+            model.rows_have_weight
+            or options.unfamiliar
+            or options.explain > 0
+            or options.coverage is not None
+            or limits.max_unfamiliar is not None
+        )
         # Kept only if rows of the training period have an estimate of their own.
         self.estimate = model.estimate if model.estimate and model.estimate.same_period else None
 
     def required_outputs(self) -> Outputs:
         """What the model must compute for each query."""
         return Outputs(
-            nearest_distance=True,
+            nearest_distance=self.searches_all,
             disagreement=isinstance(self.task_output.conformal, ConformalIntervals),
             n_heaviest=self.options.explain,
             neutrosophic=self.options.triples,
         )
 
     def build(
-        self, chunk: EncodedChunk, answer: Answer, neighbors: Rows | None
+        self,
+        chunk: EncodedChunk,
+        answer: Answer,
+        neighbors: Rows | None,
+        sample: SearchedSample | None,
     ) -> tuple[pa.Table, ChunkCounts]:
         """The part and its counts. `neighbors` are the training rows that explain the answer."""
         queries = chunk.queries
@@ -228,24 +259,45 @@ class PartBuilder:
         counts.unseen = Counter(queries.unseen)
         counts.examples = queries.examples
         counts.histograms = self.shift_check.count(queries.values)
-        if self.familiarity is not None:
+        if self.familiarity is not None and sample is not None:
+            unfamiliar = self.familiarity.unfamiliar(sample.rows.values, sample.answer)
+            counts.searched_rows = sample.rows.number.tolist()
+            counts.unfamiliar_rows = sample.rows.number[unfamiliar].tolist()
+        elif self.familiarity is not None:
             unfamiliar = self.familiarity.unfamiliar(queries.values, answer)
             counts.unfamiliar = int(np.count_nonzero(unfamiliar))
             if self.options.unfamiliar:
                 results["unfamiliar"] = unfamiliar
         if self.estimate is not None:
             counts.in_period = int(self.estimate.in_period(queries.values).sum())
-        if self.explainer is not None and neighbors is not None:
-            described = self.explainer.describe(queries.values, answer, neighbors)
-            if isinstance(self.task_output, ClassifierOutput):
-                # The labels' type cannot be inferred from an empty chunk.
-                label_type = pa.array(self.task_output.classes).type
-                described["label"] = pa.array(described["label"], label_type)
-            results |= _neighbor_columns(described, answer["neighbor_row"] >= 0)
+        if self.explainer or self.contributor:
+            results |= self._explanation_columns(queries.values, answer, neighbors)
         columns: OutputColumns = {"row": chunk.positions}
         for (name, dtype), cells in zip(self.id_types.items(), queries.ids, strict=True):
             columns[unused_name(name, [*columns, *results])] = cells.cast(dtype)
         return pa.table(columns | results), counts
+
+    def _explanation_columns(
+        self, queries: FloatArray, answer: Answer, neighbors: Rows | None
+    ) -> OutputColumns:
+        elements = self.task_output.explained_elements(answer)
+        columns: OutputColumns = {}
+        if "baseline" in answer:
+            columns["answer"], columns["baseline"] = answer_and_baseline(answer, elements)
+        if self.contributor is not None:
+            parts = self.contributor.split(queries, answer, elements)
+            by_column = zip(self.contributor.walker.schema.columns, parts[COLUMNS].T, strict=True)
+            columns[BASE_VALUE] = parts[BASE_VALUE]
+            columns |= {f"contribution_{column.name}": values for column, values in by_column}
+            columns[NEIGHBORS] = parts[NEIGHBORS]
+        if self.explainer is not None and neighbors is not None:
+            described = self.explainer.describe(queries, answer, elements, neighbors)
+            if isinstance(self.task_output, ClassifierOutput):
+                # The labels' type cannot be inferred from an empty chunk.
+                label_type = pa.array(self.task_output.classes).type
+                described["label"] = pa.array(described["label"], label_type)
+            columns |= _neighbor_columns(described, answer["neighbor_row"] >= 0)
+        return columns
 
 
 def _neighbor_columns(described: Mapping[str, Any], is_listed: BoolArray) -> OutputColumns:

@@ -14,6 +14,7 @@ from knn_dask import __version__
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.engine.model import Model, RowFinder
+from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import make_runner
 from knn_dask.inspection.decisions import class_weight_notes, rare_label
 from knn_dask.inspection.familiarity import require_neighborhoods
@@ -41,6 +42,7 @@ from knn_dask.workflows.predict.input import (
     read_chunk,
 )
 from knn_dask.workflows.predict.output import OutputOptions, PartBuilder, PredictionLimits
+from knn_dask.workflows.predict.sample import SearchedSample, is_sampled, rows_to_search
 from knn_dask.workflows.predict.scores import ChunkCounts, ClassifierScores, RegressorScores
 
 OUTPUT_KIND = "predictions"
@@ -58,7 +60,7 @@ MAX_CHUNK_CELLS = 1 << 21
 MIN_CHUNK_ROWS = 64
 #: The row estimate of a small file may be too low, which should not split it needlessly.
 MIN_ESTIMATED_ROWS = 4096
-COLUMNS_PER_NEIGHBOR = 6
+COLUMNS_PER_NEIGHBOR = 7
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class PredictionResult:
     shifted: list[Shift]
     #: The share of unfamiliar rows, if the model can tell.
     unfamiliar: float | None
+    #: How many rows that share comes from, if they are only a sample.
+    unfamiliar_sample: int | None
     target: str | None
     #: The scores against the target column, if the input has it.
     score: ClassifierScores | RegressorScores | None
@@ -122,9 +126,9 @@ def predict(
     limits = limits or PredictionLimits()
     if chunk_rows is not None and chunk_rows < 1:
         raise InputError(f"--chunk-rows must be at least 1, not {chunk_rows}.")
-    _refuse_nested("--out", out, model, data)
+    refuse_nested("--out", out, model, data)
     if bad_rows is not None:
-        _refuse_nested("--bad-rows", bad_rows, model, data, out)
+        refuse_nested("--bad-rows", bad_rows, model, data, out)
     model_folder = open_folder(model, KIND, FORMAT_VERSION)
     saved = read_saved(model_folder)
     fitted = with_feature_statistics(saved.model)
@@ -133,10 +137,10 @@ def predict(
     options = replace(options or ReadOptions(), keep_ragged=bad_rows is not None)
     source = PredictionInput(data, options, fitted, saved.model.origin, ids)
     requirements = _check_limits(limits, saved, source)
-    builder = PartBuilder(fitted, output_options, source)
+    builder = PartBuilder(fitted, output_options, limits, source)
     tasks = ChunkTasks(source, fitted, builder, chunk_rows)
     stamps = source.stamps()
-    settings = source.options, source.ids, output_options, tasks.chunk_rows
+    settings = source.options, source.ids, output_options, builder.searches_all, tasks.chunk_rows
     key = repr((__version__, model_folder.fingerprint, stamps, settings))
     inputs = [model_folder.root.url, *stamps]
     with (
@@ -159,7 +163,7 @@ def predict(
     return result
 
 
-def _refuse_nested(option: str, path: PathLike, *others: PathLike) -> None:
+def refuse_nested(option: str, path: PathLike, *others: PathLike) -> None:
     """Refuse an output inside an input folder, where the next run would read it as input."""
     for other in others:
         if Location.from_path(other).holds(Location.from_path(path)):
@@ -203,6 +207,8 @@ def _summarize(
     labels = model.classes.tolist() if model.target.n_classes else []
     score = task_output.score(counts)
     in_period_share = counts.in_period / max(counts.rows, 1)
+    n_unfamiliar, n_searched = _count_unfamiliar(counts, builder.searches_all)
+    is_known = builder.familiarity is not None and (n_searched > 0 or not counts.rows)
     return PredictionResult(
         rows=counts.rows,
         bad_rows=counts.set_aside,
@@ -213,12 +219,24 @@ def _summarize(
         unseen=in_order(counts.unseen),
         unseen_examples=in_order(counts.examples),
         shifted=builder.shift_check.shifts(counts.histograms) if counts.histograms else [],
-        unfamiliar=counts.unfamiliar / max(counts.rows, 1) if builder.familiarity else None,
+        unfamiliar=n_unfamiliar / max(n_searched, 1) if is_known else None,
+        unfamiliar_sample=n_searched if is_known and n_searched < counts.rows else None,
         target=source.target,
         score=score,
         expected=None if score is None else task_output.held_out_scores(model, in_period_share),
         rare_class=None if score is None else rare_label(model),
         notes=notes,
+    )
+
+
+def _count_unfamiliar(counts: ChunkCounts, searches_all: bool) -> tuple[int, int]:
+    """The number of unfamiliar rows, and that of the rows among which they were counted."""
+    if searches_all:
+        return counts.unfamiliar, counts.rows
+    n_rows = counts.rows + counts.set_aside
+    return (
+        int(is_sampled(counts.unfamiliar_rows, n_rows).sum()),
+        int(is_sampled(counts.searched_rows, n_rows).sum()),
     )
 
 
@@ -249,13 +267,20 @@ class ChunkTasks:
         self._builder = builder
         self._source = source
         self._model = model
-        self._runner = make_runner(model.persisted(), builder.required_outputs())
+        persisted = model.persisted()
+        self._runner = make_runner(persisted, builder.required_outputs())
+        self._sample_runner = None
+        if builder.familiarity is not None and not builder.searches_all:
+            outputs = Outputs(prediction=False, nearest_distance=True)
+            self._sample_runner = make_runner(persisted, outputs)
         if chunk_rows is not None:
             self.chunk_rows = min(chunk_rows, self._runner.max_block_rows or chunk_rows)
         else:
             explain_columns = COLUMNS_PER_NEIGHBOR * builder.options.explain
             width = model.schema.width + model.target.width + explain_columns
             max_rows = max(MAX_CHUNK_CELLS // width, MIN_CHUNK_ROWS)
+            if builder.contributor is not None:
+                max_rows = min(max_rows, builder.contributor.walker.max_block_rows)
             n_queries = max(source.estimated_rows, MIN_ESTIMATED_ROWS)
             self.chunk_rows = min(self._runner.block_rows(n_queries), max_rows)
 
@@ -268,7 +293,7 @@ class ChunkTasks:
         total = n_chunks - len(finished) if n_chunks else None
         tasks = self._tasks(folder, finished, planned)
         # In order, so that of several faulty rows the first is always the one that is reported.
-        window = self._runner.window
+        window = (self._sample_runner or self._runner).window
         results = stream(tasks, "Predicting", total=total, window=window, in_order=True)
 
         def written() -> Iterator[tuple[int, ChunkCounts]]:
@@ -297,8 +322,19 @@ class ChunkTasks:
             read = task(read_chunk, reader, chunk.start, chunk.block, source.options.keep_ragged)
             answer = self._runner.task(Call(EncodedChunk.as_rows, read))
             neighbors = finder.task(task(getitem, answer, "neighbor_row")) if finder else None
-            part = Call(PartBuilder.build, builder, read, answer, neighbors)
+            part = Call(
+                PartBuilder.build, builder, read, answer, neighbors, self._sample(chunk, read)
+            )
             yield task(write_part, shared, chunk.start, part)
+
+    def _sample(self, chunk: Chunk, read: Task) -> Call | None:
+        """The `SearchedSample` of a chunk, unless all rows are searched or none need be."""
+        if self._sample_runner is None:
+            return None
+        is_length_known = self._source.group_rows is not None
+        min_rows = self._source.estimated_rows if is_length_known else chunk.start + chunk.rows
+        rows = Call(rows_to_search, read, min_rows)
+        return Call(SearchedSample, rows, self._sample_runner.task(rows))
 
 
 def _expect_part(folder: FolderWriter, chunk: Chunk, counts: ChunkCounts) -> None:
@@ -360,5 +396,5 @@ def _as_csv(folder: FolderWriter, names: list[str]) -> Iterator[bytes]:
 
 
 def _is_predictions_csv(head: bytes) -> bool:
-    header = rb'"row",.*"prediction"(\n|,"(proba_|lower"|unfamiliar"|neighbor_1_))'
+    header = rb'"row",.*"prediction"(\n|,"(proba_|lower"|unfamiliar"|answer"|neighbor_1_))'
     return bool(re.match(header, head))

@@ -217,6 +217,9 @@ class ChunkCounts:
     rows: int = 0
     abstained: int = 0
     unfamiliar: int = 0
+    #: If only a sample is searched: the positions of the searched rows, and of the unfamiliar ones.
+    searched_rows: list[int] = field(default_factory=list)
+    unfamiliar_rows: list[int] = field(default_factory=list)
     #: The rows from the training period, if the model has a separate estimate for those.
     in_period: int = 0
     set_aside: int = 0
@@ -236,6 +239,8 @@ class ChunkCounts:
         self.rows += other.rows
         self.abstained += other.abstained
         self.unfamiliar += other.unfamiliar
+        self.searched_rows += other.searched_rows
+        self.unfamiliar_rows += other.unfamiliar_rows
         self.in_period += other.in_period
         self.set_aside += other.set_aside
         self.predicted.update(other.predicted)

@@ -1,4 +1,4 @@
-"""Levelled votes, for the automatic rule: weights under which the neighbours centre on the query.
+"""Levelled votes: weights under which the neighbours centre on the query.
 
 A weighted mean is biased when the neighbours lie mostly to one side of the query, along a
 direction in which the answer changes. Here the weights w are changed by the least sum of squares

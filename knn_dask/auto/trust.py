@@ -1,0 +1,67 @@
+"""How much a training row counts when the query equals it, in a table whose records recur."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from knn_dask.auto.held_out import has_too_many_ties
+from knn_dask.auto.selection import is_worthwhile
+from knn_dask.common.arrays import Answer
+from knn_dask.engine.baseline import Baseline, OutputDecoder, correction
+from knn_dask.engine.dataset import Dataset
+from knn_dask.engine.search import LeaveOut, Member, SearchRequest, SearchResult
+from knn_dask.parallel.shards import ShardedRows
+from knn_dask.rules.correction import Correction
+from knn_dask.spaces.space import Space
+from knn_dask.validation.duplicates import chance_duplicate_share
+from knn_dask.validation.splits import distinct_rows
+
+TRUSTS = (0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 16.0)
+MAX_EQUAL_ROWS = 3000
+#: If more than this share of the rows are equal by chance, a query that equals a row may well be
+#: no duplicate of it, and the trust is limited.
+MAX_CHANCE_SHARE = 0.02
+MAX_AMBIGUOUS_TRUST = 0.25
+
+
+def fit_trust(dataset: Dataset, baseline: Baseline, space: Space, member: Member) -> float:
+    """How much more than the kernel says an equal row counts, in a table that has duplicates."""
+    distinct = distinct_rows(dataset)
+    if distinct.all():
+        return 0.0
+    _, group, sizes = np.unique(dataset.hashes.features, return_inverse=True, return_counts=True)
+    is_repeated = sizes[group] > 1
+    if not is_repeated.any() or has_too_many_ties(dataset):
+        return 0.0
+    rows = dataset.rows.take(
+        dataset.in_hash_order(dataset.sample(MAX_EQUAL_ROWS, among=is_repeated))
+    )
+    # The models have seen one of the duplicates, as they have seen any row that a query copies.
+    queries = ShardedRows.whole(baseline.attach(rows))
+    request = SearchRequest(member.k, [member], LeaveOut.ROW)
+    index = dataset.build_index(space)
+    losses = index.map_results(partial(_losses_by_trust, baseline.decoder), queries, request)[
+        "loss"
+    ]
+    savings = losses[:, :1] - losses
+    best = int(savings.sum(axis=0).astype(np.float32).argmax())
+    loss_of_all_rows = losses[:, 0].sum() / is_repeated.mean()
+    if not is_worthwhile(savings[:, best], loss_of_all_rows):
+        return 0.0
+    is_ambiguous = chance_duplicate_share(dataset.where(distinct)) > MAX_CHANCE_SHARE
+    return min(TRUSTS[best], MAX_AMBIGUOUS_TRUST) if is_ambiguous else TRUSTS[best]
+
+
+def _losses_by_trust(decoder: OutputDecoder, result: SearchResult) -> Answer:
+    (member,), queries, target = result.members, result.queries, result.target
+    assert isinstance(member.rule, Correction)
+    residual = target.true_answers(queries.label) - decoder.answers(
+        queries.baseline_or_empty, target
+    )
+    losses = []
+    for trust in TRUSTS:
+        trusting = replace(member, rule=replace(member.rule, trust=trust))
+        errors = residual - correction(decoder, replace(result, members=[trusting]))
+        losses.append(queries.weight_or_ones * (errors**2).sum(axis=1))
+    return {"loss": np.column_stack(losses)}
