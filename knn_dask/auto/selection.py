@@ -27,6 +27,8 @@ SHRINKAGES = np.array([0.0, 0.1, 0.3, 1.0, 4.0, 16.0, 100.0, 1000.0])
 N_SHOWN_ROWS = 5
 WANTED_TOP_SHARE = 0.82
 SPREAD_PENALTY = 2.0
+#: Beyond this, accuracy wins. It always does without models, where the rows must average out noise.
+MAX_SPREAD_PENALTY = 0.25
 #: The share of the way to the most strength that is added to what held-out rows choose.
 STRENGTH_ALLOWANCE = 0.2
 #: The baseline keeps some weight, so that no class is impossible.
@@ -149,14 +151,16 @@ class WeightGrid:
             quadratic.append(shares**2 * (rows.weight * np.einsum("ij,ij->i", mean, mean)))
         return cls(rules, np.array(top_share), np.vstack(linear), np.vstack(quadratic))
 
-    def best(self, chosen: BoolArray, limits: tuple[float, float]) -> tuple[Correction, FloatArray]:
+    def best(
+        self, chosen: BoolArray, limits: tuple[float, float], max_penalty: float
+    ) -> tuple[Correction, FloatArray]:
         """The best rule for the `chosen` rows, and what it saves on each of them."""
         linear, quadratic = self.linear @ chosen, self.quadratic @ chosen
         strength = np.clip(linear / np.where(quadratic > 0, quadratic, 1.0), *limits)
         # In float32, rounding errors break no tie.
         saved = 2 * strength * linear - strength**2 * quadratic
-        shortfall = np.maximum(WANTED_TOP_SHARE - self.top_share, 0)
-        merit = saved - SPREAD_PENALTY * shortfall * np.abs(saved)
+        penalty = (SPREAD_PENALTY * (WANTED_TOP_SHARE - self.top_share)).clip(0, max_penalty)
+        merit = saved - penalty * np.abs(saved)
         best = int(merit.astype(np.float32).argmax())
         s = float(strength[best])
         savings = 2 * s * self.linear[best, chosen] - s**2 * self.quadratic[best, chosen]
@@ -186,7 +190,9 @@ class Selector:
         chosen = np.ones(len(self.rows.part), bool) if chosen is None else chosen
         lowest = 0.0 if self.has_models else MIN_STRENGTH_WITHOUT_MODELS
         limits = lowest, self.max_strength
-        rules, savings = zip(*(grid.best(chosen, limits) for grid in self.grids), strict=True)
+        max_penalty = MAX_SPREAD_PENALTY if self.has_models else 0.0
+        by_distance = (grid.best(chosen, limits, max_penalty) for grid in self.grids)
+        rules, savings = zip(*by_distance, strict=True)
         best = int(np.sum(savings, axis=1).astype(np.float32).argmax())
         if not self.has_models:
             return Choice(best, rules[best])
