@@ -27,6 +27,8 @@ SHRINKAGES = np.array([0.0, 0.1, 0.3, 1.0, 4.0, 16.0, 100.0, 1000.0])
 N_SHOWN_ROWS = 5
 WANTED_TOP_SHARE = 0.82
 SPREAD_PENALTY = 2.0
+#: Rows that tie share their weight under any setting. Saving more must still count as better.
+MAX_SPREAD_PENALTY = 0.99
 #: The share of the way to the most strength that is added to what held-out rows choose.
 STRENGTH_ALLOWANCE = 0.2
 #: The baseline keeps some weight, so that no class is impossible.
@@ -153,10 +155,11 @@ class WeightGrid:
         """The best rule for the `chosen` rows, and what it saves on each of them."""
         linear, quadratic = self.linear @ chosen, self.quadratic @ chosen
         strength = np.clip(linear / np.where(quadratic > 0, quadratic, 1.0), *limits)
-        # In float32, rounding errors break no tie.
         saved = 2 * strength * linear - strength**2 * quadratic
         shortfall = np.maximum(WANTED_TOP_SHARE - self.top_share, 0)
-        merit = saved - SPREAD_PENALTY * shortfall * np.abs(saved)
+        penalty = np.minimum(SPREAD_PENALTY * shortfall, MAX_SPREAD_PENALTY)
+        merit = saved - penalty * np.abs(saved)
+        # In float32, rounding errors break no tie.
         best = int(merit.astype(np.float32).argmax())
         s = float(strength[best])
         savings = 2 * s * self.linear[best, chosen] - s**2 * self.quadratic[best, chosen]

@@ -141,3 +141,11 @@ def test_update_keeps_the_weights_unless_others_are_clearly_better(mapped, tmp_p
     save_model(mapped, tmp_path / "model")
     updated = load_model(tmp_path / "model").update(*fine_map(100, seed=2))
     assert rule_of(updated) == rule_of(mapped)
+
+
+def test_pure_knn_follows_rows_that_all_tie():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (600, 2)).astype(float)
+    y = X @ [1, 2] + rng.normal(size=600)
+    model = AutoKNNRegressor(effort="quick", single=True).fit(X, y)
+    np.testing.assert_allclose(model.predict([[0, 0], [1, 1]]), [0, 3], atol=0.4)
