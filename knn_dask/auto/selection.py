@@ -85,7 +85,8 @@ class ScoredRows:
 
     def error_cut(self, corrections: FloatArray, target: Target) -> float:
         """The share by which the corrections lower the Brier score, or the RMSE."""
-        ratio = float(self.losses(corrections).sum() / (self.losses().sum() or np.inf)) or 1.0
+        loss = self.losses().sum()
+        ratio = float(self.losses(corrections).sum() / loss) if loss else 1.0
         return 1 - (ratio if target.n_classes else math.sqrt(ratio))
 
 

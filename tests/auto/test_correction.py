@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from knn_dask import AutoKNNClassifier, AutoKNNRegressor, load_model, save_model
+from knn_dask.auto.selection import ScoredRows
 from knn_dask.engine.search import LocalSearcher
 from knn_dask.engine.view import View
 from knn_dask.inspection.description import describe_rule
 from knn_dask.neighbors.rows import Rows
 from knn_dask.rules.correction import Correction
+from knn_dask.tables.targets import RegressionTarget
 from tests import naive
 
 pytestmark = pytest.mark.filterwarnings("ignore::knn_dask.RefitWarning")
@@ -149,3 +151,9 @@ def test_pure_knn_follows_rows_that_all_tie():
     y = X @ [1, 2] + rng.normal(size=600)
     model = AutoKNNRegressor(effort="quick", single=True).fit(X, y)
     np.testing.assert_allclose(model.predict([[0, 0], [1, 1]]), [0, 3], atol=0.4)
+
+
+def test_corrections_that_remove_all_of_the_error_are_credited_with_it():
+    residual = np.array([[1.0], [-1.0]])
+    rows = ScoredRows(np.arange(2), np.zeros((2, 1)), residual, 1.0, np.ones(2), np.arange(2))
+    assert rows.error_cut(residual, RegressionTarget(centre=0, low=-1, high=1)) == 1
