@@ -41,9 +41,9 @@ def fit_trust(dataset: Dataset, baseline: Baseline, space: Space, member: Member
     queries = ShardedRows.whole(baseline.attach(rows))
     request = SearchRequest(member.k, [member], LeaveOut.ROW)
     index = dataset.build_index(space)
-    losses = index.map_results(partial(_losses_by_trust, baseline.decoder), queries, request)[
-        "loss"
-    ]
+    found = index.map_results(partial(_losses_by_trust, baseline.decoder), queries, request)
+    # In any unit of the target, the savings must fit in float32, where rounding breaks no tie.
+    losses = found["loss"] / (found["loss"].max() or 1.0)
     savings = losses[:, :1] - losses
     best = int(savings.sum(axis=0).astype(np.float32).argmax())
     loss_of_all_rows = losses[:, 0].sum() / is_repeated.mean()

@@ -157,3 +157,11 @@ def test_corrections_that_remove_all_of_the_error_are_credited_with_it():
     residual = np.array([[1.0], [-1.0]])
     rows = ScoredRows(np.arange(2), np.zeros((2, 1)), residual, 1.0, np.ones(2), np.arange(2))
     assert rows.error_cut(residual, RegressionTarget(centre=0, low=-1, high=1)) == 1
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_equal_rows_count_in_any_unit_of_the_target(unit):
+    X, y = linear(300)
+    twins = np.arange(450) % 300
+    model = AutoKNNRegressor(effort="quick").fit(X[twins], unit * y[twins])
+    assert np.abs(model.predict(X) / unit - y).mean() < 0.1
