@@ -32,6 +32,8 @@ PROJECTION_STD = 1.5
 COVARIANCE_SHRINKAGE = 0.02
 #: So is this share of the variance between them, which bounds the logits of separable classes.
 MIN_VARIANCE_RATIO = 0.02
+#: A row's weight may have underflowed to 0 in float32, and its prediction is divided by it.
+MIN_WEIGHT = float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True)
@@ -182,7 +184,7 @@ def _ridge(
 
     The features and the targets are centred.
     """
-    root = np.sqrt(weight)[:, None]
+    root = np.sqrt(np.maximum(weight, MIN_WEIGHT))[:, None]
     features, targets = features * root, targets * root
     is_wide = features.shape[1] > len(features)
     variances, axes = np.linalg.eigh(features @ features.T if is_wide else features.T @ features)

@@ -58,3 +58,9 @@ def test_random_features_learn_an_interaction():
     model = best_model(RidgeLearner(100), examples(values, label, LogLoss()))
     assert model.layout(Layout(2)) == Layout(1)
     assert np.mean((model(values) > 0) == label) > 0.85
+
+
+def test_a_row_without_weight_has_a_prediction():
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    _, leave_one_out = ridge._ridge(X, X[:, :1], np.append(0.0, np.ones(39)))
+    assert leave_one_out[0, 0] == pytest.approx(X[0, 0], abs=1e-3)
