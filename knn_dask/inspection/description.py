@@ -14,7 +14,11 @@ def describe_rule(model: Model) -> list[str]:
         return []
     rows = f"up to {counted(k, 'near row')}"
     if not model.baseline.models:
-        lines = [f"Each answer is a weighted mean of the labels of {rows}, without learned models."]
+        constant = "the classes' shares" if model.target.n_classes else "the mean target"
+        lines = [
+            f"There are no learned models: each answer starts from {constant}, "
+            f"and is corrected by {rows}."
+        ]
     elif rule.strength:
         error = "Brier score" if model.target.n_classes else "RMSE"
         lines = [
