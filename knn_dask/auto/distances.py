@@ -45,6 +45,8 @@ N_PAIRS = 2000
 #: Sensitivity runs the models once for each feature, so wider tables use mutual information.
 MAX_SENSITIVITY_FEATURES = 300
 SENSITIVITY_ROWS = 512
+#: An output is outlying if it is this many times their range from those rows' median.
+OUTLYING_RANGES = 2.0
 MAX_RESIDUALS = 32
 RESIDUAL_BLOCK_ROWS = 2000
 #: Refining a linear map learns the square of its size, which takes many rows.
@@ -223,7 +225,7 @@ class DistanceLearner:
             standard=standard,
             normal=normal,
             residuals=_residuals(rows, baseline, dataset.target),
-            sensitivity=_measure_sensitivity(baseline, rows.values) if is_measured else None,
+            sensitivity=_measure_sensitivity(baseline, rows) if is_measured else None,
             rounds=plan.rounds,
         )
 
@@ -273,11 +275,28 @@ def _residuals(rows: Rows, baseline: Baseline, target: Target) -> Float32Array:
     return np.asarray(residuals / (np.abs(residuals).max() or 1.0), np.float32)
 
 
-def _measure_sensitivity(baseline: Baseline, values: FloatArray) -> FloatArray:
-    """How far one fold's outputs move, on average, when a feature takes another row's value."""
-    values = values[:SENSITIVITY_ROWS]
+def _measure_sensitivity(baseline: Baseline, rows: Rows) -> FloatArray:
+    """How far one fold's outputs move, on average, when a feature takes another row's value.
+
+    A small sample would miss a rare value of great effect, so rows with outlying outputs are added.
+    """
+    values = rows.values[:SENSITIVITY_ROWS]
+    sensitivity = _mean_changes(baseline, values, np.roll(values, 1, axis=0))
+    outputs = rows.baseline_or_empty
+    sampled = outputs[:SENSITIVITY_ROWS]
+    limits = OUTLYING_RANGES * np.ptp(sampled, axis=0)
+    is_outlying = (np.abs(outputs - np.median(sampled, axis=0)) > limits).any(axis=1)
+    if is_outlying.any():
+        outlying = rows.values[is_outlying][:SENSITIVITY_ROWS]
+        changes = _mean_changes(baseline, outlying, values[: len(outlying)])
+        sensitivity += 2 * is_outlying.mean() * changes  # Either row of a pair may be such a one.
+    return sensitivity
+
+
+def _mean_changes(baseline: Baseline, values: FloatArray, others: FloatArray) -> FloatArray:
+    """For each feature, the mean change of the outputs when it is taken from the `others`."""
     outputs = partial(out_of_fold, baseline.models, fold=np.zeros(len(values), np.int64))
-    unchanged, others = outputs(values), np.roll(values, 1, axis=0)
+    unchanged = outputs(values)
     is_replaced = np.eye(values.shape[1], dtype=bool)
     changes = (outputs(np.where(one, others, values)) - unchanged for one in is_replaced)
     return np.array([np.abs(change).sum(axis=1).mean() for change in changes])

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from knn_dask import AutoKNNRegressor
+from knn_dask.auto import distances
 from knn_dask.auto.target_range import target_range
 from knn_dask.engine.dataset import Dataset
 
@@ -88,3 +89,11 @@ def test_an_explanation_shows_a_clipped_label_as_it_was_given():
     shown = AutoKNNRegressor(single=True).fit(X, y).explain(X[3:4])
     assert 1e9 in shown["label"].to_numpy()
     np.testing.assert_array_equal(shown["label"], y[shown["row"]])
+
+
+@pytest.mark.filterwarnings("ignore:Column 'plan' follows the target")
+def test_a_large_bill_is_compared_with_those_of_its_plan(monkeypatch):
+    monkeypatch.setattr(distances, "SENSITIVITY_ROWS", 32)  # So few miss the plan.
+    model = AutoKNNRegressor().fit(*bills())
+    new = pd.DataFrame({"usage": [0.0], "plan": ["enterprise"]})
+    assert model.explain(new)["label"].min() > 4900
