@@ -155,7 +155,10 @@ def _select(
         space, neighbors = tried[best]
         selection = Selection(plan.distances[best], rule, space=space, scale=neighbors.scale)
         if rule.has_weight:
-            selection, corrections = replace(selection, neighbor_gain=gain), held_out_corrections
+            selection, corrections = (
+                replace(selection, neighbor_gain=max(gain, 0.0)),
+                held_out_corrections,
+            )
     answers = corrected(rows.baseline, corrections, dataset.target)
     estimate = score_held_out(dataset, held_out_rows(dataset, split, answers), split.method)
     return replace(selection, estimate=estimate)

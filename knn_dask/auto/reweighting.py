@@ -63,7 +63,8 @@ def reweighted(model: Model, dataset: Dataset) -> Model:
             if best and learner is not None:
                 space = learner.learn("local", np.ones(len(dataset), bool))
                 model = replace(model, distance_shares=learner.column_shares(space))
-            rule = replace(rule, scale=measure_scale(dataset, baseline.decoder, split, space))
+            scale = measure_scale(dataset, baseline.decoder, split, space)
+            rule = replace(rule, scale=scale)
             gain = selector.rows.error_cut(selector.cross_validated, dataset.target)
             model = replace(model, neighbor_gain=max(gain, 0.0) if rule.strength else 0.0)
         trust = fit_trust(dataset, baseline, space, replace(member, rule=rule))

@@ -35,6 +35,7 @@ STRENGTH_ALLOWANCE = 0.2
 MAX_CLASS_STRENGTH = 0.98
 #: Without models the rows always answer, even where they are too few to prove their worth.
 MIN_STRENGTH_WITHOUT_MODELS = 0.5
+SHRINKAGES_WITHOUT_MODELS = np.array([0.0, 0.01, 0.1, 0.3])
 #: Rows have weight if they save this share of the loss, and so many standard errors.
 MIN_GAIN = 0.002
 MIN_Z_SCORE = 2.0
@@ -85,7 +86,8 @@ class ScoredRows:
 
     def error_cut(self, corrections: FloatArray, target: Target) -> float:
         """The share by which the corrections lower the Brier score, or the RMSE."""
-        ratio = float(self.losses(corrections).sum() / (self.losses().sum() or np.inf)) or 1.0
+        loss = self.losses().sum()
+        ratio = float(self.losses(corrections).sum() / loss) if loss else 1.0
         return 1 - (ratio if target.n_classes else math.sqrt(ratio))
 
 
@@ -138,12 +140,14 @@ class WeightGrid:
     quadratic: FloatArray
 
     @classmethod
-    def score(cls, neighbors: HeldOutNeighbors, rows: ScoredRows) -> Self:
+    def score(cls, neighbors: HeldOutNeighbors, rows: ScoredRows, has_models: bool) -> Self:
         rules, top_share, linear, quadratic = [], [], [], []
         for rule in KERNELS:
             kernel, total = _normalized_kernel(neighbors, rule)
             mean = _weighted_sum(kernel, neighbors) / rows.unit
-            shrinkages = SHRINKAGES * np.median(total)
+            shrinkages = (SHRINKAGES if has_models else SHRINKAGES_WITHOUT_MODELS) * np.median(
+                total
+            )
             shares = _shrunk(total, shrinkages[:, None])
             rules += [replace(rule, shrinkage=one) for one in shrinkages.tolist()]
             top_share += [kernel[:, :N_SHOWN_ROWS].sum(axis=1).mean()] * len(shares)
@@ -157,10 +161,10 @@ class WeightGrid:
         """The best rule for the `chosen` rows, and what it saves on each of them."""
         linear, quadratic = self.linear @ chosen, self.quadratic @ chosen
         strength = np.clip(linear / np.where(quadratic > 0, quadratic, 1.0), *limits)
-        # In float32, rounding errors break no tie.
         saved = 2 * strength * linear - strength**2 * quadratic
         penalty = (SPREAD_PENALTY * (WANTED_TOP_SHARE - self.top_share)).clip(0, max_penalty)
         merit = saved - penalty * np.abs(saved)
+        # In float32, rounding errors break no tie.
         best = int(merit.astype(np.float32).argmax())
         s = float(strength[best])
         savings = 2 * s * self.linear[best, chosen] - s**2 * self.quadratic[best, chosen]
@@ -181,9 +185,10 @@ class Selector:
     def from_neighbors(
         cls, dataset: Dataset, rows: ScoredRows, neighbors: Sequence[HeldOutNeighbors]
     ) -> Self:
-        grids = [WeightGrid.score(one, rows) for one in neighbors]
+        has_models = dataset.rows.n_outputs > 0
+        grids = [WeightGrid.score(one, rows, has_models) for one in neighbors]
         max_strength = MAX_CLASS_STRENGTH if dataset.target.n_classes else 1.0
-        return cls(rows, neighbors, grids, dataset.rows.n_outputs > 0, max_strength)
+        return cls(rows, neighbors, grids, has_models, max_strength)
 
     def choose(self, chosen: BoolArray | None = None) -> Choice:
         """By the `chosen` rows only, or by all."""

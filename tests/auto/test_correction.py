@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from knn_dask import AutoKNNClassifier, AutoKNNRegressor, load_model, save_model
+from knn_dask.auto.selection import ScoredRows
 from knn_dask.engine.search import LocalSearcher
 from knn_dask.engine.view import View
 from knn_dask.inspection.description import describe_rule
 from knn_dask.neighbors.rows import Rows
 from knn_dask.rules.correction import Correction
+from knn_dask.tables.targets import RegressionTarget
 from tests import naive
 
 pytestmark = pytest.mark.filterwarnings("ignore::knn_dask.RefitWarning")
@@ -141,3 +143,25 @@ def test_update_keeps_the_weights_unless_others_are_clearly_better(mapped, tmp_p
     save_model(mapped, tmp_path / "model")
     updated = load_model(tmp_path / "model").update(*fine_map(100, seed=2))
     assert rule_of(updated) == rule_of(mapped)
+
+
+def test_pure_knn_follows_rows_that_all_tie():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (600, 2)).astype(float)
+    y = X @ [1, 2] + rng.normal(size=600)
+    model = AutoKNNRegressor(effort="quick", single=True).fit(X, y)
+    np.testing.assert_allclose(model.predict([[0, 0], [1, 1]]), [0, 3], atol=0.4)
+
+
+def test_corrections_that_remove_all_of_the_error_are_credited_with_it():
+    residual = np.array([[1.0], [-1.0]])
+    rows = ScoredRows(np.arange(2), np.zeros((2, 1)), residual, 1.0, np.ones(2), np.arange(2))
+    assert rows.error_cut(residual, RegressionTarget(centre=0, low=-1, high=1)) == 1
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_equal_rows_count_in_any_unit_of_the_target(unit):
+    X, y = linear(300)
+    twins = np.arange(450) % 300
+    model = AutoKNNRegressor(effort="quick").fit(X[twins], unit * y[twins])
+    assert np.abs(model.predict(X) / unit - y).mean() < 0.1
