@@ -8,6 +8,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.learners.base import Learner
 from knn_dask.learners.hyperparameters import STUMPS, network_learners, tree_learners
 from knn_dask.learners.ridge import RidgeLearner
+from knn_dask.learners.trees.boosting import BoostingLearner
 from knn_dask.neighbors.layout import Layout
 from knn_dask.tables.targets import Target
 
@@ -23,6 +24,9 @@ MIN_ROWS_FOR_LOCAL_DISTANCE = 700
 SMALL_TABLE = 3000
 #: With more features than this for each row, a network is far larger than its table.
 MAX_NETWORK_FEATURES_PER_ROW = 4
+#: The linear model holds dense matrices, and adds little to larger tables.
+MAX_LINEAR_ROWS = 50_000
+MAX_LINEAR_FEATURES = 200
 RANDOM_FEATURES = 320
 CLASSIFICATION_BUDGET = 600
 #: Regression takes longer to learn, and gains more from a second kind of learner.
@@ -72,11 +76,21 @@ def plan_for(effort: str, rows: int, layout: Layout, target: Target, single: boo
     if single or rows < MIN_ROWS_FOR_MODELS:
         return plan_without_models(effort, rows)
     if effort == "quick":
-        return _quick_plan(rows)
-    plan = _normal_plan(rows, layout, target) if effort == "normal" else _best_plan(rows)
-    if layout.width <= MAX_NETWORK_FEATURES_PER_ROW * rows:
-        return plan
-    return replace(plan, learners=(*tree_learners(rows), RidgeLearner()))
+        plan = _quick_plan(rows)
+    else:
+        plan = _normal_plan(rows, target) if effort == "normal" else _best_plan(rows)
+    learners = [one for one in plan.learners if _is_affordable(one, rows, layout)]
+    return replace(plan, learners=tuple(learners))
+
+
+def _is_affordable(learner: Learner, rows: int, layout: Layout) -> bool:
+    if isinstance(learner, BoostingLearner):
+        return True
+    if learner == RidgeLearner():
+        return rows < SMALL_TABLE or (
+            rows <= MAX_LINEAR_ROWS and layout.width <= MAX_LINEAR_FEATURES
+        )
+    return layout.width <= MAX_NETWORK_FEATURES_PER_ROW * rows
 
 
 def plan_without_models(effort: str, rows: int) -> FitPlan:
@@ -107,18 +121,20 @@ def _quick_plan(rows: int) -> FitPlan:
     )
 
 
-def _normal_plan(rows: int, layout: Layout, target: Target) -> FitPlan:
+def _normal_plan(rows: int, target: Target) -> FitPlan:
+    small_trees, trees, random_trees = tree_learners(rows)
     detailed, regularised, shallow = network_learners(rows)
-    networks = (regularised if target.n_classes else detailed, shallow)
-    learners: tuple[Learner, ...] = (*tree_learners(rows), *networks)
+    network = regularised if target.n_classes else detailed
+    learners: tuple[Learner, ...] = (small_trees, random_trees, network, shallow, RidgeLearner())
     if rows < SMALL_TABLE:
-        small_trees, _, random_trees = tree_learners(rows)
-        ridges = RidgeLearner(), RidgeLearner(RANDOM_FEATURES)
-        learners = (small_trees, random_trees, *networks, *ridges)
+        learners += (RidgeLearner(RANDOM_FEATURES),)
         return FitPlan(_all_distances(rows), learners=learners, folds=SMALL_TABLE_FOLDS)
-    distances = _all_distances(rows)
-    budget = CLASSIFICATION_BUDGET if target.n_classes else REGRESSION_BUDGET
-    return FitPlan(distances, learners=learners, budget=budget, folds=_folds(rows))
+    return FitPlan(
+        _all_distances(rows),
+        learners=(trees, *learners),
+        budget=CLASSIFICATION_BUDGET if target.n_classes else REGRESSION_BUDGET,
+        folds=_folds(rows),
+    )
 
 
 def _best_plan(rows: int) -> FitPlan:
@@ -128,8 +144,9 @@ def _best_plan(rows: int) -> FitPlan:
     ]
     *deep, shallow = network_learners(rows)
     learners += [*(replace(one, max_steps=2 * one.max_steps) for one in deep), shallow]
+    learners.append(RidgeLearner())
     if rows < SMALL_TABLE:
-        learners += [RidgeLearner(), RidgeLearner(RANDOM_FEATURES)]
+        learners.append(RidgeLearner(RANDOM_FEATURES))
     return FitPlan(
         _all_distances(rows),
         learners=tuple(learners),

@@ -34,7 +34,7 @@ def test_a_few_large_bills_of_one_plan_are_predicted_despite_a_typo(effort):
     y[7] = 1e9
     model = AutoKNNRegressor(effort=effort).fit(X, y)
     new = pd.DataFrame({"usage": [0.0, 0.0], "plan": ["enterprise", "retail"]})
-    np.testing.assert_allclose(model.predict(new), [5000, 50], rtol=0.15)
+    np.testing.assert_allclose(model.predict(new), [5000, 50], rtol=0.05)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
