@@ -34,7 +34,8 @@ def permutation_importances(
     if not split.folds:
         return added
     budget = MAX_SEARCHES if member.rule.has_weight else MAX_PREDICTIONS
-    n_rows = int(np.clip(budget // n_columns, MIN_ROWS, MAX_ROWS))
+    affordable = min(budget // n_columns, MAX_BATCH_CELLS // dataset.rows.width)
+    n_rows = int(np.clip(affordable, MIN_ROWS, MAX_ROWS))
     split = split.sampled(dataset, n_rows)
     n_repeats = min(math.ceil(n_rows / split.scored.sum()), MAX_REPEATS)
     donors = dataset.rows.take(dataset.in_hash_order(dataset.sample(n_rows, seed=2))).values

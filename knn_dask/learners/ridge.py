@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from knn_dask.common.arrays import Float32Array, FloatArray
+from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray
 from knn_dask.learners.base import Examples, SquaredLoss, TrainingHistory
 from knn_dask.learners.network.embedding import EmbeddingBasis, EmbeddingIndexer
 from knn_dask.learners.network.predictor import Network, activate
@@ -94,17 +94,18 @@ class RidgeLearner:
 
 def _fit_linear(indexer: EmbeddingIndexer, examples: Examples) -> AdditiveModel:
     slot, fraction = indexer.indices(examples.values)
-    values = _clipped_knots(indexer, examples.numeric)
-    to_features = _slots_to_features(indexer, examples.numeric, values)
-    starts = np.arange(len(slot) + 1) * 2 * slot.shape[1]
-    slots = np.hstack([slot, np.minimum(slot + 1, indexer.n_slots - 1)]).ravel()
-    shares = np.hstack([1 - fraction.astype(float), fraction]).ravel()
-    by_slot = sparse.csr_array((shares, slots, starts), (len(slot), indexer.n_slots))
-    features = (by_slot @ to_features).toarray()
+    numeric = examples.numeric
+    values = _clipped_knots(indexer, numeric)
+    is_used = np.bincount(slot.ravel(), minlength=indexer.n_slots) > 0
+    to_features = _slots_to_features(indexer, numeric, values, is_used)
+    features = np.zeros((len(slot), to_features.shape[1]))
+    np.put_along_axis(features, to_features.indices[slot], to_features.data[slot], axis=1)
+    features[:, :numeric] += fraction[:, :numeric] * np.diff(values, append=0)[slot[:, :numeric]]
     scale = np.ones(features.shape[1])
-    deviation = features[:, : examples.numeric].std(axis=0)
-    np.divide(1, deviation, out=scale[: examples.numeric], where=deviation > 0)
-    matrix, bias = _fit_scores(features * scale, examples)
+    deviation = features[:, :numeric].std(axis=0)
+    np.divide(1, deviation, out=scale[:numeric], where=deviation > 0)
+    features *= scale
+    matrix, bias = _fit_scores(features, examples)
     head = to_features @ (scale[:, None] * matrix)
     return AdditiveModel(indexer, head.astype(np.float32), bias.astype(np.float32))
 
@@ -124,16 +125,23 @@ def _clipped_knots(indexer: EmbeddingIndexer, numeric: int) -> FloatArray:
 
 
 def _slots_to_features(
-    indexer: EmbeddingIndexer, numeric: int, knot_values: FloatArray
+    indexer: EmbeddingIndexer, numeric: int, knot_values: FloatArray, is_used: BoolArray
 ) -> sparse.csr_array:
-    """(slots, features): a feature for each number, then for each category and missing value."""
+    """(slots, features), with one entry in each row.
+
+    There is a feature for each number, then for each category or missing value that `is_used`, and
+    last one that is always 0, for those that are not.
+    """
     feature = np.repeat(np.arange(len(indexer.starts) - 1), np.diff(indexer.starts))
     is_indicator = feature >= numeric
     is_indicator[indexer.starts[:numeric]] = True
-    feature[is_indicator] = numeric + np.arange(is_indicator.sum())
-    values = np.full(indexer.n_slots, INDICATOR_SIZE)
+    n_used = np.count_nonzero(is_indicator & is_used)
+    feature[is_indicator] = numeric + n_used
+    feature[is_indicator & is_used] = numeric + np.arange(n_used)
+    values = INDICATOR_SIZE * is_used
     values[~is_indicator] = knot_values[~is_indicator[: len(knot_values)]]
-    return sparse.csr_array((values, feature, np.arange(indexer.n_slots + 1)))
+    shape = indexer.n_slots, numeric + n_used + 1
+    return sparse.csr_array((values, feature, np.arange(indexer.n_slots + 1)), shape)
 
 
 def _fit_on_random_features(
@@ -141,8 +149,9 @@ def _fit_on_random_features(
 ) -> Network:
     """A network without hidden layers, of which only the head is trained."""
     rng = np.random.default_rng(seed)
-    z_scores = EmbeddingBasis.fit(indexer, examples, knot_gain=0).z_score[: len(indexer.knots)]
-    to_features = _slots_to_features(indexer, examples.numeric, z_scores.astype(float))
+    basis = EmbeddingBasis.fit(indexer, examples, knot_gain=0)
+    z_scores = basis.z_score[: len(indexer.knots)].astype(float)
+    to_features = _slots_to_features(indexer, examples.numeric, z_scores, basis.frequency > 0)
     table = to_features @ rng.standard_normal((to_features.shape[1], n_features))
     state = indexer.indices(examples.values).embed(table)
     factor = np.float32(PROJECTION_STD / (np.sqrt(state.var(axis=0).mean()) or 1.0))

@@ -53,11 +53,16 @@ class BoostingHistory(TrainingHistory):
         """The model bins only the features that its trees split on."""
         trees, depths, scores = zip(*self.trees[: 1 + self.counts[checkpoint]], strict=True)
         roots = np.cumsum([0, *map(len, trees)])[:-1]
-        nodes = np.vstack(trees)
-        features = np.where(nodes[:, THRESHOLD] == LEAF_THRESHOLD, 0, nodes[:, FEATURE])
-        used, nodes[:, FEATURE] = np.unique(features, return_inverse=True)
-        mapper = self.mapper.select(used)
+        mapper, nodes = _only_used_features(self.mapper, np.vstack(trees))
         return TreeEnsemble(mapper, roots, np.array(depths), nodes, np.vstack(scores))
+
+
+def _only_used_features(mapper: BinMapper, nodes: Int32Array) -> tuple[BinMapper, Int32Array]:
+    """The mapper of the features that the nodes split on, and the nodes renumbered to fit it."""
+    features = np.where(nodes[:, THRESHOLD] == LEAF_THRESHOLD, 0, nodes[:, FEATURE])
+    renumbered = nodes.copy()
+    used, renumbered[:, FEATURE] = np.unique(features, return_inverse=True)
+    return mapper.select(used), renumbered
 
 
 @dataclass(frozen=True)
@@ -94,9 +99,11 @@ class BoostingLearner:
                 add_by_descent(bins, root, depth, tree.nodes, tree.scores, sums, leaves)
                 trees.append(tree)
             losses.append(validation.mean_loss(scores))
-        return BoostingHistory(
-            losses, cost=len(trees), mapper=booster.mapper, trees=trees, counts=counts
-        )
+        # The histories of all folds are held at once, and a wide table's bins would dwarf them.
+        mapper, nodes = _only_used_features(booster.mapper, np.vstack([one.nodes for one in trees]))
+        by_tree = np.split(nodes, np.cumsum([len(one.nodes) for one in trees])[:-1])
+        trees = [one._replace(nodes=own) for one, own in zip(trees, by_tree, strict=True)]
+        return BoostingHistory(losses, cost=len(trees), mapper=mapper, trees=trees, counts=counts)
 
 
 class _TreeBooster:
