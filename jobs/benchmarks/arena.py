@@ -76,7 +76,7 @@ def ratings(errors):
 
 
 def rate_split_0(folder, sources, results):
-    """Each of our entries meets the published methods alone, so that they do not rate each other."""
+    """Each of our entries meets the published methods alone, so that none rates another."""
     published = pd.read_csv(folder / "published.csv")
     errors = published.pivot(index="dataset", columns="method", values="error")
     rated = ratings(errors).assign(seconds=published.groupby("method")["train_s"].median())

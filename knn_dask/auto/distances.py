@@ -23,7 +23,7 @@ from knn_dask.spaces.column_weights import (
     mutual_information_weights,
     nca_weights,
 )
-from knn_dask.spaces.refinement import refined_map, refined_weights
+from knn_dask.spaces.refinement import neighbor_distance, refined_map, refined_weights
 from knn_dask.spaces.scaling import scaled_space
 from knn_dask.spaces.space import Space
 from knn_dask.spaces.transforms import ClipColumns, NormalScores, Projection, WeightColumns
@@ -56,6 +56,11 @@ MIN_ROWS_TO_REFINE_MAP = 3000
 MIN_RELATIVE_SHARE = 1e-3
 #: Beside columns with local structure, all the others start with this share of the distance.
 OTHER_COLUMNS_SHARE = 0.03
+#: The local distance gains the sensitivity distance, scaled to this multiple of a row's distance to
+#: its nearest. Of two rows in one place, the more similar is then the nearer.
+SENSITIVITY_FACTOR = 2.5
+#: That costs accuracy where the neighbours predict more than this share of the residuals.
+MAX_GAIN_FOR_SENSITIVITY = 0.15
 
 
 @dataclass(frozen=True)
@@ -231,7 +236,9 @@ class DistanceLearner:
 
     def column_shares(self, space: Space) -> FloatArray:
         """How much of the distance between two rows each of the user's columns makes up."""
-        return self.schema.sum_by_column(self.normal.feature_shares(space))
+        is_normal = any(isinstance(step, NormalScores) for step in space.steps)
+        sample = self.normal if is_normal else self.standard
+        return self.schema.sum_by_column(sample.feature_shares(space))
 
     def learn(self, name: str, allowed: BoolArray) -> Space:
         """Learn a distance from the labels of the `allowed` rows of the data set only."""
@@ -319,7 +326,8 @@ def _weighted(learner: DistanceLearner, rows: IntArray) -> Space:
 
 
 def _local(learner: DistanceLearner, rows: IntArray) -> Space:
-    sample = learner.normal
+    """In standard scaling, which keeps the shape of a map."""
+    sample = learner.standard
     values, residuals = sample.rows.values[rows], learner.residuals[rows]
     shares = learner.influence(rows)
     starts = [shares]
@@ -327,11 +335,13 @@ def _local(learner: DistanceLearner, rows: IntArray) -> Space:
         concentrated = OTHER_COLUMNS_SHARE * shares / (shares.sum() or 1.0)
         concentrated[columns] += 1 / len(columns)
         starts.append(concentrated)
-    weights = [sample.weights_for(start) for start in starts]
     levels = sample.space.metric.levels
-    return sample.weighted(
-        "local", refined_weights(values, levels, weights, residuals, learner.rounds)
-    )
+    initial = [sample.weights_for(start) for start in starts]
+    gain, weights = refined_weights(values, levels, initial, residuals, learner.rounds)
+    if gain < MAX_GAIN_FOR_SENSITIVITY:
+        added = SENSITIVITY_FACTOR * neighbor_distance(values, levels, weights)
+        weights = weights + added * sample.weights_for(shares**2)
+    return sample.weighted("local", weights)
 
 
 def _whitened(learner: DistanceLearner, rows: IntArray) -> Space:

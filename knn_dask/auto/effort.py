@@ -1,12 +1,14 @@
 """What is tried on a table of a given size, at each level of effort."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from knn_dask.common.errors import InputError
 from knn_dask.learners.base import Learner
-from knn_dask.learners.hyperparameters import STUMPS, network_learners, tree_learners
+from knn_dask.learners.cross_fitting import GENERATED_COLUMNS, Candidate
+from knn_dask.learners.hyperparameters import deep_trees, network_learners, tree_learners
 from knn_dask.learners.ridge import RidgeLearner
 from knn_dask.learners.trees.boosting import BoostingLearner
 from knn_dask.neighbors.layout import Layout
@@ -20,19 +22,28 @@ PURE_K = 32
 MIN_ROWS_FOR_MODELS = 80
 #: From this many rows on, near rows are near enough to learn a distance from their residuals.
 MIN_ROWS_FOR_LOCAL_DISTANCE = 700
-#: Under this many rows every learner is trained on every fold, since one fold cannot rank them.
 SMALL_TABLE = 3000
+#: Under this many rows every learner is trained on every fold, since one fold cannot rank them.
+MIN_ROWS_FOR_BUDGET = 5000
 #: With more features than this for each row, a network is far larger than its table.
 MAX_NETWORK_FEATURES_PER_ROW = 4
 #: The linear model holds dense matrices, and adds little to larger tables.
 MAX_LINEAR_ROWS = 50_000
 MAX_LINEAR_FEATURES = 200
 RANDOM_FEATURES = 320
-CLASSIFICATION_BUDGET = 600
+#: Fewer rows cannot tell a useful feature from a lucky one, and more cells take too much memory.
+MIN_ROWS_TO_GENERATE = 500
+MAX_CELLS_TO_GENERATE = 20_000_000
+#: A wider table has far more pairs of columns than are screened.
+MAX_FEATURES_TO_GENERATE = 200
+#: Generated features are many and alike, so each tree needs a smaller share of them.
+GENERATED_FEATURE_SHARE = 0.4
+CLASSIFICATION_BUDGET = 1800
 #: Regression takes longer to learn, and gains more from a second kind of learner.
-REGRESSION_BUDGET = 2100
-BEST_BUDGET = 4200
+REGRESSION_BUDGET = 3000
+BEST_BUDGET = 12_000
 BASELINE_FOLDS = 5
+BEST_EXTRA_FOLDS = 3
 #: A small table loses much by each row that its models do not see.
 SMALL_TABLE_FOLDS = 10
 REFINEMENT_ROUNDS = 2
@@ -57,7 +68,7 @@ class FitPlan:
     #: Keys of `DISTANCES`. The first is preferred.
     distances: tuple[str, ...]
     k: int = CORRECTION_K
-    learners: tuple[Learner, ...] = ()
+    learners: Sequence[Candidate] = ()
     #: The trees and steps of one fold, beyond which only essential learners go on to the others.
     budget: int | None = None
     folds: int = 0
@@ -78,8 +89,8 @@ def plan_for(effort: str, rows: int, layout: Layout, target: Target, single: boo
     if effort == "quick":
         plan = _quick_plan(rows)
     else:
-        plan = _normal_plan(rows, target) if effort == "normal" else _best_plan(rows)
-    learners = [one for one in plan.learners if _is_affordable(one, rows, layout)]
+        plan = (_normal_plan if effort == "normal" else _best_plan)(rows, layout, target)
+    learners = [one for one in plan.learners if _is_affordable(one.learner, rows, layout)]
     return replace(plan, learners=tuple(learners))
 
 
@@ -88,7 +99,7 @@ def _is_affordable(learner: Learner, rows: int, layout: Layout) -> bool:
         return True
     if learner == RidgeLearner():
         return rows < SMALL_TABLE or (
-            rows <= MAX_LINEAR_ROWS and layout.width <= MAX_LINEAR_FEATURES
+            rows <= MAX_LINEAR_ROWS and layout.numeric + sum(layout.levels) <= MAX_LINEAR_FEATURES
         )
     return layout.width <= MAX_NETWORK_FEATURES_PER_ROW * rows
 
@@ -106,59 +117,89 @@ def _quick_plan(rows: int) -> FitPlan:
     _, trees, random_trees = tree_learners(rows)
     if rows < SMALL_TABLE:
         learners = (
-            replace(random_trees, max_trees=QUICK_TREES),
-            RidgeLearner(),
-            RidgeLearner(QUICK_RANDOM_FEATURES),
+            Candidate(replace(random_trees, max_trees=QUICK_TREES)),
+            Candidate(RidgeLearner()),
+            Candidate(RidgeLearner(QUICK_RANDOM_FEATURES)),
         )
         return FitPlan(_LABEL_DISTANCES, learners=learners, folds=QUICK_FOLDS + 1)
     rate = QUICK_RATE_FACTOR * trees.learning_rate
     return FitPlan(
         ("sensitivity", "local"),
-        learners=(replace(trees, learning_rate=rate, max_trees=QUICK_TREES),),
+        learners=[Candidate(replace(trees, learning_rate=rate, max_trees=QUICK_TREES))],
         folds=QUICK_FOLDS,
         rounds=1,
         all_scored_up_to=QUICK_ALL_SCORED_UP_TO,
     )
 
 
-def _normal_plan(rows: int, target: Target) -> FitPlan:
+def _normal_plan(rows: int, layout: Layout, target: Target) -> FitPlan:
     small_trees, trees, random_trees = tree_learners(rows)
     detailed, regularised, shallow = network_learners(rows)
     network = regularised if target.n_classes else detailed
-    learners: tuple[Learner, ...] = (small_trees, random_trees, network, shallow, RidgeLearner())
+    learners = _on_columns(small_trees, network, RidgeLearner())
+    if _may_generate(rows, layout):
+        learners.append(Candidate(deep_trees(rows)))
+        learners += _on_generated_features(trees, random_trees, shallow)
+    else:
+        learners += _on_columns(random_trees, shallow)
+        learners += _on_columns(trees) if rows >= SMALL_TABLE else []
     if rows < SMALL_TABLE:
-        learners += (RidgeLearner(RANDOM_FEATURES),)
-        return FitPlan(_all_distances(rows), learners=learners, folds=SMALL_TABLE_FOLDS)
-    return FitPlan(
-        _all_distances(rows),
-        learners=(trees, *learners),
-        budget=CLASSIFICATION_BUDGET if target.n_classes else REGRESSION_BUDGET,
-        folds=_folds(rows),
+        learners.append(Candidate(RidgeLearner(RANDOM_FEATURES)))
+        return FitPlan(_distances(rows, layout), learners=learners, folds=SMALL_TABLE_FOLDS)
+    budget = CLASSIFICATION_BUDGET if target.n_classes else REGRESSION_BUDGET
+    if rows < MIN_ROWS_FOR_BUDGET:
+        return FitPlan(_distances(rows, layout), learners=learners, folds=BASELINE_FOLDS)
+    return FitPlan(_distances(rows, layout), learners=learners, budget=budget, folds=_folds(rows))
+
+
+def _best_plan(rows: int, layout: Layout, target: Target) -> FitPlan:
+    small_trees, *trees = (
+        replace(one, learning_rate=0.7 * one.learning_rate, max_trees=2000)
+        for one in (*tree_learners(rows), deep_trees(rows))
     )
-
-
-def _best_plan(rows: int) -> FitPlan:
-    trees = (STUMPS, *tree_learners(rows))
-    learners: list[Learner] = [
-        replace(one, learning_rate=0.7 * one.learning_rate, max_trees=2000) for one in trees
-    ]
     *deep, shallow = network_learners(rows)
-    learners += [*(replace(one, max_steps=2 * one.max_steps) for one in deep), shallow]
-    learners.append(RidgeLearner())
+    networks = [*(replace(one, max_steps=2 * one.max_steps) for one in deep), shallow]
+    learners = _on_columns(small_trees, *trees, *networks, RidgeLearner())
+    if _may_generate(rows, layout):
+        learners += _on_generated_features(*trees, networks[0], shallow)
     if rows < SMALL_TABLE:
-        learners.append(RidgeLearner(RANDOM_FEATURES))
+        learners.append(Candidate(RidgeLearner(RANDOM_FEATURES)))
+        return FitPlan(
+            _distances(rows, layout), learners=learners, folds=SMALL_TABLE_FOLDS, rounds=3
+        )
+    folds = _folds(rows) + BEST_EXTRA_FOLDS
     return FitPlan(
-        _all_distances(rows),
-        learners=tuple(learners),
-        budget=None if rows < SMALL_TABLE else BEST_BUDGET,
-        folds=SMALL_TABLE_FOLDS if rows < SMALL_TABLE else _folds(rows) + 2,
-        rounds=3,
+        _distances(rows, layout), learners=learners, budget=BEST_BUDGET, folds=folds, rounds=3
     )
 
 
-def _all_distances(rows: int) -> tuple[str, ...]:
-    distances = ("sensitivity", *_LABEL_DISTANCES)
-    return distances if rows < MIN_ROWS_FOR_LOCAL_DISTANCE else (*distances, "local")
+def _may_generate(rows: int, layout: Layout) -> bool:
+    cells = rows * (layout.width + GENERATED_COLUMNS)
+    is_affordable = cells <= MAX_CELLS_TO_GENERATE and layout.width <= MAX_FEATURES_TO_GENERATE
+    return rows >= MIN_ROWS_TO_GENERATE and is_affordable
+
+
+def _on_columns(*learners: Learner) -> list[Candidate]:
+    return [Candidate(one) for one in learners]
+
+
+def _on_generated_features(*learners: Learner) -> list[Candidate]:
+    return [
+        Candidate(replace(one, feature_share=GENERATED_FEATURE_SHARE), generates=True)
+        if isinstance(one, BoostingLearner)
+        else Candidate(one, generates=True)
+        for one in learners
+    ]
+
+
+def _distances(rows: int, layout: Layout) -> tuple[str, ...]:
+    if rows < MIN_ROWS_FOR_LOCAL_DISTANCE:
+        return "sensitivity", *_LABEL_DISTANCES
+    if rows < SMALL_TABLE:
+        return "sensitivity", *_LABEL_DISTANCES, "local"
+    distances = "sensitivity", "weighted", "local"
+    is_mostly_numeric = layout.numeric >= sum(layout.levels) / 2
+    return (*distances, "whitened") if is_mostly_numeric else distances
 
 
 def _folds(rows: int) -> int:

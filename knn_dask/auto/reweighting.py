@@ -67,7 +67,7 @@ def reweighted(model: Model, dataset: Dataset) -> Model:
             rule = replace(rule, scale=scale)
             gain = selector.rows.error_cut(selector.cross_validated, dataset.target)
             model = replace(model, neighbor_gain=max(gain, 0.0) if rule.strength else 0.0)
-        trust = fit_trust(dataset, baseline, space, replace(member, rule=rule))
+        trust = fit_trust(dataset, baseline, space, replace(member, rule=replace(rule, trust=0.0)))
     rule = replace(rule, trust=trust)
     if rule == member.rule:
         return model

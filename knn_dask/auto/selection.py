@@ -31,6 +31,8 @@ SPREAD_PENALTY = 2.0
 MAX_SPREAD_PENALTY = 0.25
 #: The share of the way to the most strength that is added to what held-out rows choose.
 STRENGTH_ALLOWANCE = 0.2
+#: Their shrinkage is multiplied by this.
+SHRINKAGE_ALLOWANCE = 0.5
 #: The baseline keeps some weight, so that no class is impossible.
 MAX_CLASS_STRENGTH = 0.98
 #: Without models the rows always answer, even where they are too few to prove their worth.
@@ -209,7 +211,7 @@ class Selector:
         return Choice(best, rules[best])
 
     def for_new_rows(self, rule: Correction) -> Correction:
-        """Make up for held-out rows understating the strength.
+        """Make up for held-out rows understating the weights.
 
         A held-out row's label was in the models that gave its neighbours their baselines, which
         pushed their residuals away from its own. A new row's was not.
@@ -217,7 +219,8 @@ class Selector:
         if not (self.has_models and rule.strength):
             return rule
         shortfall = self.max_strength - rule.strength
-        return replace(rule, strength=rule.strength + STRENGTH_ALLOWANCE * shortfall)
+        strength = rule.strength + STRENGTH_ALLOWANCE * shortfall
+        return replace(rule, strength=strength, shrinkage=SHRINKAGE_ALLOWANCE * rule.shrinkage)
 
     @cached_property
     def cross_validated(self) -> FloatArray:

@@ -7,13 +7,15 @@ import numpy as np
 
 from knn_dask.auto.held_out import has_too_many_ties
 from knn_dask.auto.selection import is_worthwhile
-from knn_dask.common.arrays import Answer
+from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.engine.baseline import Baseline, OutputDecoder, correction
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.search import LeaveOut, Member, SearchRequest, SearchResult
+from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows
 from knn_dask.rules.correction import Correction
 from knn_dask.spaces.space import Space
+from knn_dask.tables.targets import Target
 from knn_dask.validation.duplicates import chance_duplicate_share
 from knn_dask.validation.splits import distinct_rows
 
@@ -43,25 +45,33 @@ def fit_trust(dataset: Dataset, baseline: Baseline, space: Space, member: Member
     index = dataset.build_index(space)
     found = index.map_results(partial(_losses_by_trust, baseline.decoder), queries, request)
     # In any unit of the target, the savings must fit in float32, where rounding breaks no tie.
-    losses = found["loss"] / (found["loss"].max() or 1.0)
-    savings = losses[:, :1] - losses
+    unit = found["loss"].max() or 1.0
+    savings = (found["loss"][:, :1] - found["loss"]) / unit
     best = int(savings.sum(axis=0).astype(np.float32).argmax())
-    loss_of_all_rows = losses[:, 0].sum() / is_repeated.mean()
-    if not is_worthwhile(savings[:, best], loss_of_all_rows):
-        return 0.0
+    # Rows without weight would have to be searched for the trust alone.
+    if not member.rule.has_weight:
+        others = dataset.rows.take(dataset.in_hash_order(dataset.sample(MAX_EQUAL_ROWS)))
+        mean_loss = _losses(baseline.decoder, dataset.target, others).mean() / unit
+        if not is_worthwhile(savings[:, best], mean_loss * len(rows) / is_repeated.mean()):
+            return 0.0
     is_ambiguous = chance_duplicate_share(dataset.where(distinct)) > MAX_CHANCE_SHARE
     return min(TRUSTS[best], MAX_AMBIGUOUS_TRUST) if is_ambiguous else TRUSTS[best]
 
 
 def _losses_by_trust(decoder: OutputDecoder, result: SearchResult) -> Answer:
-    (member,), queries, target = result.members, result.queries, result.target
+    (member,) = result.members
     assert isinstance(member.rule, Correction)
-    residual = target.true_answers(queries.label) - decoder.answers(
-        queries.baseline_or_empty, target
-    )
     losses = []
     for trust in TRUSTS:
         trusting = replace(member, rule=replace(member.rule, trust=trust))
-        errors = residual - correction(decoder, replace(result, members=[trusting]))
-        losses.append(queries.weight_or_ones * (errors**2).sum(axis=1))
+        corrections = correction(decoder, replace(result, members=[trusting]))
+        losses.append(_losses(decoder, result.target, result.queries, corrections))
     return {"loss": np.column_stack(losses)}
+
+
+def _losses(
+    decoder: OutputDecoder, target: Target, rows: Rows, corrections: FloatArray | float = 0.0
+) -> FloatArray:
+    answers = decoder.answers(rows.baseline_or_empty, target) + corrections
+    errors = target.true_answers(rows.label) - answers
+    return np.asarray(rows.weight_or_ones * (errors**2).sum(axis=1))

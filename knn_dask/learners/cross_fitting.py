@@ -14,7 +14,10 @@ import numpy as np
 from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray, IntArray
 from knn_dask.learners.base import Examples, Learner, TrainingHistory
 from knn_dask.learners.categories import TargetEncoder
-from knn_dask.learners.transform import Transform, normalize_rows, require_shape
+from knn_dask.learners.generated import FeatureGenerator, fit_generators
+from knn_dask.learners.hyperparameters import screening_learner
+from knn_dask.learners.screening import ResidualScreen
+from knn_dask.learners.transform import Pipeline, Transform, normalize_rows, require_shape
 from knn_dask.neighbors.layout import Layout
 from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import current_client, in_task, worker_memories
@@ -25,16 +28,19 @@ NO_FOLD = -1
 #: Scoring this many rows at a time keeps intermediate results in the processor's cache.
 _BLOCK_ROWS = 1 << 11
 #: A learner needs this share of the stacking weight on the first fold to be trained on the rest.
-MIN_SHARE_TO_TRAIN = 0.12
+MIN_SHARE_TO_TRAIN = 0.08
 #: With this share, it is trained even if that exceeds the budget.
 MIN_SHARE_TO_EXCEED_BUDGET = 0.27
 #: A model needs this share to stay in its fold's ensemble.
 MIN_SHARE_TO_KEEP = 0.05
 #: The stacking weights are shrunk towards equal ones by a prior worth this many rows.
 _PRIOR_ROWS = 20.0
+MAX_SCREENED_ROWS = 30_000
 MAX_VALIDATION_ROWS = 20_000
 #: Training takes up to this many times the memory of the examples, besides an idle worker's.
 _WORKING_COPIES = 8
+#: Generated features add up to about this many columns.
+GENERATED_COLUMNS = 70
 _IDLE_WORKER_BYTES = 500_000_000
 
 
@@ -118,75 +124,125 @@ class TrainingFolds(NamedTuple):
 
     examples: Examples
     fold: IntArray
+    #: One for each fold, once they have been chosen.
+    generators: Sequence[FeatureGenerator] = ()
 
     @property
     def folds(self) -> int:
         return int(self.fold.max()) + 1
 
 
-class _FoldFit(NamedTuple):
-    """The result of training one learner with one fold held out."""
+@dataclass(frozen=True)
+class Candidate:
+    """A learner, and whether it gets generated features besides the columns."""
 
-    encoder: TargetEncoder
+    learner: Learner
+    generates: bool = False
+
+
+class _FoldFit(NamedTuple):
+    """The result of training one candidate with one fold held out."""
+
+    encoder: Transform
     history: TrainingHistory
 
 
-#: Fits by learner and held-out fold.
-_Fits = dict[tuple[Learner, int], _FoldFit]
+class _FoldModel(NamedTuple):
+    generates: bool
+    #: It is the same for all of a fold's models that agree in `generates`.
+    encoder: Transform
+    model: Transform
+
+
+#: Fits by candidate and held-out fold.
+_Fits = dict[tuple[Candidate, int], _FoldFit]
 
 
 def fit_ensemble(
-    data: TrainingFolds, candidates: Sequence[Learner], budget: int | None
+    data: TrainingFolds, candidates: Sequence[Candidate], budget: int | None
 ) -> CrossFittedEnsemble:
-    """Train the learners on every fold, and stack them.
+    """Train the candidates on every fold, and stack them.
 
     With a `budget`, which limits the summed `TrainingHistory.cost` of a fold, only those that are
     useful on the first fold go on to the others.
     """
+    if any(candidate.generates for candidate in candidates):
+        data = data._replace(generators=fit_generators(data.examples, data.fold, _screen(data)))
     trainer = _FoldTrainer(data)
-    learners, fits = list(candidates), _Fits()
+    fits = _Fits()
     if budget is not None:
         fits = trainer.train(candidates, range(1), "Trying models")
-        (first,) = _fold_ensembles(fits, candidates, n_folds=1)
+        (first,) = _fold_models(fits, candidates, n_folds=1)
         weights = _stacking_weights([_validation_scores(data, 0, first)])
-        costs = [fits[learner, 0].history.cost for learner in candidates]
-        learners = [candidates[i] for i in _within_budget(weights, costs, budget)]
-    fits |= trainer.train(learners, range(1 if fits else 0, data.folds), "Learning models")
+        costs = [fits[candidate, 0].history.cost for candidate in candidates]
+        candidates = [candidates[i] for i in _within_budget(weights, costs, budget)]
+    fits |= trainer.train(candidates, range(1 if fits else 0, data.folds), "Learning models")
 
-    ensembles = _fold_ensembles(fits, learners, data.folds)
-    scores = [_validation_scores(data, *one) for one in enumerate(ensembles)]
-    stacked = []
-    for fold, ensemble in enumerate(ensembles):
-        # The other folds choose this one's weights, so that its residuals are those of new rows.
-        weights = _stacking_weights(scores[:fold] + scores[fold + 1 :])
-        kept = _heaviest(weights, MIN_SHARE_TO_KEEP)
-        kept_weights = weights[kept] * weights.sum() / (weights[kept].sum() or 1.0)
-        models = tuple(ensemble.models[i] for i in kept)
-        stacked.append(FoldEnsemble(ensemble.encoder, models, kept_weights))
-    return CrossFittedEnsemble(tuple(stacked))
+    by_fold = _fold_models(fits, candidates, data.folds)
+    scores = [_validation_scores(data, *one) for one in enumerate(by_fold)]
+    # The other folds choose each one's weights, so that its residuals are those of new rows.
+    others = (scores[:fold] + scores[fold + 1 :] for fold in range(data.folds))
+    return CrossFittedEnsemble(tuple(map(_stack, by_fold, map(_stacking_weights, others))))
+
+
+def _screen(data: TrainingFolds) -> ResidualScreen:
+    """From the out-of-fold residuals of quick trees on the first rows."""
+    examples = data.examples[:MAX_SCREENED_ROWS]
+    folds, fold = np.unique(data.fold[:MAX_SCREENED_ROWS], return_inverse=True)
+    residuals = examples.targets.copy()
+    if len(folds) > 1:  # Very unequal groups may leave these rows in one fold.
+        trees = [Candidate(screening_learner(len(examples)))]
+        ensemble = fit_ensemble(TrainingFolds(examples, fold), trees, budget=None)
+        scores = ensemble.out_of_fold(examples.values, fold).astype(np.float32)
+        residuals -= examples.loss.inverse_link(scores)
+    weighted = residuals * examples.weight[:, None]
+    return replace(ResidualScreen.from_residuals(weighted, folds[fold]), n_folds=data.folds)
+
+
+def _stack(models: Sequence[_FoldModel], weights: FloatArray) -> Transform:
+    """The weighted sum of the models with enough weight. Each encoder runs once."""
+    kept = _heaviest(weights, MIN_SHARE_TO_KEEP)
+    weights = weights * weights.sum() / (weights[kept].sum() or 1.0)
+    groups = ([i for i in kept if models[i].generates == flag] for flag in (False, True))
+    ensembles = tuple(
+        FoldEnsemble(models[own[0]].encoder, tuple(models[i].model for i in own), weights[own])
+        for own in groups
+        if own
+    )
+    return (
+        ensembles[0] if len(ensembles) == 1 else FoldEnsemble(Pipeline(()), ensembles, np.ones(2))
+    )
 
 
 class _FoldTrainer:
     """Trains in Dask tasks, or in this process if workers lack memory. The models are the same."""
 
     def __init__(self, data: TrainingFolds) -> None:
-        needed = _IDLE_WORKER_BYTES + _WORKING_COPIES * data.examples.values.nbytes
+        n_rows, width = data.examples.values.shape
+        size = 8 * n_rows * (width + GENERATED_COLUMNS * bool(data.generators))
+        needed = _IDLE_WORKER_BYTES + _WORKING_COPIES * size
         self.local = in_task() or (current_client() is not None and needed > min(worker_memories()))
         self.data = data if self.local else broadcast(data)
 
-    def train(self, learners: Sequence[Learner], folds: range, label: str) -> _Fits:
-        jobs = [(learner, fold) for learner in learners for fold in folds]
+    def train(self, candidates: Sequence[Candidate], folds: range, label: str) -> _Fits:
+        jobs = [(candidate, fold) for candidate in candidates for fold in folds]
         if self.local:
             return {job: _train_fold(self.data, *job) for job in jobs}
         fits = gather([task(_train_fold, self.data, *job) for job in jobs], label)
         return dict(zip(jobs, fits, strict=True))
 
 
-def _train_fold(data: TrainingFolds, learner: Learner, fold: int) -> _FoldFit:
-    encoder, training = TargetEncoder.fit_transform(data.examples[data.fold != fold])
-    validation = _validation_rows(data, fold)
-    validation = replace(validation, values=encoder(validation.values))
-    return _FoldFit(encoder, learner.train(training, validation, seed=fold))
+def _train_fold(data: TrainingFolds, candidate: Candidate, fold: int) -> _FoldFit:
+    training, validation = data.examples[data.fold != fold], _validation_rows(data, fold)
+    encoder: Transform
+    if candidate.generates:
+        generator = data.generators[fold]
+        target_encoder, training = TargetEncoder.fit_transform(generator.extend(training))
+        encoder = Pipeline((generator, target_encoder))
+    else:
+        encoder, training = TargetEncoder.fit_transform(training)
+    validation = replace(validation, values=encoder(validation.values), levels=training.levels)
+    return _FoldFit(encoder, candidate.learner.train(training, validation, seed=fold))
 
 
 def _validation_rows(data: TrainingFolds, fold: int) -> Examples:
@@ -200,17 +256,16 @@ def _validation_rows(data: TrainingFolds, fold: int) -> Examples:
     return replace(sample, weight=(sample.weight / probability[drawn]).astype(np.float32))
 
 
-def _fold_ensembles(fits: _Fits, learners: Sequence[Learner], n_folds: int) -> list[FoldEnsemble]:
-    """Return an equally weighted ensemble for each of the first `n_folds` folds."""
-    models_by_learner = [
-        _best_models([fits[learner, fold].history for fold in range(n_folds)])
-        for learner in learners
-    ]
-    equal = np.full(len(learners), 1 / len(learners))
-    return [
-        FoldEnsemble(fits[learners[0], fold].encoder, models, equal)
-        for fold, models in enumerate(zip(*models_by_learner, strict=True))
-    ]
+def _fold_models(
+    fits: _Fits, candidates: Sequence[Candidate], n_folds: int
+) -> list[list[_FoldModel]]:
+    """Return the candidates' models for each of the first `n_folds` folds."""
+    by_fold: list[list[_FoldModel]] = [[] for _ in range(n_folds)]
+    for candidate in candidates:
+        encoders, histories = zip(*(fits[candidate, fold] for fold in range(n_folds)), strict=True)
+        for models, encoder, model in zip(by_fold, encoders, _best_models(histories), strict=True):
+            models.append(_FoldModel(candidate.generates, encoder, model))
+    return by_fold
 
 
 def _best_models(histories: Sequence[TrainingHistory]) -> list[Transform]:
@@ -230,10 +285,13 @@ class _ValidationScores(NamedTuple):
     scores: Float32Array
 
 
-def _validation_scores(data: TrainingFolds, fold: int, ensemble: FoldEnsemble) -> _ValidationScores:
+def _validation_scores(
+    data: TrainingFolds, fold: int, models: Sequence[_FoldModel]
+) -> _ValidationScores:
     examples = _validation_rows(data, fold)
-    encoded = ensemble.encoder(examples.values)
-    scores = np.array([model(encoded) for model in ensemble.models], np.float32)
+    encoders = {one.generates: one.encoder for one in models}
+    encoded = {generates: encoder(examples.values) for generates, encoder in encoders.items()}
+    scores = np.array([one.model(encoded[one.generates]) for one in models], np.float32)
     return _ValidationScores(examples, scores)
 
 

@@ -9,8 +9,8 @@ from knn_dask.learners.trees.boosting import BoostingLearner
 
 #: The hyperparameters suit this many rows, and are scaled from there.
 _TYPICAL_ROWS = 10_000
-#: Trees of one split add up to an additive model, with a curve for each column.
-STUMPS = BoostingLearner(max_leaves=2, learning_rate=0.4, min_leaf_rows=5, feature_share=0.3)
+MAX_LEAVES = 255
+MAX_SCREENING_TREES = 150
 
 
 def tree_learners(rows: int) -> tuple[BoostingLearner, ...]:
@@ -19,13 +19,32 @@ def tree_learners(rows: int) -> tuple[BoostingLearner, ...]:
     Large tables get larger trees. Very large and very small ones get higher learning rates.
     """
     size = rows / _TYPICAL_ROWS
-    leaves = int(np.clip(28 * size**0.55, 12, 255))
+    leaves = int(np.clip(28 * size**0.55, 12, MAX_LEAVES))
     rate_factor = float(np.clip(max(size**0.15, size**-0.2), 1, 2))
     min_rows = float(np.clip(15 * size**0.5, 2, 15))
     trees = BoostingLearner(leaves, learning_rate=0.07 * rate_factor, min_leaf_rows=min_rows)
     small_trees = replace(trees, max_leaves=leaves // 4, learning_rate=0.13 * rate_factor)
     random_trees = replace(trees, learning_rate=0.11 * rate_factor, random_splits=True)
     return small_trees, trees, random_trees
+
+
+def deep_trees(rows: int) -> BoostingLearner:
+    """Return a learner of large random trees with small leaves, which find fine detail."""
+    *_, trees = tree_learners(rows)
+    return replace(
+        trees,
+        max_leaves=min(4 * trees.max_leaves, MAX_LEAVES),
+        min_leaf_rows=trees.min_leaf_rows / 3,
+        learning_rate=trees.learning_rate / 2,
+        feature_share=0.5,
+    )
+
+
+def screening_learner(rows: int) -> BoostingLearner:
+    """Return a quick learner, on whose residuals generated features are screened."""
+    _, trees, _ = tree_learners(rows)
+    leaves, rate = trees.max_leaves // 2, 3 * trees.learning_rate
+    return replace(trees, max_leaves=leaves, learning_rate=rate, max_trees=MAX_SCREENING_TREES)
 
 
 def network_learners(rows: int) -> tuple[NetworkLearner, NetworkLearner, NetworkLearner]:

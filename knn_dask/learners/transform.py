@@ -46,6 +46,19 @@ def apply_in_turn(transforms: Sequence[Transform], values: FloatArray) -> FloatA
     return values
 
 
+@dataclass(frozen=True)
+class Pipeline(Transform):
+    """Several transforms as one."""
+
+    steps: Sequence[Transform]
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        return apply_in_turn(self.steps, values)
+
+    def layout(self, given: Layout) -> Layout:
+        return layout_after(self.steps, given)
+
+
 def layout_after(transforms: Sequence[Transform], layout: Layout) -> Layout:
     for transform in transforms:
         layout = transform.layout(layout)

@@ -56,19 +56,35 @@ def refined_weights(
     starts: Sequence[FloatArray],
     residuals: Float32Array,
     rounds: int,
-) -> FloatArray:
-    """Improve the best of some initial column weights of a Manhattan distance."""
-    numeric = values.shape[1] - len(levels)
+) -> tuple[float, FloatArray]:
+    """Improve the best of some initial column weights of a Manhattan distance.
+
+    Return the share of the squared residuals that the neighbours then predict, and the weights.
+    """
 
     def refine(weights: FloatArray) -> tuple[float, FloatArray]:
-        weighted = values * np.append(weights[:numeric], np.ones(len(levels)))
-        metric = Metric("manhattan", tuple(weights[numeric:].tolist()), levels)
-        neighbors = _anchor_neighbors(weighted, metric, residuals)
+        neighbors = _anchor_neighbors(*_weighted(values, levels, weights), residuals)
         np.abs(neighbors.differences, out=neighbors.differences)
         gain, log_factors = _minimise(manhattan_distances, len(weights), neighbors)
         return gain, weights * np.exp(log_factors)
 
     return _in_rounds(refine, starts, rounds if len(values) > 2 * N_NEIGHBORS else 0)
+
+
+def neighbor_distance(values: FloatArray, levels: tuple[int, ...], weights: FloatArray) -> float:
+    """The lower quartile of the Manhattan distances from rows to their nearest."""
+    if len(values) <= N_NEIGHBORS:
+        return 0.0
+    _, distance = _nearest_others(*_weighted(values, levels, weights), min(len(values), BATCH_SIZE))
+    return float(np.quantile(distance[:, 0], 0.25))
+
+
+def _weighted(
+    values: FloatArray, levels: tuple[int, ...], weights: FloatArray
+) -> tuple[FloatArray, Metric]:
+    numeric = values.shape[1] - len(levels)
+    metric = Metric("manhattan", tuple(weights[numeric:].tolist()), levels)
+    return values * np.append(weights[:numeric], np.ones(len(levels))), metric
 
 
 def refined_map(
@@ -81,20 +97,21 @@ def refined_map(
         gain, parameters = _minimise(euclidean_distances, matrix.shape[1] ** 2, neighbors)
         return gain, matrix @ _as_matrix(parameters)
 
-    return _in_rounds(refine, [start], rounds if len(features) > 2 * N_NEIGHBORS else 0)
+    return _in_rounds(refine, [start], rounds if len(features) > 2 * N_NEIGHBORS else 0)[1]
 
 
 def _in_rounds(
     refine: Callable[[FloatArray], tuple[float, FloatArray]],
     starts: Sequence[FloatArray],
     rounds: int,
-) -> FloatArray:
+) -> tuple[float, FloatArray]:
+    gain = 0.0
     for _ in range(rounds):
         gain, best = max(map(refine, starts), key=itemgetter(0))
         starts = [best]
         if not gain > MIN_ROUND_GAIN:
             break
-    return starts[0]
+    return gain, starts[0]
 
 
 def manhattan_distances(
@@ -185,18 +202,20 @@ def _anchor_neighbors(
     numeric = values.shape[1] - len(metric.levels)
     cells_per_anchor = N_NEIGHBORS * max(values.shape[1], residuals.shape[1])
     n_anchors = min(len(values), MAX_ANCHORS, max(MAX_CELLS // cells_per_anchor, 1))
-    nearest, mean_distance = _nearest_others(values, metric, n_anchors)
+    nearest, distance = _nearest_others(values, metric, n_anchors)
     rounded = values.astype(np.float32)
     differences = rounded.take(nearest, axis=0)
     differences -= rounded[:n_anchors, None]
     mismatch = np.array(metric.mismatch, np.float32)
     differences[..., numeric:] = np.where(differences[..., numeric:], mismatch, 0)
-    differences /= mean_distance or 1.0
+    differences /= float(distance.mean()) or 1.0
     return AnchorNeighbors(differences, residuals.take(nearest, axis=0), residuals[:n_anchors])
 
 
-def _nearest_others(values: FloatArray, metric: Metric, n_anchors: int) -> tuple[IntArray, float]:
-    """The positions of the nearest other rows of the first rows, and their mean distance."""
+def _nearest_others(
+    values: FloatArray, metric: Metric, n_anchors: int
+) -> tuple[IntArray, FloatArray]:
+    """The positions of the nearest other rows of the first rows, and their distances."""
     k = N_NEIGHBORS + 1
     positions = np.arange(len(values))
     index = Index(Rows.unlabelled(values), metric)
@@ -204,4 +223,4 @@ def _nearest_others(values: FloatArray, metric: Metric, n_anchors: int) -> tuple
     for queries, table in index.search(values[:n_anchors], k):
         distance[queries], nearest[queries] = index.expand_duplicates(table, k).first_rows(k)
     others = np.where(nearest == positions[:n_anchors, None], nearest[:, -1:], nearest)[:, :-1]
-    return others, float(distance.mean())
+    return others, distance[:, 1:]

@@ -2,10 +2,11 @@
 
 from knn_dask.learners.categories import TargetEncoder
 from knn_dask.learners.cross_fitting import CrossFittedEnsemble, FoldEnsemble, ScoresToProbabilities
+from knn_dask.learners.generated import Cross, FeatureGenerator
 from knn_dask.learners.network.embedding import EmbeddingIndexer
 from knn_dask.learners.network.predictor import Network
 from knn_dask.learners.ridge import AdditiveModel
-from knn_dask.learners.transform import Transform
+from knn_dask.learners.transform import Pipeline, Transform
 from knn_dask.learners.trees.binning import BinMapper
 from knn_dask.learners.trees.predictor import TreeEnsemble
 from knn_dask.spaces.ranks import Ranks
@@ -25,12 +26,15 @@ STEPS: dict[str, type[Transform]] = {
     "BinMapper": BinMapper,
     "CalibrateKnownClasses": CalibrateKnownClasses,
     "ClipColumns": ClipColumns,
+    "Cross": Cross,
     "CrossFittedEnsemble": CrossFittedEnsemble,
     "EmbeddingIndexer": EmbeddingIndexer,
+    "FeatureGenerator": FeatureGenerator,
     "FoldEnsemble": FoldEnsemble,
     "MaskNewCategories": MaskNewCategories,
     "Network": Network,
     "NormalScores": NormalScores,
+    "Pipeline": Pipeline,
     "Projection": Projection,
     "Ranks": Ranks,
     "Scaler": Scaler,

@@ -31,7 +31,7 @@ def test_the_gradient_equals_finite_differences(distances, size):
 def test_refining_finds_the_column_that_matters_at_close_range():
     values = np.random.default_rng(0).normal(size=(1500, 4))
     residuals = np.sin(12 * values[:, [2]]).astype(np.float32)
-    weights = refined_weights(values, (), [np.ones(4)], residuals, rounds=2)
+    _, weights = refined_weights(values, (), [np.ones(4)], residuals, rounds=2)
     assert weights[2] > 5 * np.delete(weights, 2).max()
 
 

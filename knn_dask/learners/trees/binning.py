@@ -20,6 +20,7 @@ _BITS = 8
 BINS = 1 << _BITS
 #: The first and last bins are for missing values, which leaves room for this many edges.
 MAX_EDGES = BINS - 3
+EDGE_POSITION = 0.5007
 #: A nominal column gives a feature for each of up to this many outputs.
 MAX_CATEGORY_ORDERS = 2
 #: This many numbers of a column are binned together, so that the processor overlaps their searches.
@@ -117,14 +118,19 @@ def _concatenated(category_bins: Sequence[NDArray[Any]]) -> tuple[IntArray, BinA
 
 
 def _bin_edges(numbers: FloatArray) -> FloatArray:
-    """Return midpoints between distinct values: all if they are few, or those near quantiles."""
+    """Return edges between distinct values: all if they are few, or those near quantiles."""
     distinct, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     lower = np.arange(len(distinct) - 1)
     if len(lower) > MAX_EDGES:
         # Counts are capped, because a frequent value still needs only one bin.
         cumulative = np.cumsum(np.minimum(counts, counts.sum() / MAX_EDGES))[:-1]
         lower = np.unique(np.searchsorted(cumulative, np.linspace(0, cumulative[-1], MAX_EDGES)))
-    return np.asarray(distinct[lower] / 2 + distinct[lower + 1] / 2)
+    return between(distinct[lower], distinct[lower + 1])
+
+
+def between(lower: FloatArray, upper: FloatArray) -> FloatArray:
+    """Near the midpoints, but not on them: rounded numbers often are, and would be at an edge."""
+    return np.asarray((1 - EDGE_POSITION) * lower + EDGE_POSITION * upper)
 
 
 def _category_orders(codes: IntArray, levels: int, examples: Examples) -> list[IntArray]:
