@@ -49,6 +49,7 @@ from knn_dask.validation.splits import Split, distinct_rows, held_out_split, may
 SAME_PERIOD_FOLDS = 5
 SAME_PERIOD_ROWS = 600
 MAX_SAME_PERIOD_FITS = 3
+SAME_PERIOD_BASELINE_FOLDS = 4
 #: The rule of a table that is too small to hold any row out.
 UNTUNED_RULE = Correction(power=8.0)
 
@@ -188,6 +189,7 @@ def _estimate_for_same_period(
         return None
     split = replace(split, folds=split.folds[:MAX_SAME_PERIOD_FITS]).first_folds(SAME_PERIOD_ROWS)
     split = split.sampled(dataset, max_held_out_rows(dataset.target))
+    plan = replace(plan, folds=min(plan.folds, SAME_PERIOD_BASELINE_FOLDS))
     answers = []
     for fold in split.folds:
         fitted = fit_baseline(dataset, fold.train, plan, first_steps)

@@ -148,6 +148,7 @@ def test_a_trend_does_not_bias_the_ends_of_the_training_period(seed):
     X = pd.DataFrame({"date": pd.Timestamp("2022") + pd.to_timedelta(day, "D")})
     X["size"] = rng.normal(size=3000).round(3)
     y = (100 + 0.2 * day + 5 * X["size"] + 2 * rng.normal(size=3000)).round(2)
-    errors = AutoKNNRegressor().fit(X[:1200], y[:1200]).predict(X[1200:]) - y[1200:]
+    model = AutoKNNRegressor(effort="quick").fit(X[:1200], y[:1200])
+    errors = model.predict(X[1200:]) - y[1200:]
     # It is about 0.4 in the worst fifth. If each fold is one long period, it is 5 to 14.
     assert errors.groupby(day[1200:] // 146).mean().abs().max() < 2

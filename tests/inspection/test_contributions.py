@@ -102,16 +102,17 @@ def test_a_rows_result_ignores_its_block(model, monkeypatch):
 
 
 def test_order_shards_and_saving_change_nothing(tmp_path):
-    expected = AutoKNNRegressor().fit(X, y).contributions(NEW)
+    model = AutoKNNRegressor(effort="quick")
+    expected = model.fit(X, y).contributions(NEW)
     shuffled = X.sample(frac=1, random_state=0)
     labels, shuffled = y[shuffled.index].to_numpy(), shuffled.reset_index(drop=True)
-    save_model(AutoKNNRegressor().fit(dd.from_pandas(shuffled, npartitions=3), labels), tmp_path)
+    save_model(model.fit(dd.from_pandas(shuffled, npartitions=3), labels), tmp_path)
     found = load_model(tmp_path).contributions(dd.from_pandas(NEW, npartitions=2))
     pd.testing.assert_frame_equal(found, expected, atol=1e-6)
 
 
-def test_the_background_follows_a_refit(regressor):
-    model = with_rule(regressor)
+def test_the_background_follows_a_refit():
+    model = AutoKNNRegressor(effort="quick").fit(X, y)
     before = model.contributions(NEW)["base_value"][0]
     after = model.fit(X, y + 1000).contributions(NEW)["base_value"][0]
     assert after - before == pytest.approx(1000, abs=10)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 from knn_dask import AutoKNNRegressor, KNNRegressor, RefitWarning, load_model, save_model
 from knn_dask.estimators.base import estimate_of
@@ -57,10 +58,10 @@ def test_time_false_settles_a_doubt():
 
 
 @pytest.mark.parametrize("given", [False, True], ids=["found", "given"])
-@pytest.mark.parametrize("estimator", [KNNRegressor, AutoKNNRegressor])
+@pytest.mark.parametrize("estimator", [KNNRegressor(), AutoKNNRegressor(effort="quick")], ids=str)
 def test_each_kind_of_query_has_its_own_estimate_and_coverage(estimator, given):
     X, y = trend("date", "2020-01-01", 700, rows=600)
-    model = estimator().fit(X, y, time=X["date"] if given else None)
+    model = clone(estimator).fit(X, y, time=X["date"] if given else None)
     new, truth = trend("date", "2020-01-01", 700, rows=2000, seed=1)
     same_period = estimate_of(model).same_period.scores["r2"]
     assert model.expected_r2_ < same_period - 0.3

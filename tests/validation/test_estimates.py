@@ -102,7 +102,8 @@ def test_fit_mentions_copies(cli, tmp_path):
 @pytest.mark.parametrize("rule", ["auto", "knn"])
 def test_labels_that_hold_for_a_day_are_scored_on_later_rows(rule):
     X, y = labels_of_the_day()
-    estimate = estimate_of(make_estimator(rule).fit(X, y))
+    settings = {"effort": "quick"} if rule == "auto" else {}
+    estimate = estimate_of(make_estimator(rule, **settings).fit(X, y))
     assert estimate.drifts_with == "when"
     assert estimate.scores["accuracy"] < 0.78  # rows of a known day score over 0.9
 
