@@ -27,8 +27,8 @@ EARLIER_RELEASE = "knn-dask 0.2"
 #: The published methods that the table and the figure name.
 NAMED = {
     "(Prep)LightGBM (tuned + ensemble)": "LightGBM, generated features, tuned and ensembled",
-    "CatBoost (tuned + ensemble)": "CatBoost, tuned and ensembled",
-    "LightGBM (tuned + ensemble)": "LightGBM, tuned and ensembled",
+    "CAT (tuned + ensemble)": "CatBoost, tuned and ensembled",
+    "GBM (tuned + ensemble)": "LightGBM, tuned and ensembled",
     "KNN (tuned + ensemble)": "k-NN, tuned and ensembled",
     ANCHOR: "Random forest",
 }
