@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.learners.base import Examples
 from knn_dask.learners.screening import ResidualScreen
@@ -52,10 +52,10 @@ class Cross(Transform):
     keys: IntArray
 
     @classmethod
-    def fit(cls, columns: IntArray, values: FloatArray) -> Self:
-        first, second = (_edges(values[:, column]) for column in columns)
+    def fit(cls, columns: IntArray, examples: Examples, is_training: BoolArray) -> Self:
+        first, second = (_edges(examples, column, is_training) for column in columns)
         unfitted = cls(columns, (first, second), np.empty(0, np.int64))
-        return replace(unfitted, keys=np.unique(unfitted._keys_of(values)))
+        return replace(unfitted, keys=np.unique(unfitted._keys_of(examples.values)[is_training]))
 
     def __call__(self, values: FloatArray) -> FloatArray:
         keys = self._keys_of(values)
@@ -73,10 +73,15 @@ class Cross(Transform):
         return Layout(0, (len(self.keys) + 1,))
 
 
-def _edges(column: FloatArray) -> FloatArray:
-    """The last is infinite, and only missing values sort after it."""
-    distinct = np.unique(column[~np.isnan(column)])
-    return np.append(between(distinct[:-1], distinct[1:]), np.inf)
+def _edges(examples: Examples, column: int, is_training: BoolArray) -> FloatArray:
+    """The edges between a column's training values, and infinity, which only NaN sorts after."""
+    values = examples.values[:, column]
+    distinct = np.unique(values[is_training & ~np.isnan(values)])
+    edges = between(distinct[:-1], distinct[1:])
+    if column >= examples.numeric:
+        # Otherwise an unseen category would count as the first or the last of the known ones.
+        edges = np.hstack([values.min() - 0.5, edges, values.max() + 0.5])
+    return np.append(edges, np.inf)
 
 
 @dataclass(frozen=True)
@@ -173,8 +178,7 @@ def fit_generators(
     for number in range(int(fold.max()) + 1):
         best = _best(combination_scores, number, N_COMBINATIONS)
         pairs = candidates.crosses[_best(cross_scores, number, N_CROSSES)]
-        training = examples.values[fold != number]
-        crosses = tuple(Cross.fit(pair, training) for pair in pairs)
+        crosses = tuple(Cross.fit(pair, examples, fold != number) for pair in pairs)
         generators.append(
             FeatureGenerator(candidates.combinations[best], resolutions[best], crosses)
         )

@@ -14,6 +14,12 @@ N_ROWS = 1500
 FOLD = np.arange(N_ROWS) % 3
 
 
+def cross_of(values, levels=()):
+    ones = np.ones(len(values), np.float32)
+    examples = Examples(values, levels, ones[:, None], ones, SquaredLoss())
+    return Cross.fit(np.array([0, 1]), examples, ones > 0)
+
+
 def generators(values, residuals, levels=()):
     residuals = np.float32(residuals)[:, None]
     examples = Examples(values, levels, residuals, np.ones(N_ROWS, np.float32), SquaredLoss())
@@ -66,8 +72,15 @@ def test_rounding_errors_zeros_gaps_and_huge_numbers_are_harmless():
 
 def test_a_cross_tells_gaps_and_unseen_pairs_apart():
     seen = np.array([[0, 0], [1, 1], [np.nan, 1]])
-    cross = Cross.fit(np.array([0, 1]), seen)
+    cross = cross_of(seen)
     assert cross(np.vstack([seen, [0, 1]])).ravel().tolist() == [1, 2, 3, UNSEEN]
+
+
+def test_a_cross_takes_no_unseen_category_for_a_known_one():
+    cross = cross_of(np.array([[2.0, 2], [3, 2]]), levels=(4, 3))
+    # The codes of an unseen category, a missing one, the two known ones, and one added later.
+    queries = np.column_stack([np.arange(5.0), np.full(5, 2)])
+    assert cross(queries).ravel().tolist() == [UNSEEN, UNSEEN, 1, 2, UNSEEN]
 
 
 @pytest.mark.filterwarnings("ignore::knn_dask.RefitWarning")
