@@ -116,7 +116,10 @@ def _common_layout(models: tuple[Transform, ...], given: Layout) -> Layout:
     layouts = {model.layout(given) for model in models}
     if len(layouts) != 1:
         raise ValueError("the models of an ensemble do not agree on their outputs")
-    return layouts.pop()
+    (layout,) = layouts
+    if layout.levels:  # A weighted sum of category codes could be out of bounds.
+        raise ValueError("the models of an ensemble give categories instead of scores")
+    return layout
 
 
 class TrainingFolds(NamedTuple):

@@ -67,7 +67,9 @@ class Cross(Transform):
         return np.asarray(first * (len(self.edges[1]) + 1) + second)
 
     def layout(self, given: Layout) -> Layout:
-        require_shape((len(self.edges),), self.columns, np.empty(2))
+        require_shape((2,), self.columns)
+        if [edges.ndim for edges in self.edges] != [1, 1]:
+            raise ValueError("a cross needs the edges of two columns")
         require_indices(self.columns, 0, given.width)
         require_shape((max(len(self.keys), 1),), self.keys)
         return Layout(0, (len(self.keys) + 1,))
@@ -108,7 +110,11 @@ class FeatureGenerator(Transform):
         require_shape((len(self.combinations), 3), self.combinations)
         require_shape((len(self.combinations), 2), self.resolutions)
         require_indices(self.combinations[:, ::2], 0, given.numeric)
-        levels = [level for cross in self.crosses for level in cross.layout(given).levels]
+        require_indices(self.combinations[:, 1], 0, len(OPERATIONS))
+        crossed = [cross.layout(given) for cross in self.crosses]
+        if any(layout.numeric for layout in crossed):
+            raise ValueError("a cross gives numbers instead of categories")
+        levels = [level for layout in crossed for level in layout.levels]
         return Layout(len(self.combinations) + given.numeric, (*given.levels, *levels))
 
 

@@ -1,13 +1,17 @@
 """Generated features, and their screening."""
 
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pytest
 
 from knn_dask import AutoKNNRegressor, load_model, save_model
 from knn_dask.learners.base import Examples, SquaredLoss
-from knn_dask.learners.generated import RATIO, UNSEEN, Cross, fit_generators
+from knn_dask.learners.cross_fitting import FoldEnsemble
+from knn_dask.learners.generated import RATIO, UNSEEN, Cross, FeatureGenerator, fit_generators
 from knn_dask.learners.screening import ResidualScreen
+from knn_dask.learners.transform import Pipeline
 from knn_dask.neighbors.layout import Layout
 
 N_ROWS = 1500
@@ -81,6 +85,21 @@ def test_a_cross_takes_no_unseen_category_for_a_known_one():
     # The codes of an unseen category, a missing one, the two known ones, and one added later.
     queries = np.column_stack([np.arange(5.0), np.full(5, 2)])
     assert cross(queries).ravel().tolist() == [UNSEEN, UNSEEN, 1, 2, UNSEEN]
+
+
+def test_damaged_transforms_are_refused():
+    given, cross = Layout(2), cross_of(np.eye(2))
+    generator = FeatureGenerator(np.array([[0, RATIO, 1]]), np.ones((1, 2)), (cross,))
+    assert generator.layout(given) == Layout(3, (3,))
+    for damaged, message in [
+        (replace(cross, edges=cross.edges[:1]), "edges of two columns"),
+        (replace(cross, edges=(np.eye(2), np.eye(2))), "edges of two columns"),
+        (replace(generator, combinations=np.array([[0, RATIO + 1, 1]])), "outside its bounds"),
+        (replace(generator, crosses=(Pipeline(()),)), "numbers instead of categories"),
+        (FoldEnsemble(Pipeline(()), (cross,), np.array([1e9])), "categories instead of scores"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            damaged.layout(given)
 
 
 @pytest.mark.filterwarnings("ignore::knn_dask.RefitWarning")
