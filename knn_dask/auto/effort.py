@@ -22,8 +22,9 @@ PURE_K = 32
 MIN_ROWS_FOR_MODELS = 80
 #: From this many rows on, near rows are near enough to learn a distance from their residuals.
 MIN_ROWS_FOR_LOCAL_DISTANCE = 700
+#: Under this many rows a table can afford more folds, more distances and random features.
 SMALL_TABLE = 3000
-#: Under this many rows every learner is trained on every fold, since one fold cannot rank them.
+#: Under this many rows, normal effort trains every learner on every fold: one cannot rank them.
 MIN_ROWS_FOR_BUDGET = 5000
 #: With more features than this for each row, a network is far larger than its table.
 MAX_NETWORK_FEATURES_PER_ROW = 4
@@ -31,8 +32,9 @@ MAX_NETWORK_FEATURES_PER_ROW = 4
 MAX_LINEAR_ROWS = 50_000
 MAX_LINEAR_FEATURES = 200
 RANDOM_FEATURES = 320
-#: Fewer rows cannot tell a useful feature from a lucky one, and more cells take too much memory.
+#: Fewer rows cannot tell a useful feature from a lucky one.
 MIN_ROWS_TO_GENERATE = 500
+#: More cells, with the generated ones, take too much memory.
 MAX_CELLS_TO_GENERATE = 20_000_000
 #: A wider table has far more pairs of columns than are screened.
 MAX_FEATURES_TO_GENERATE = 200
@@ -88,8 +90,10 @@ def plan_for(effort: str, rows: int, layout: Layout, target: Target, single: boo
         return plan_without_models(effort, rows)
     if effort == "quick":
         plan = _quick_plan(rows)
+    elif effort == "normal":
+        plan = _normal_plan(rows, layout, target)
     else:
-        plan = (_normal_plan if effort == "normal" else _best_plan)(rows, layout, target)
+        plan = _best_plan(rows, layout)
     learners = [one for one in plan.learners if _is_affordable(one.learner, rows, layout)]
     return replace(plan, learners=tuple(learners))
 
@@ -152,7 +156,7 @@ def _normal_plan(rows: int, layout: Layout, target: Target) -> FitPlan:
     return FitPlan(_distances(rows, layout), learners=learners, budget=budget, folds=_folds(rows))
 
 
-def _best_plan(rows: int, layout: Layout, target: Target) -> FitPlan:
+def _best_plan(rows: int, layout: Layout) -> FitPlan:
     small_trees, *trees = (
         replace(one, learning_rate=0.7 * one.learning_rate, max_trees=2000)
         for one in (*tree_learners(rows), deep_trees(rows))

@@ -48,7 +48,7 @@ def fit_trust(dataset: Dataset, baseline: Baseline, space: Space, member: Member
     unit = found["loss"].max() or 1.0
     savings = (found["loss"][:, :1] - found["loss"]) / unit
     best = int(savings.sum(axis=0).astype(np.float32).argmax())
-    # Rows without weight would have to be searched for the trust alone.
+    # If neighbours have no weight, only the trust would need a search, so it must be worth one.
     if not member.rule.has_weight:
         others = dataset.rows.take(dataset.in_hash_order(dataset.sample(MAX_EQUAL_ROWS)))
         mean_loss = _losses(baseline.decoder, dataset.target, others).mean() / unit

@@ -39,7 +39,7 @@ MAX_SCREENED_ROWS = 30_000
 MAX_VALIDATION_ROWS = 20_000
 #: Training takes up to this many times the memory of the examples, besides an idle worker's.
 _WORKING_COPIES = 8
-#: Generated features add up to about this many columns.
+#: Generated features and their target encodings add about this many columns, with one output.
 GENERATED_COLUMNS = 70
 _IDLE_WORKER_BYTES = 500_000_000
 
@@ -189,7 +189,7 @@ def fit_ensemble(
 
 
 def _screen(data: TrainingFolds) -> ResidualScreen:
-    """From the out-of-fold residuals of quick trees on the first rows."""
+    """Return a screen with the out-of-fold residuals of quick trees on the first rows."""
     examples = data.examples[:MAX_SCREENED_ROWS]
     folds, fold = np.unique(data.fold[:MAX_SCREENED_ROWS], return_inverse=True)
     residuals = examples.targets.copy()

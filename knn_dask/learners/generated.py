@@ -35,9 +35,9 @@ MAX_DISCRETE_VALUES = 32
 MIN_ROWS_PER_VALUE = 3
 #: Differences under this share of a typical size are rounding errors, which must decide nothing.
 RESOLUTION = 2.0**-28
-#: Keeps the sums and the squares of generated numbers finite.
+#: A larger result counts as missing, so that sums and squares of generated numbers stay finite.
 MAX_MAGNITUDE = 1e100
-#: The code of a cross that no training row has.
+#: The code of a pair of values that no training row has.
 UNSEEN = 0
 
 
@@ -92,8 +92,8 @@ class FeatureGenerator(Transform):
 
     #: (combinations, 3): the first column, the operation, and the second column.
     combinations: IntArray
-    #: (combinations, 2): the result is rounded to a multiple of the first. A divisor under the
-    #: second counts as 0, and gives a missing value.
+    #: (combinations, 2): the step to which the result is rounded, and the magnitude up to which
+    #: a divisor counts as 0 and gives a missing value.
     resolutions: FloatArray
     crosses: tuple[Transform, ...]
 
@@ -192,6 +192,7 @@ def fit_generators(
 
 
 def _candidates(n_values: IntArray, numeric: int, n_rows: int) -> _Candidates:
+    """The features to screen, given each column's number of distinct values."""
     column = np.arange(len(n_values))
     is_discrete = (column >= numeric) | (n_values <= MAX_DISCRETE_VALUES)
     numbers = column[(column < numeric) & (n_values > 2)]
@@ -249,5 +250,6 @@ def _cross_cells(first: IntArray, second: IntArray) -> tuple[IntArray, int]:
 
 
 def _best(scores: list[FloatArray], fold: int, count: int) -> IntArray:
+    """The indices of the `count` candidates that score highest without the `fold`."""
     without_fold = np.array([score[fold] for score in scores], np.float32)
     return np.argsort(-without_fold, kind="stable")[:count]

@@ -8,6 +8,7 @@ import numpy as np
 from knn_dask.common.arrays import Float32Array, FloatArray, IntArray
 from knn_dask.common.jit import kernel
 
+#: Only this many outputs are screened, those whose residuals vary most.
 MAX_OUTPUTS = 3
 #: Residuals are clipped to this many times their root mean square, so that no two rows decide.
 MAX_RESIDUAL = 3.5
@@ -33,7 +34,7 @@ class ResidualScreen:
         return cls(clipped, fold, int(fold.max()) + 1)
 
     def z_scores(self, cell: IntArray, n_cells: int) -> FloatArray:
-        """Without each of the folds in turn, and last with all the rows."""
+        """The partition's z-score without each fold in turn, and last with all the rows."""
         sums = np.zeros((n_cells, self.n_folds + 1, self.residuals.shape[1] + 1))
         totals = np.zeros((self.n_folds + 1, 3))
         _add_up(cell, self.fold, self.residuals, sums, totals)

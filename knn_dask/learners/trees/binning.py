@@ -20,6 +20,7 @@ _BITS = 8
 BINS = 1 << _BITS
 #: The first and last bins are for missing values, which leaves room for this many edges.
 MAX_EDGES = BINS - 3
+#: An edge lies this share of the way from one value to the next.
 EDGE_POSITION = 0.5007
 #: A nominal column gives a feature for each of up to this many outputs.
 MAX_CATEGORY_ORDERS = 2
