@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.jit import inlined, kernel
 from knn_dask.learners.base import Examples
 from knn_dask.learners.screening import ResidualScreen
@@ -35,9 +35,9 @@ MAX_DISCRETE_VALUES = 32
 MIN_ROWS_PER_VALUE = 3
 #: Differences under this share of a typical size are rounding errors, which must decide nothing.
 RESOLUTION = 2.0**-28
-#: Keeps the sums and the squares of generated numbers finite.
+#: A larger result counts as missing, so that sums and squares of generated numbers stay finite.
 MAX_MAGNITUDE = 1e100
-#: The code of a cross that no training row has.
+#: The code of a pair of values that no training row has.
 UNSEEN = 0
 
 
@@ -52,10 +52,10 @@ class Cross(Transform):
     keys: IntArray
 
     @classmethod
-    def fit(cls, columns: IntArray, values: FloatArray) -> Self:
-        first, second = (_edges(values[:, column]) for column in columns)
+    def fit(cls, columns: IntArray, examples: Examples, is_training: BoolArray) -> Self:
+        first, second = (_edges(examples, column, is_training) for column in columns)
         unfitted = cls(columns, (first, second), np.empty(0, np.int64))
-        return replace(unfitted, keys=np.unique(unfitted._keys_of(values)))
+        return replace(unfitted, keys=np.unique(unfitted._keys_of(examples.values)[is_training]))
 
     def __call__(self, values: FloatArray) -> FloatArray:
         keys = self._keys_of(values)
@@ -67,16 +67,23 @@ class Cross(Transform):
         return np.asarray(first * (len(self.edges[1]) + 1) + second)
 
     def layout(self, given: Layout) -> Layout:
-        require_shape((len(self.edges),), self.columns, np.empty(2))
+        require_shape((2,), self.columns)
+        if [edges.ndim for edges in self.edges] != [1, 1]:
+            raise ValueError("a cross needs the edges of two columns")
         require_indices(self.columns, 0, given.width)
         require_shape((max(len(self.keys), 1),), self.keys)
         return Layout(0, (len(self.keys) + 1,))
 
 
-def _edges(column: FloatArray) -> FloatArray:
-    """The last is infinite, and only missing values sort after it."""
-    distinct = np.unique(column[~np.isnan(column)])
-    return np.append(between(distinct[:-1], distinct[1:]), np.inf)
+def _edges(examples: Examples, column: int, is_training: BoolArray) -> FloatArray:
+    """The edges between a column's training values, and infinity, which only NaN sorts after."""
+    values = examples.values[:, column]
+    distinct = np.unique(values[is_training & ~np.isnan(values)])
+    edges = between(distinct[:-1], distinct[1:])
+    if column >= examples.numeric:
+        # Otherwise an unseen category would count as the first or the last of the known ones.
+        edges = np.hstack([values.min() - 0.5, edges, values.max() + 0.5])
+    return np.append(edges, np.inf)
 
 
 @dataclass(frozen=True)
@@ -85,8 +92,8 @@ class FeatureGenerator(Transform):
 
     #: (combinations, 3): the first column, the operation, and the second column.
     combinations: IntArray
-    #: (combinations, 2): the result is rounded to a multiple of the first. A divisor under the
-    #: second counts as 0, and gives a missing value.
+    #: (combinations, 2): the step to which the result is rounded, and the magnitude up to which
+    #: a divisor counts as 0 and gives a missing value.
     resolutions: FloatArray
     crosses: tuple[Transform, ...]
 
@@ -103,7 +110,11 @@ class FeatureGenerator(Transform):
         require_shape((len(self.combinations), 3), self.combinations)
         require_shape((len(self.combinations), 2), self.resolutions)
         require_indices(self.combinations[:, ::2], 0, given.numeric)
-        levels = [level for cross in self.crosses for level in cross.layout(given).levels]
+        require_indices(self.combinations[:, 1], 0, len(OPERATIONS))
+        crossed = [cross.layout(given) for cross in self.crosses]
+        if any(layout.numeric for layout in crossed):
+            raise ValueError("a cross gives numbers instead of categories")
+        levels = [level for layout in crossed for level in layout.levels]
         return Layout(len(self.combinations) + given.numeric, (*given.levels, *levels))
 
 
@@ -173,8 +184,7 @@ def fit_generators(
     for number in range(int(fold.max()) + 1):
         best = _best(combination_scores, number, N_COMBINATIONS)
         pairs = candidates.crosses[_best(cross_scores, number, N_CROSSES)]
-        training = examples.values[fold != number]
-        crosses = tuple(Cross.fit(pair, training) for pair in pairs)
+        crosses = tuple(Cross.fit(pair, examples, fold != number) for pair in pairs)
         generators.append(
             FeatureGenerator(candidates.combinations[best], resolutions[best], crosses)
         )
@@ -182,6 +192,7 @@ def fit_generators(
 
 
 def _candidates(n_values: IntArray, numeric: int, n_rows: int) -> _Candidates:
+    """The features to screen, given each column's number of distinct values."""
     column = np.arange(len(n_values))
     is_discrete = (column >= numeric) | (n_values <= MAX_DISCRETE_VALUES)
     numbers = column[(column < numeric) & (n_values > 2)]
@@ -239,5 +250,6 @@ def _cross_cells(first: IntArray, second: IntArray) -> tuple[IntArray, int]:
 
 
 def _best(scores: list[FloatArray], fold: int, count: int) -> IntArray:
+    """The indices of the `count` candidates that score highest without the `fold`."""
     without_fold = np.array([score[fold] for score in scores], np.float32)
     return np.argsort(-without_fold, kind="stable")[:count]
