@@ -21,8 +21,8 @@ BASE_VALUE = "base_value"
 NEIGHBORS = "neighbors"
 COLUMNS = "columns"
 #: The background has as many rows as hold this many cells, which keeps the time of a query level.
-BACKGROUND_CELLS = 140
-MIN_BACKGROUND_ROWS = 6
+BACKGROUND_CELLS = 110
+MIN_BACKGROUND_ROWS = 5
 MAX_BACKGROUND_ROWS = 32
 #: Few columns often interact in threes or more, so a narrow table is also walked in each order
 #: rotated by half. That gains more than a background of twice the size.

@@ -76,14 +76,12 @@ class Cross(Transform):
 
 
 def _edges(examples: Examples, column: int, is_training: BoolArray) -> FloatArray:
-    """The edges between a column's training values, and infinity, which only NaN sorts after."""
-    values = examples.values[:, column]
-    distinct = np.unique(values[is_training & ~np.isnan(values)])
-    edges = between(distinct[:-1], distinct[1:])
+    """The edges between a column's categories or training values, and infinity, before NaN."""
     if column >= examples.numeric:
-        # Otherwise an unseen category would count as the first or the last of the known ones.
-        edges = np.hstack([values.min() - 0.5, edges, values.max() + 0.5])
-    return np.append(edges, np.inf)
+        return np.append(np.arange(examples.levels[column - examples.numeric]) + 0.5, np.inf)
+    values = examples.values[is_training, column]
+    distinct = np.unique(values[~np.isnan(values)])
+    return np.append(between(distinct[:-1], distinct[1:]), np.inf)
 
 
 @dataclass(frozen=True)
