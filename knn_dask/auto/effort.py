@@ -26,6 +26,8 @@ MIN_ROWS_FOR_LOCAL_DISTANCE = 700
 SMALL_TABLE = 3000
 #: Under this many rows, normal effort trains every learner on every fold: one cannot rank them.
 MIN_ROWS_FOR_BUDGET = 5000
+#: Each distance that is tried costs an index of all the rows.
+MAX_ROWS_FOR_MORE_DISTANCES = 1_000_000
 #: With more features than this for each row, a network is far larger than its table.
 MAX_NETWORK_FEATURES_PER_ROW = 4
 #: The linear model holds dense matrices, and adds little to larger tables.
@@ -201,6 +203,8 @@ def _distances(rows: int, layout: Layout) -> tuple[str, ...]:
         return "sensitivity", *_LABEL_DISTANCES
     if rows < SMALL_TABLE:
         return "sensitivity", *_LABEL_DISTANCES, "local"
+    if rows > MAX_ROWS_FOR_MORE_DISTANCES:
+        return "sensitivity", "local"
     distances = "sensitivity", "weighted", "local"
     is_mostly_numeric = layout.numeric >= sum(layout.levels) / 2
     return (*distances, "whitened") if is_mostly_numeric else distances
