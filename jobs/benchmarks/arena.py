@@ -115,12 +115,14 @@ def draw(rated, path):
     )
     for one in rated[rated.index.map(is_named)].itertuples():
         is_own = one.Index.startswith("knn-dask")
+        name = NAMED.get(one.Index, one.Index).removesuffix(", tuned and ensembled")
+        on_right = one.Index in (EARLIER_RELEASE, "knn-dask, best", ANCHOR)
         axes.annotate(
-            NAMED.get(one.Index, one.Index).removeprefix("knn-dask").strip(", "),
+            name.removeprefix("knn-dask").strip(", "),
             (one.seconds, one.elo),
-            xytext=(6, 2) if is_own else (-5, 3),
+            xytext=(6, 2) if on_right else (-6, 2),
             textcoords="offset points",
-            ha="left" if is_own else "right",
+            ha="left" if on_right else "right",
             color="#1d4ed8" if is_own else "#1f2937",
             fontsize=8,
         )

@@ -1,13 +1,11 @@
 """The tables and the figure of the modern benchmark."""
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from timing import geometric_mean, heading, row
 
 #: So that a nearly perfect score cannot rule the ratios.
 BRIER_OFFSET = 0.01
-HELD_ASIDE = {"classification": 7, "regression": 4}
 NAMES = {
     "lightgbm": "Tuned LightGBM",
     "catboost": "CatBoost",
@@ -23,19 +21,9 @@ def by_task(frame):
     frame = frame.reindex(columns=frame.columns.union(["rmse", "brier"]))
     frame["error"] = frame["rmse"].fillna(frame["brier"] + BRIER_OFFSET)
     peer = frame[frame["method"] == "lightgbm"].set_index("table")["error"]
-    frame["ratio"] = frame["error"] / frame["table"].map(peer)
+    frame["ratio"] = frame["error"] / frame["table"].map(peer).astype(float)
     return {
         task: some.pivot(index="table", columns="method") for task, some in frame.groupby("task")
-    }
-
-
-def held_aside(tables):
-    """The third of each task's tables whose scores were not looked at while the rule was tuned."""
-    random = np.random.default_rng(0)
-    return {
-        task: list(random.permutation(sorted(tables[task].index))[:count])
-        for task, count in HELD_ASIDE.items()
-        if task in tables
     }
 
 
@@ -62,7 +50,7 @@ def summary(title, scores, task):
         )
 
 
-def each_table(title, scores, aside=()):
+def each_table(title, scores):
     if "normal" not in methods_in(scores):
         return
     methods = [method for method in methods_in(scores) if method != "lightgbm"]
@@ -70,18 +58,19 @@ def each_table(title, scores, aside=()):
     for table in scores["ratio"]["normal"].sort_values().index:
         ratios = (f"{scores['ratio'][method][table]:.3f}" for method in methods)
         seconds = (f"{scores['seconds'][method][table]:.1f}" for method in ("normal", "lightgbm"))
-        row(table + (" *" if table in aside else ""), *ratios, *seconds)
+        row(table, *ratios, *seconds)
 
 
-def draw(tables, aside, path):
+def draw(tables, path):
     figure = Figure(figsize=(9.5, 4.6), layout="constrained")
     titles = {"classification": "Classes: Brier score", "regression": "Numbers: RMSE"}
     for axes, (task, scores) in zip(figure.subplots(1, 2), tables.items(), strict=True):
         change = 100 * (scores["ratio"].sort_values("normal", ascending=False) - 1)
-        names = [name + (" *" if name in aside[task] else "") for name in change.index]
+        names = list(change.index)
         colours = [BLUE if percent < 0 else ORANGE for percent in change["normal"]]
         axes.barh(names, change["normal"], color=colours, height=0.7)
-        axes.scatter(change["catboost"], names, color=GREY, s=14, zorder=3, label="CatBoost")
+        if "catboost" in change:
+            axes.scatter(change["catboost"], names, color=GREY, s=14, zorder=3, label="CatBoost")
         axes.axvline(0, color="black", linewidth=0.8)
         axes.set(title=titles[task], xlabel="Against tuned LightGBM (%); less is better")
         axes.tick_params(axis="y", labelsize=8, length=0)
@@ -90,8 +79,7 @@ def draw(tables, aside, path):
     handles = [
         Patch(color=BLUE, label="knn-dask wins"),
         Patch(color=ORANGE, label="knn-dask loses"),
-        axes.collections[0],
-        Patch(visible=False, label="* held aside from tuning"),
+        *axes.collections,
     ]
     figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=130)
@@ -99,13 +87,11 @@ def draw(tables, aside, path):
 
 def report(frame, figure_path):
     tables = by_task(frame[~frame["uncut"]])
-    aside = held_aside(tables)
     for task, scores in tables.items():
         summary(task.capitalize(), scores, task)
-        summary("Held aside", scores.loc[aside[task]], task)
-        each_table("Ratio on each table (* held aside)", scores, aside[task])
+        each_table("Ratio on each table", scores)
     for task, scores in by_task(frame[frame["uncut"]]).items():
         summary(f"Uncut, {task}", scores, task)
         each_table("Ratio on each table", scores)
     if figure_path:
-        draw(tables, aside, figure_path)
+        draw(tables, figure_path)
