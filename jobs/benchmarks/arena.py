@@ -106,6 +106,7 @@ def draw(rated, path):
 
     figure = Figure((8, 5), layout="constrained")
     axes = figure.subplots()
+    rated = rated.drop(EARLIER_RELEASE)  # Its time is from a slower machine.
     is_ours = rated.index.str.startswith("knn-dask")
     published, ours = rated[~is_ours], rated[is_ours]
     axes.scatter(published["seconds"], published["elo"], 14, "#9ca3af", label="Published")
@@ -116,7 +117,7 @@ def draw(rated, path):
     for one in rated[rated.index.map(is_named)].itertuples():
         is_own = one.Index.startswith("knn-dask")
         name = NAMED.get(one.Index, one.Index).removesuffix(", tuned and ensembled")
-        on_right = one.Index in (EARLIER_RELEASE, "knn-dask, best", ANCHOR)
+        on_right = one.Index in ("knn-dask, best", ANCHOR)
         axes.annotate(
             name.removeprefix("knn-dask").strip(", "),
             (one.seconds, one.elo),
