@@ -50,6 +50,8 @@ class TargetEncoding:
     decoder: OutputDecoder
     #: The output of each class. It is empty for regression.
     class_output: IntArray
+    #: The answer without any model: the mean, or the classes' shares.
+    constant_answer: FloatArray
     low: float = 0.0
     high: float = 0.0
 
@@ -62,14 +64,14 @@ class TargetEncoding:
             labels = labels.clip(target.low, target.high)
             mean = target.constant_answer(labels, weights)
             decoder = OutputDecoder(np.zeros(1, np.int64), np.array([labels.std() or 1.0]), mean)
-            return cls(decoder, np.empty(0, np.int64), target.low, target.high)
+            return cls(decoder, np.empty(0, np.int64), mean, target.low, target.high)
         n_outputs = np.clip(
             MAX_OUTPUT_CELLS // len(labels), MAX_OUTPUTS_OF_LARGE_TABLE, MAX_OUTPUTS
         )
         rank = np.argsort(np.argsort(-dataset.class_counts, kind="stable"))
         output = np.minimum(rank, n_outputs - 1)
         shares = target.constant_answer(labels, weights)
-        return cls(_class_decoder(output, shares, len(labels)), output)
+        return cls(_class_decoder(output, shares, len(labels)), output, shares)
 
     @property
     def n_outputs(self) -> int:
@@ -129,12 +131,7 @@ class FittedBaseline:
     @cached_property
     def baseline(self) -> Baseline:
         if self.ensemble is None:
-            target, order = self.dataset.target, np.argsort(self.dataset.keys)
-            labels = self.dataset.labels[order]
-            if not target.n_classes:
-                labels = labels.clip(self.encoding.low, self.encoding.high)
-            constant = target.constant_answer(labels, self.dataset.weights[order])
-            return Baseline((), OutputDecoder.constant(constant))
+            return Baseline((), OutputDecoder.constant(self.encoding.constant_answer))
         link = [ScoresToProbabilities()] if self.dataset.target.n_classes else []
         return Baseline((*self.first_steps, self.ensemble, *link), self.encoding.decoder)
 

@@ -38,7 +38,7 @@ def permutation_importances(
     n_rows = int(np.clip(affordable, MIN_ROWS, MAX_ROWS))
     split = split.sampled(dataset, n_rows)
     n_repeats = min(math.ceil(n_rows / split.scored.sum()), MAX_REPEATS)
-    donors = dataset.rows.take(dataset.in_hash_order(dataset.sample(n_rows, seed=2))).values
+    donors = dataset.take(dataset.sample(n_rows, seed=2)).values
     weights = split.weights(dataset) * dataset.target.label_weights(dataset.labels)
     rng = np.random.default_rng(0)
     for fold in merged_folds(split.folds):
@@ -62,12 +62,11 @@ def _losses_when_shuffled(
 ) -> FloatArray:
     """(1 + columns, rows): as the rows are, and then with each column taken from the `others`."""
     dataset = fitted.dataset
-    column_of_feature = np.array([feature.column for feature in dataset.schema.features])
     columns = np.arange(-1, len(dataset.schema.columns))
     cells_per_column = len(rows) * max(dataset.rows.width, dataset.target.width)
     losses = []
     for batch in even_slices(len(columns), max(MAX_BATCH_CELLS // cells_per_column, 1)):
-        is_shuffled = columns[batch, None, None] == column_of_feature
+        is_shuffled = columns[batch, None, None] == dataset.schema.column_of_feature
         values = np.where(is_shuffled, others, rows.values).reshape(-1, dataset.rows.width)
         source = np.arange(len(values)) % len(rows)
         queries = rows[source].with_values(values)

@@ -60,7 +60,6 @@ class Choice(NamedTuple):
 class ScoredRows:
     """The baseline's answers for a split's test rows, fold by fold."""
 
-    positions: IntArray
     baseline: FloatArray
     #: (rows, width), in a `unit` in which squares neither overflow nor vanish.
     residual: FloatArray
@@ -79,7 +78,7 @@ class ScoredRows:
         unit = float(np.abs(residual).max()) or 1.0
         weight = split.weights(dataset)[positions] * target.label_weights(rows.label)
         part = np.argsort(np.argsort(dataset.keys[positions])) % N_SELECTION_FOLDS
-        return cls(positions, baseline, residual / unit, unit, weight / (weight.max() or 1.0), part)
+        return cls(baseline, residual / unit, unit, weight / (weight.max() or 1.0), part)
 
     def losses(self, corrections: FloatArray | float = 0.0) -> FloatArray:
         """Each row's weighted squared error."""

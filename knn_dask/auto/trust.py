@@ -36,9 +36,7 @@ def fit_trust(dataset: Dataset, baseline: Baseline, space: Space, member: Member
     is_repeated = sizes[group] > 1
     if not is_repeated.any() or has_too_many_ties(dataset):
         return 0.0
-    rows = dataset.rows.take(
-        dataset.in_hash_order(dataset.sample(MAX_EQUAL_ROWS, among=is_repeated))
-    )
+    rows = dataset.take(dataset.sample(MAX_EQUAL_ROWS, among=is_repeated))
     # The models have seen one of the duplicates, as they have seen any row that a query copies.
     queries = ShardedRows.whole(baseline.attach(rows))
     request = SearchRequest(member.k, [member], LeaveOut.ROW)
@@ -50,7 +48,7 @@ def fit_trust(dataset: Dataset, baseline: Baseline, space: Space, member: Member
     best = int(savings.sum(axis=0).astype(np.float32).argmax())
     # If neighbours have no weight, only the trust would need a search, so it must be worth one.
     if not member.rule.has_weight:
-        others = dataset.rows.take(dataset.in_hash_order(dataset.sample(MAX_EQUAL_ROWS)))
+        others = dataset.take(dataset.sample(MAX_EQUAL_ROWS))
         mean_loss = _losses(baseline.decoder, dataset.target, others).mean() / unit
         if not is_worthwhile(savings[:, best], mean_loss * len(rows) / is_repeated.mean()):
             return 0.0

@@ -280,6 +280,10 @@ class Dataset:
         chosen[positions[order[:max_rows]]] = True
         return chosen
 
+    def take(self, chosen: BoolArray) -> Rows:
+        """The chosen rows, in hash order."""
+        return self.rows.take(self.in_hash_order(chosen))
+
     def in_hash_order(self, chosen: BoolArray) -> IntArray:
         """The positions of the chosen rows, in an order that only their content decides."""
         positions = np.flatnonzero(chosen)

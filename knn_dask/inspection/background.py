@@ -61,8 +61,7 @@ class Background:
 
 
 def _sample(dataset: Dataset, n_rows: int, min_per_stratum: int) -> Rows:
-    sampled = dataset.sample(n_rows, min_per_stratum=min_per_stratum)
-    return dataset.rows.take(dataset.in_hash_order(sampled))
+    return dataset.take(dataset.sample(n_rows, min_per_stratum=min_per_stratum))
 
 
 def _mean_baseline(walker: Walker, dataset: Dataset) -> FloatArray:

@@ -66,7 +66,7 @@ class Explainer:
         # Without a baseline, a model's importances are its columns' shares of the distance.
         shares, decoder = statistics.importances, None
         if model.baseline is not None and model.distance_shares is not None:
-            shares = model.distance_shares[[feature.column for feature in model.schema.features]]
+            shares = model.distance_shares[model.schema.column_of_feature]
             decoder = model.baseline.decoder
         return cls(model.schema, model.target, statistics.quantiles, shares, model.ids, decoder)
 

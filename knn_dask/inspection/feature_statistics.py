@@ -95,7 +95,7 @@ def _feature_importances(model: Model, varies: BoolArray) -> FloatArray:
     if importances is None or not importances.any():
         importances = np.ones(len(model.schema.columns))
     is_used = importances >= MIN_IMPORTANCE * importances.mean()
-    columns = [feature.column for feature in model.schema.features]
+    columns = model.schema.column_of_feature
     return np.where(varies & is_used[columns], importances[columns] / importances.sum(), 0.0)
 
 

@@ -96,7 +96,7 @@ class Walker:
             column_at_step = np.argsort(steps, axis=1)
             # A column whose cells are equal needs no step.
             walk, step = np.nonzero(np.take_along_axis(differs, column_at_step, axis=1))
-            step_of_feature = steps[:, self._column_of_feature]
+            step_of_feature = steps[:, self.schema.column_of_feature]
             before, after = first[walk], last[walk]
             inner = np.flatnonzero(walk[:-1] == walk[1:])  # all but the last step of each walk
             for span in even_slices(len(inner), max(MAX_BATCH_CELLS // self.schema.width, 1)):
@@ -111,12 +111,8 @@ class Walker:
     def _differing_columns(self, starts: FloatArray, ends: FloatArray) -> BoolArray:
         walk, feature = np.nonzero((starts != ends) & ~(np.isnan(starts) & np.isnan(ends)))
         differs = np.zeros((len(starts), self.n_columns), bool)
-        differs[walk, self._column_of_feature[feature]] = True
+        differs[walk, self.schema.column_of_feature[feature]] = True
         return differs
-
-    @property
-    def _column_of_feature(self) -> IntArray:
-        return np.array([feature.column for feature in self.schema.features])
 
 
 def map_blocks(

@@ -70,6 +70,11 @@ class Schema:
         return (*numbers, *(Feature(j, "value") for j, column in columns if column.coded))
 
     @cached_property
+    def column_of_feature(self) -> IntArray:
+        """For each feature of the encoded matrix, the index of its column in the table."""
+        return np.array([feature.column for feature in self.features], np.int64)
+
+    @cached_property
     def feature_indices(self) -> list[list[int]]:
         """For each column of the table, the indices of its features in the encoded matrix."""
         indices: list[list[int]] = [[] for _ in self.columns]
@@ -91,8 +96,7 @@ class Schema:
         return Layout(numeric=self.width - len(self.levels), levels=self.levels)
 
     def sum_by_column(self, by_feature: FloatArray) -> FloatArray:
-        columns = [feature.column for feature in self.features]
-        return np.bincount(columns, by_feature, len(self.columns)).astype(float)
+        return np.bincount(self.column_of_feature, by_feature, len(self.columns)).astype(float)
 
     def plain(self) -> tuple["Schema", list[int]]:
         """Drop the features that only the automatic rule uses. Also return the kept indices."""

@@ -97,8 +97,8 @@ def gini_impurity(strata: IntArray) -> float:
 
 def chance_duplicate_share(dataset: Dataset) -> float:
     """Estimate the share of rows that would repeat if each column were shuffled on its own."""
-    values = dataset.rows.take(dataset.in_hash_order(dataset.sample(MAX_SAMPLE_ROWS))).values
-    columns = [feature.column for feature in dataset.schema.features]
+    values = dataset.take(dataset.sample(MAX_SAMPLE_ROWS)).values
+    columns = dataset.schema.column_of_feature
     first_features = np.unique(columns, return_index=True)[1]
     if len(first_features) == 1:  # shuffling a single column changes nothing
         return 0.0 if _is_continuous(values[:, first_features[0]]) else 1.0
@@ -217,7 +217,7 @@ def _rounded(cells: FloatArray, roundings: Mapping[int, Rounding]) -> FloatArray
 
 def _find_tolerance(dataset: Dataset) -> Tolerance | None:
     """Return the tolerance under which many more rows are duplicates, if there is one."""
-    sample = _cells(dataset.rows.take(dataset.in_hash_order(dataset.sample(N_PROFILED_ROWS))))
+    sample = _cells(dataset.take(dataset.sample(N_PROFILED_ROWS)))
     widths = _bin_widths(dataset, sample)
     pairs = _blocked_pairs(dataset, widths)
     if len(pairs) < MIN_DUPLICATES:
@@ -269,7 +269,7 @@ def _bin_widths(dataset: Dataset, sample: FloatArray) -> FloatArray:
 
 def _blocked_pairs(dataset: Dataset, widths: FloatArray) -> IntArray:
     """Return the positions, (pairs, 2), of rows that match in the label and some column groups."""
-    columns = np.array([feature.column for feature in dataset.schema.features])
+    columns = dataset.schema.column_of_feature
     groups = np.where(reproducible_features(dataset.schema), columns % N_COLUMN_GROUPS, -1)
     hash_groups = partial(_group_hashes, np.append(groups, N_COLUMN_GROUPS), widths)
     *by_group, required = np.hstack(dataset.rows.shards.map(hash_groups).gather())

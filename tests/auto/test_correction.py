@@ -155,7 +155,7 @@ def test_pure_knn_follows_rows_that_all_tie():
 
 def test_corrections_that_remove_all_of_the_error_are_credited_with_it():
     residual = np.array([[1.0], [-1.0]])
-    rows = ScoredRows(np.arange(2), np.zeros((2, 1)), residual, 1.0, np.ones(2), np.arange(2))
+    rows = ScoredRows(np.zeros((2, 1)), residual, 1.0, np.ones(2), np.arange(2))
     assert rows.error_cut(residual, RegressionTarget(centre=0, low=-1, high=1)) == 1
 
 

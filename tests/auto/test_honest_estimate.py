@@ -24,7 +24,7 @@ def test_a_rows_label_has_no_part_in_choosing_its_own_weights(part):
     parts = np.arange(n_rows) % N_SELECTION_FOLDS
 
     def corrections(residual):
-        rows = ScoredRows(np.arange(n_rows), 0 * residual, residual, 1.0, np.ones(n_rows), parts)
+        rows = ScoredRows(0 * residual, residual, 1.0, np.ones(n_rows), parts)
         grid = WeightGrid.score(neighbors, rows, has_models=True)
         return Selector(rows, [neighbors], [grid], has_models=True, max_strength=1).cross_validated
 
