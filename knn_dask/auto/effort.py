@@ -26,6 +26,8 @@ MIN_ROWS_FOR_LOCAL_DISTANCE = 700
 SMALL_TABLE = 3000
 #: Under this many rows, normal effort trains every learner on every fold: one cannot rank them.
 MIN_ROWS_FOR_BUDGET = 5000
+#: Best effort does so under this many rows.
+MIN_ROWS_FOR_BEST_BUDGET = 50_000
 #: Each distance that is tried costs an index of all the rows.
 MAX_ROWS_FOR_MORE_DISTANCES = 1_000_000
 #: With more features than this for each row, a network is far larger than its table.
@@ -48,9 +50,10 @@ REGRESSION_BUDGET = 3000
 BEST_BUDGET = 12_000
 BASELINE_FOLDS = 5
 BEST_EXTRA_FOLDS = 3
-#: A small table loses much by each row that its models do not see.
-SMALL_TABLE_FOLDS = 10
+#: For best effort, and for small tables, which lose much by each row that their models do not see.
+MAX_FOLDS = 10
 REFINEMENT_ROUNDS = 2
+BEST_REFINEMENT_ROUNDS = 3
 ALL_SCORED_UP_TO = 20_000
 #: Past each of these numbers of rows, the baseline has one fold fewer.
 FEWER_FOLDS_FROM = (30_000, 100_000)
@@ -151,7 +154,7 @@ def _normal_plan(rows: int, layout: Layout, target: Target) -> FitPlan:
         learners += _on_columns(trees) if rows >= SMALL_TABLE else []
     if rows < SMALL_TABLE:
         learners.append(Candidate(RidgeLearner(RANDOM_FEATURES)))
-        return FitPlan(_distances(rows, layout), learners=learners, folds=SMALL_TABLE_FOLDS)
+        return FitPlan(_distances(rows, layout), learners=learners, folds=MAX_FOLDS)
     budget = CLASSIFICATION_BUDGET if target.n_classes else REGRESSION_BUDGET
     if rows < MIN_ROWS_FOR_BUDGET:
         return FitPlan(_distances(rows, layout), learners=learners, folds=BASELINE_FOLDS)
@@ -170,13 +173,10 @@ def _best_plan(rows: int, layout: Layout) -> FitPlan:
         learners += _on_generated_features(*trees, networks[0], shallow)
     if rows < SMALL_TABLE:
         learners.append(Candidate(RidgeLearner(RANDOM_FEATURES)))
-        return FitPlan(
-            _distances(rows, layout), learners=learners, folds=SMALL_TABLE_FOLDS, rounds=3
-        )
-    folds = _folds(rows) + BEST_EXTRA_FOLDS
-    return FitPlan(
-        _distances(rows, layout), learners=learners, budget=BEST_BUDGET, folds=folds, rounds=3
-    )
+    plan = FitPlan(_distances(rows, layout), learners=learners, rounds=BEST_REFINEMENT_ROUNDS)
+    if rows < MIN_ROWS_FOR_BEST_BUDGET:
+        return replace(plan, folds=MAX_FOLDS)
+    return replace(plan, budget=BEST_BUDGET, folds=_folds(rows) + BEST_EXTRA_FOLDS)
 
 
 def _may_generate(rows: int, layout: Layout) -> bool:

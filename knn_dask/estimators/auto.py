@@ -92,7 +92,7 @@ class AutoKNNClassifier(Automatic, Classifier):
     Parameters
     ----------
     effort : {"quick", "normal", "best"}, default="normal"
-        How long to learn. "best" takes several times as long as "normal".
+        How long to learn. "best" takes about six times as long as "normal".
     single : bool, default=False
         Pure k-NN: one learned distance, and a constant baseline.
     scoring : {"accuracy", "balanced_accuracy", "brier"}, default="accuracy"

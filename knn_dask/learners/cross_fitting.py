@@ -19,9 +19,7 @@ from knn_dask.learners.hyperparameters import screening_learner
 from knn_dask.learners.screening import ResidualScreen
 from knn_dask.learners.transform import Pipeline, Transform, normalize_rows, require_shape
 from knn_dask.neighbors.layout import Layout
-from knn_dask.parallel.running import broadcast, gather
-from knn_dask.parallel.scheduler import current_client, in_task, worker_memories
-from knn_dask.parallel.tasks import task
+from knn_dask.parallel.shared_input import SharedInput
 
 #: The fold of a row that no model was trained on.
 NO_FOLD = -1
@@ -37,11 +35,10 @@ MIN_SHARE_TO_KEEP = 0.05
 _PRIOR_ROWS = 20.0
 MAX_SCREENED_ROWS = 30_000
 MAX_VALIDATION_ROWS = 20_000
-#: Training takes up to this many times the memory of the examples, besides an idle worker's.
+#: Training takes up to this many times the memory of the examples.
 _WORKING_COPIES = 8
 #: Generated features and their target encodings add about this many columns, with one output.
 GENERATED_COLUMNS = 70
-_IDLE_WORKER_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -134,6 +131,12 @@ class TrainingFolds(NamedTuple):
     def folds(self) -> int:
         return int(self.fold.max()) + 1
 
+    @property
+    def working_bytes(self) -> int:
+        """The memory that training one model takes."""
+        generated_bytes = 8 * len(self.examples) * GENERATED_COLUMNS * bool(self.generators)
+        return _WORKING_COPIES * (self.examples.values.nbytes + generated_bytes)
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -171,15 +174,15 @@ def fit_ensemble(
     """
     if any(candidate.generates for candidate in candidates):
         data = data._replace(generators=fit_generators(data.examples, data.fold, _screen(data)))
-    trainer = _FoldTrainer(data)
+    shared = SharedInput(data, data.working_bytes)
     fits = _Fits()
     if budget is not None:
-        fits = trainer.train(candidates, range(1), "Trying models")
+        fits = _train(shared, candidates, range(1), "Trying models")
         (first,) = _fold_models(fits, candidates, n_folds=1)
         weights = _stacking_weights([_validation_scores(data, 0, first)])
         costs = [fits[candidate, 0].history.cost for candidate in candidates]
         candidates = [candidates[i] for i in _within_budget(weights, costs, budget)]
-    fits |= trainer.train(candidates, range(1 if fits else 0, data.folds), "Learning models")
+    fits |= _train(shared, candidates, range(1 if fits else 0, data.folds), "Learning models")
 
     by_fold = _fold_models(fits, candidates, data.folds)
     scores = [_validation_scores(data, *one) for one in enumerate(by_fold)]
@@ -217,22 +220,9 @@ def _stack(models: Sequence[_FoldModel], weights: FloatArray) -> Transform:
     )
 
 
-class _FoldTrainer:
-    """Trains in Dask tasks, or in this process if workers lack memory. The models are the same."""
-
-    def __init__(self, data: TrainingFolds) -> None:
-        n_rows, width = data.examples.values.shape
-        size = 8 * n_rows * (width + GENERATED_COLUMNS * bool(data.generators))
-        needed = _IDLE_WORKER_BYTES + _WORKING_COPIES * size
-        self.local = in_task() or (current_client() is not None and needed > min(worker_memories()))
-        self.data = data if self.local else broadcast(data)
-
-    def train(self, candidates: Sequence[Candidate], folds: range, label: str) -> _Fits:
-        jobs = [(candidate, fold) for candidate in candidates for fold in folds]
-        if self.local:
-            return {job: _train_fold(self.data, *job) for job in jobs}
-        fits = gather([task(_train_fold, self.data, *job) for job in jobs], label)
-        return dict(zip(jobs, fits, strict=True))
+def _train(shared: SharedInput, candidates: Sequence[Candidate], folds: range, label: str) -> _Fits:
+    jobs = [(candidate, fold) for candidate in candidates for fold in folds]
+    return dict(zip(jobs, shared.map(_train_fold, jobs, label), strict=True))
 
 
 def _train_fold(data: TrainingFolds, candidate: Candidate, fold: int) -> _FoldFit:

@@ -4,9 +4,9 @@ Trees need many splits for a ratio or a diagonal, and cannot learn a mean for ea
 categories. The candidates are screened by how much of a first model's residuals they explain.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from knn_dask.learners.screening import ResidualScreen
 from knn_dask.learners.transform import Transform, require_indices, require_shape
 from knn_dask.learners.trees.binning import between
 from knn_dask.neighbors.layout import Layout
+from knn_dask.parallel.shared_input import SharedInput
 
 SUM, DIFFERENCE, PRODUCT, RATIO = OPERATIONS = range(4)
 N_COMBINATIONS = 30
@@ -26,6 +27,8 @@ N_CROSSES = 12
 #: Beyond so many candidates of each kind, a random sample is screened.
 MAX_COMBINATIONS = 1200
 MAX_CROSSES = 600
+#: Candidates times rows. Such a task takes some hundredths of a second.
+SCREENED_CELLS_PER_TASK = 5_000_000
 #: A combination is screened in so many bins, at the quantiles of so many rows.
 N_BINS = 16
 N_QUANTILE_ROWS = 512
@@ -164,6 +167,20 @@ class _Candidates(NamedTuple):
     crosses: IntArray
 
 
+class _ScreenedRows(NamedTuple):
+    #: (columns, rows): the values, and a code for each distinct value.
+    columns: FloatArray
+    codes: IntArray
+    screen: ResidualScreen
+
+
+class _Scores(NamedTuple):
+    """The z-score of each candidate without each fold: (candidates, folds + 1)."""
+
+    combinations: FloatArray
+    crosses: FloatArray
+
+
 def fit_generators(
     examples: Examples, fold: IntArray, screen: ResidualScreen
 ) -> list[FeatureGenerator]:
@@ -171,22 +188,36 @@ def fit_generators(
 
     The `screen` has the residuals of the first rows of the `examples`.
     """
-    values = examples.values[: len(screen.residuals)]
-    codes = np.array([pd.factorize(column, use_na_sentinel=False)[0] for column in values.T])
-    candidates = _candidates(codes.max(axis=1) + 1, examples.numeric, len(values))
-    resolutions, edges = _resolutions_and_edges(values[:N_QUANTILE_ROWS], candidates.combinations)
-    bins = _combination_bins(values, candidates.combinations, resolutions, edges)
-    combination_scores = [screen.z_scores(cell, N_BINS + 1) for cell in bins]
-    cross_scores = [screen.z_scores(*_cross_cells(*codes[pair])) for pair in candidates.crosses]
+    columns = np.ascontiguousarray(examples.values[: len(screen.residuals)].T)
+    codes = np.array([pd.factorize(column, use_na_sentinel=False)[0] for column in columns])
+    candidates = _candidates(codes.max(axis=1) + 1, examples.numeric, columns.shape[1])
+    scores = _score_in_tasks(_ScreenedRows(columns, codes, screen), candidates)
     generators = []
     for number in range(int(fold.max()) + 1):
-        best = _best(combination_scores, number, N_COMBINATIONS)
-        pairs = candidates.crosses[_best(cross_scores, number, N_CROSSES)]
+        combinations = candidates.combinations[_best(scores.combinations, number, N_COMBINATIONS)]
+        resolutions, _ = _resolutions_and_edges(columns, combinations)
+        pairs = candidates.crosses[_best(scores.crosses, number, N_CROSSES)]
         crosses = tuple(Cross.fit(pair, examples, fold != number) for pair in pairs)
-        generators.append(
-            FeatureGenerator(candidates.combinations[best], resolutions[best], crosses)
-        )
+        generators.append(FeatureGenerator(combinations, resolutions, crosses))
     return generators
+
+
+def _score_in_tasks(rows: _ScreenedRows, candidates: _Candidates) -> _Scores:
+    n_cells = rows.columns.shape[1] * sum(map(len, candidates))
+    n_tasks = 1 + n_cells // SCREENED_CELLS_PER_TASK
+    jobs = list(zip(*(np.array_split(kind, n_tasks) for kind in candidates), strict=True))
+    shared = SharedInput(rows, working_bytes=rows.columns.nbytes + rows.codes.nbytes)
+    by_task = shared.map(_score, jobs, "Screening features")
+    return _Scores(*map(np.vstack, zip(*by_task, strict=True)))
+
+
+def _score(rows: _ScreenedRows, combinations: IntArray, crosses: IntArray) -> _Scores:
+    screen = rows.screen
+    bins = _combination_bins(rows.columns, combinations)
+    of_combinations = [screen.z_scores(cell, N_BINS + 1) for cell in bins]
+    of_crosses = [screen.z_scores(*_cross_cells(*rows.codes[pair])) for pair in crosses]
+    shape = -1, screen.n_folds + 1
+    return _Scores(np.reshape(of_combinations, shape), np.reshape(of_crosses, shape))
 
 
 def _candidates(n_values: IntArray, numeric: int, n_rows: int) -> _Candidates:
@@ -194,8 +225,10 @@ def _candidates(n_values: IntArray, numeric: int, n_rows: int) -> _Candidates:
     column = np.arange(len(n_values))
     is_discrete = (column >= numeric) | (n_values <= MAX_DISCRETE_VALUES)
     numbers = column[(column < numeric) & (n_values > 2)]
-    triples = [(a, operation, b) for a, b in combinations(numbers, 2) for operation in OPERATIONS]
-    pairs = list(combinations(column[is_discrete & (n_values > 1)], 2))
+    triples = [
+        (a, operation, b) for a, b in itertools.combinations(numbers, 2) for operation in OPERATIONS
+    ]
+    pairs = list(itertools.combinations(column[is_discrete & (n_values > 1)], 2))
     recurring = column[~is_discrete & (MIN_ROWS_PER_VALUE * n_values < n_rows)]
     rng = np.random.default_rng(0)
     crosses = rng.permutation(np.array(pairs, np.int64).reshape(-1, 2))[:MAX_CROSSES]
@@ -206,9 +239,10 @@ def _candidates(n_values: IntArray, numeric: int, n_rows: int) -> _Candidates:
 
 
 def _resolutions_and_edges(
-    sample: FloatArray, combinations: IntArray
+    columns: FloatArray, combinations: IntArray
 ) -> tuple[FloatArray, FloatArray]:
     """Each combination's `FeatureGenerator.resolutions`, and the edges of its bins."""
+    sample = np.ascontiguousarray(columns[:, :N_QUANTILE_ROWS].T)
     min_divisors = RESOLUTION * _typical_sizes(sample)[combinations[:, 2]]
     results = np.empty((len(sample), len(combinations)))
     unrounded = np.column_stack([np.full(len(combinations), 1 / MAX_MAGNITUDE), min_divisors])
@@ -227,12 +261,10 @@ def _typical_sizes(values: FloatArray) -> FloatArray:
     return np.asarray(2.0 ** (exponents.sum(axis=0) // np.maximum(is_present.sum(axis=0), 1)))
 
 
-def _combination_bins(
-    values: FloatArray, combinations: IntArray, resolutions: FloatArray, edges: FloatArray
-) -> Iterator[IntArray]:
-    columns = np.ascontiguousarray(values.T)
+def _combination_bins(columns: FloatArray, combinations: IntArray) -> Iterator[IntArray]:
+    resolutions, edges = _resolutions_and_edges(columns, combinations)
     for j, (first, operation, second) in enumerate(combinations.tolist()):
-        bins = np.empty(len(values), np.int64)
+        bins = np.empty(columns.shape[1], np.int64)
         _bin_combination(
             columns[first], operation, columns[second], resolutions[j, 1], edges[j], bins
         )
@@ -247,7 +279,6 @@ def _cross_cells(first: IntArray, second: IntArray) -> tuple[IntArray, int]:
     return cell, int(cell.max()) + 1
 
 
-def _best(scores: list[FloatArray], fold: int, count: int) -> IntArray:
+def _best(scores: FloatArray, fold: int, count: int) -> IntArray:
     """The indices of the `count` candidates that score highest without the `fold`."""
-    without_fold = np.array([score[fold] for score in scores], np.float32)
-    return np.argsort(-without_fold, kind="stable")[:count]
+    return np.argsort(-scores[:, fold].astype(np.float32), kind="stable")[:count]

@@ -108,7 +108,7 @@ def test_rows_of_one_subject_never_score_each_other(large, monkeypatch):
 
 def test_a_large_table_is_scored_on_a_sample(monkeypatch):
     monkeypatch.setattr(effort, "ALL_SCORED_UP_TO", 1000)
-    monkeypatch.setattr(effort, "SMALL_TABLE_FOLDS", 3)
+    monkeypatch.setattr(effort, "MAX_FOLDS", 3)
     (X, y), test = needle(1500), needle(1500, seed=1)
     whole, split = (AutoKNNClassifier().fit(table, y) for table in (X, da.from_array(X, (400, 20))))
     assert whole.scored_rows_ == 500

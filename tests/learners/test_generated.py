@@ -65,6 +65,16 @@ def test_a_folds_rows_have_no_part_in_choosing_its_features():
     assert not np.array_equal(before[1].combinations[:10], after[1].combinations[:10])
 
 
+def test_the_features_do_not_depend_on_how_screening_is_divided_into_tasks(monkeypatch):
+    rng = np.random.default_rng(0)
+    values = np.column_stack([rng.normal(size=(N_ROWS, 6)), rng.integers(0, 4, (N_ROWS, 3))])
+    residuals = rng.normal(size=N_ROWS)
+    in_one_task = generators(values, residuals, (4,) * 3)
+    monkeypatch.setattr("knn_dask.learners.generated.SCREENED_CELLS_PER_TASK", 10 * N_ROWS)
+    for one, many in zip(in_one_task, generators(values, residuals, (4,) * 3), strict=True):
+        np.testing.assert_array_equal(one(values), many(values))
+
+
 def test_rounding_errors_zeros_gaps_and_huge_numbers_are_harmless():
     rng = np.random.default_rng(0)
     values = rng.integers(0, 6, (N_ROWS, 3)) / 10
