@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from knn_dask.estimators.auto import AutoKNNClassifier as AutoKNNClassifier
     from knn_dask.estimators.auto import AutoKNNRegressor as AutoKNNRegressor
     from knn_dask.estimators.base import RefitWarning as RefitWarning
+    from knn_dask.estimators.nearest_neighbors import NearestNeighbors as NearestNeighbors
     from knn_dask.estimators.rules import FuzzyKNNClassifier as FuzzyKNNClassifier
     from knn_dask.estimators.rules import GeometricFuzzyKNNClassifier as GeometricFuzzyKNNClassifier
     from knn_dask.estimators.rules import KNNClassifier as KNNClassifier
@@ -35,6 +36,7 @@ _EXPORTS = {
     "InputError": "common.errors",
     "KNNClassifier": "estimators.rules",
     "KNNRegressor": "estimators.rules",
+    "NearestNeighbors": "estimators.nearest_neighbors",
     "NeutrosophicKNNClassifier": "estimators.rules",
     "RefitWarning": "estimators.base",
     "RuleClassifier": "estimators.rules",

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from knn_dask.cli.main import run
+from knn_dask.parallel.shards import KEEP_PARTITIONS_KEY
 from tests.s3 import s3, s3_environment  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
@@ -23,6 +24,9 @@ settings.load_profile("seeded")
 
 # A script's background job starts with Ctrl-C ignored, and so would the commands that tests stop.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# A Dask collection is how tests make shards out of a small table.
+dask.config.set({KEEP_PARTITIONS_KEY: True})
 
 
 @pytest.fixture(scope="session")

@@ -164,3 +164,14 @@ def corrected(
         weights = share * mass[near] * equal / mass[near][equal].sum() + (1 - share) * weights
     adjusted = np.array([in_range(labels[i] + baseline - in_range(own[i])) for i in near])
     return baseline + weights @ (adjusted - baseline)
+
+
+def join(X, queries, k, metric="euclidean", nominal=0, allowed=None):
+    """(query, rank, row, distance) for each query's k nearest `allowed` rows; ties go by row."""
+    pairs = []
+    for i, q in enumerate(queries):
+        d = distances(X, q, metric, nominal)
+        rows = [j for j in range(len(X)) if allowed is None or allowed[i, j]]
+        rows.sort(key=lambda j: (round(d[j], 9), j))
+        pairs += [(i, rank, j, d[j]) for rank, j in enumerate(rows[:k], 1)]
+    return np.reshape(pairs, (-1, 4))

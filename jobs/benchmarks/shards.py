@@ -12,6 +12,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from distributed import default_client
 from timing import gaussian, hardware, heading, race, row
 
 from knn_dask.parallel.scheduler import use_scheduler
+from knn_dask.parallel.shards import KEEP_PARTITIONS_KEY
 
 COLUMNS, PART_ROWS, K = 20, 250_000, 10
 SHARD_ROWS = 100_000
@@ -126,6 +128,7 @@ def main():
     print(hardware())
     if given.only in (None, "large"):
         larger_than_the_workers(given.folder, given.memory_limit, given.rule)
+    dask.config.set({KEEP_PARTITIONS_KEY: True})
     warnings.filterwarnings("ignore", "Sending large graph")  # as arrays are persisted
     if given.only in (None, "cost"):
         cost_of_shards()

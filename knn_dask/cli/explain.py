@@ -12,7 +12,7 @@ from knn_dask.common.wording import counted
 
 
 def explain(
-    model: Annotated[str, typer.Argument(help="A model folder that fit wrote.")],
+    model: options.ModelFolder,
     data: Annotated[
         str,
         typer.Argument(metavar="INPUT", help="Rows to explain: a file, a folder, a glob or a URL."),

@@ -13,7 +13,20 @@ from typing import Annotated
 import typer
 
 from knn_dask import __version__
-from knn_dask.cli import evaluate, explain, fit, predict, profile, rebuild, recommend, sweep, update
+from knn_dask.cli import (
+    evaluate,
+    explain,
+    fit,
+    neighbors,
+    predict,
+    profile,
+    rebuild,
+    recommend,
+    remove,
+    suspects,
+    sweep,
+    update,
+)
 from knn_dask.cli import run as job
 from knn_dask.cli.options import command
 from knn_dask.cli.output import print_notes
@@ -41,7 +54,10 @@ for function in (
     fit.fit,
     predict.predict,
     explain.explain,
+    neighbors.neighbors,
     update.update,
+    remove.remove,
+    suspects.suspects,
     evaluate.evaluate,
     recommend.recommend,
     sweep.sweep,

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,8 +19,6 @@ from knn_dask.tables.files.options import ReadOptions
 
 if TYPE_CHECKING:
     from knn_dask.tables.files.table import TableRequest
-
-from dataclasses import replace
 
 
 def option(*names: str, metavar: str, help: str) -> Any:
@@ -44,6 +42,15 @@ ShardRows = Annotated[
     int | None,
     option(metavar="N", help="Keep the table in shards of N rows; automatic if too large."),
 ]
+ChunkRows = Annotated[
+    int | None, option(metavar="N", help="Rows in each task; chosen to suit by default.")
+]
+Out = Annotated[str, option(metavar="PATH", help="A Parquet folder, or a file ending in .csv.")]
+Drop = Annotated[list[str] | None, option(metavar="COLUMN", help="Leave a column out.")]
+Keep = Annotated[
+    list[str] | None, option(metavar="COLUMN", help="Use a column that looks like an identifier.")
+]
+ModelFolder = Annotated[str, typer.Argument(help="A model folder that fit wrote.")]
 Settings = Annotated[
     list[str] | None,
     option("--set", metavar="NAME=VALUE", help="A parameter of the rule; p=1,2,3 searches a list."),
@@ -165,11 +172,8 @@ class ColumnOptions:
         str | None,
         option(metavar="COLUMN", help="What to predict: by default the declared or last one."),
     ] = None
-    drop: Annotated[list[str] | None, option(metavar="COLUMN", help="Leave a column out.")] = None
-    keep: Annotated[
-        list[str] | None,
-        option(metavar="COLUMN", help="Use a column that looks like an identifier."),
-    ] = None
+    drop: Drop = None
+    keep: Keep = None
 
     def request(
         self, path: str | Sequence[str], reading: FileOptions, shard_rows: int | None = None

@@ -28,13 +28,13 @@ USUAL_UNFAMILIAR_SHARE = 0.03
 
 
 def predict(
-    model: Annotated[str, typer.Argument(help="A model folder that fit wrote.")],
+    model: options.ModelFolder,
     data: Annotated[
         str,
         typer.Argument(metavar="INPUT", help="Rows to predict: a file, a folder, a glob or a URL."),
     ],
     *,
-    out: Annotated[str, option(metavar="PATH", help="A Parquet folder, or a file ending in .csv.")],
+    out: options.Out,
     ids: Annotated[
         list[str] | None, option("--id", metavar="COLUMN", help="Copy a column to the output.")
     ] = None,
@@ -88,9 +88,7 @@ def predict(
         str | None,
         option(metavar="FILE", help="List unreadable rows in this .csv; answer the rest."),
     ] = None,
-    chunk_rows: Annotated[
-        int | None, option(metavar="N", help="Rows in each task; chosen to suit by default.")
-    ] = None,
+    chunk_rows: options.ChunkRows = None,
     as_json: options.AsJson = False,
     reading: FileOptions,
     compute: ComputeOptions,

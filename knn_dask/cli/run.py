@@ -27,7 +27,14 @@ _JOB_SETTINGS = {
     "quiet": bool,
 }
 #: The options that name what a command writes, and a later step may read.
-_OUTPUT_OPTIONS = {"fit": "model", "predict": "out", "evaluate": "out", "rebuild": "store"}
+_OUTPUT_OPTIONS = {
+    "fit": "model",
+    "predict": "out",
+    "neighbors": "out",
+    "suspects": "out",
+    "evaluate": "out",
+    "rebuild": "store",
+}
 _NOT_STEPS = ("run", "store")
 
 
@@ -213,7 +220,8 @@ def _check_step(step: JobStep, folder: Path, written: list[str]) -> list[str]:
         values = step.parse().params
     except typer.BadParameter as error:
         raise InputError(error.format_message()) from None
-    FileOptions(**{field.name: values[field.name] for field in fields(FileOptions)}).options()
+    reading = values.keys() & {field.name for field in fields(FileOptions)}
+    FileOptions(**{name: values[name] for name in reading}).options()
     if values.get("rule"):
         from knn_dask.estimators.by_name import make_estimator
 

@@ -12,7 +12,7 @@ from knn_dask.common.wording import counted, listed, quoted
 
 
 def update(
-    model: Annotated[str, typer.Argument(help="A model folder that fit wrote.")],
+    model: options.ModelFolder,
     data: Annotated[
         list[str] | None,
         typer.Argument(metavar="DATA", help="Labelled rows: files, folders, globs or URLs."),

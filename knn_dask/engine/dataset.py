@@ -29,7 +29,7 @@ from knn_dask.parallel.collections import computed, is_lazy, partitions
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import in_task
-from knn_dask.parallel.shards import ShardedRows, Shards
+from knn_dask.parallel.shards import ShardedRows, Shards, may_collect
 from knn_dask.parallel.tasks import task
 from knn_dask.spaces.scaling import scaled_space
 from knn_dask.spaces.space import Space
@@ -50,18 +50,24 @@ class _RawTable:
     #: The shards are still the user's arrays or DataFrames, so they have no width yet.
     rows: ShardedRows
     surveys: tuple[Any, ...]
+    #: Whether it came as a Dask collection, and not as shards that were cut to suit the workers.
+    is_collection: bool = False
 
     @classmethod
     def survey(cls, X: Any) -> Self:
         """Read an array, a DataFrame, their Dask forms, or `Shards` of tables."""
+        is_collection = is_lazy(X)
         if not isinstance(X, Shards):
-            X = partitions(X) if is_lazy(X) else Shards.whole(as_table(X))
+            X = partitions(X) if is_collection else Shards.whole(as_table(X))
         surveys, sizes = zip(*X.map(_survey).gather("Reading shards"), strict=True)
         nonempty = Shards[Any](list(compress(X.items, sizes)), X.lazy)
-        return cls(ShardedRows(nonempty, list(filter(None, sizes)), width=0), surveys)
+        return cls(
+            ShardedRows(nonempty, list(filter(None, sizes)), width=0), surveys, is_collection
+        )
 
     def where(self, chosen: BoolArray) -> Self:
-        return self.survey(self.rows.shards.map(getitem, self.rows.split(chosen)))
+        selected = self.survey(self.rows.shards.map(getitem, self.rows.split(chosen)))
+        return replace(selected, is_collection=self.is_collection)
 
     def fit_schema(self, all_features: bool) -> Schema:
         schema = Schema.fit(self.surveys, plain=not all_features)
@@ -82,6 +88,8 @@ class _RawTable:
         shared = broadcast(schema) if tables.lazy else schema
         shards = tables.map(_encode, [shared] * len(packed), packed)
         rows = ShardedRows(shards, self.rows.sizes, schema.width)
+        if self.is_collection and may_collect(rows.nbytes):
+            return ShardedRows.whole(rows.collected())
         return replace(rows, shards=shards.persisted(rows.nbytes))
 
 
@@ -167,6 +175,16 @@ class Dataset:
             metadata = replace(metadata, text_hashes=np.concatenate(text_hashes))
         rows = table.encode(schema, labels, numbers, metadata.weights)
         return cls(schema, target, labels, numbers, rows, metadata)
+
+    @classmethod
+    def without_labels(cls, X: Any) -> "Dataset":
+        """As `from_table`, with all the rows in one class."""
+        table = _RawTable.survey(X)
+        schema = table.fit_schema(all_features=False)
+        numbers = np.arange(len(table.rows))
+        labels = np.zeros_like(numbers)
+        target = ClassificationTarget(np.zeros(1, np.int64), class_weight=np.ones(1))
+        return cls(schema, target, labels, numbers, table.encode(schema, labels, numbers, None))
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import attrgetter
 from typing import Any, Self
 
@@ -32,6 +33,8 @@ class SourceFile:
     digest: str
     start: int
     stop: int
+    #: How many of them `remove` has taken out.
+    n_removed: int = 0
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,13 @@ class Model:
         views = [replace(view, index=view.index.persisted(len(self.views))) for view in self.views]
         return replace(self, views=views)
 
+    def count_categories(self) -> IntArray:
+        """The number of rows with each code of each nominal column, one column after another."""
+        if not (levels := self.schema.levels):
+            return np.zeros(0, np.int64)
+        by_shard = self.rows.shards.map(partial(_count_codes, levels)).gather()
+        return np.asarray(np.sum(by_shard, axis=0))
+
     def training_dataset(self) -> Dataset:
         """The model's rows with their weights, groups and times."""
         by_shard = self.rows.shards.map(attrgetter("label", "number", "weight")).gather()
@@ -161,6 +171,11 @@ class Model:
         weights = None if shard_weights[0] is None else np.concatenate(shard_weights)
         metadata = replace(self.metadata, weights=weights)
         return Dataset(self.schema, self.target, labels, numbers, self.rows, metadata)
+
+
+def _count_codes(levels: tuple[int, ...], rows: Rows) -> IntArray:
+    columns = zip(rows.values.T[-len(levels) :], levels, strict=True)
+    return np.concatenate([np.bincount(c.astype(np.int64), minlength=n) for c, n in columns])
 
 
 class RowFinder:

@@ -48,6 +48,8 @@ class Outputs:
     n_heaviest: int = 0
     #: `distance` and `row`, (queries, n_nearest): the nearest rows in the first view.
     n_nearest: int = 0
+    #: Whether the queries are training rows, none of which is then among its own nearest.
+    skips_own_row: bool = False
     #: `truth`, `indeterminacy`, `falsity` and `memberships`, from the neutrosophic rule.
     neutrosophic: bool = False
 
@@ -60,8 +62,9 @@ class Outputs:
         members = members if self.prediction else ()
         read = [member for member in members if member.rule.has_weight or self.n_heaviest]
         depth = max((member.depth for member in read), default=1)
-        k = max(depth, self.n_nearest, DISAGREEMENT_ROWS if self.disagreement else 1)
-        n_separate_rows = max(self.n_heaviest, depth) if self.n_heaviest else self.n_nearest
+        n_nearest = self.n_nearest + self.skips_own_row
+        k = max(depth, n_nearest, DISAGREEMENT_ROWS if self.disagreement else 1)
+        n_separate_rows = max(self.n_heaviest, depth) if self.n_heaviest else n_nearest
         return SearchRequest(k, members, n_separate_rows=n_separate_rows)
 
     def from_view(self, result: SearchResult) -> Answer:
@@ -75,7 +78,8 @@ class Outputs:
         if self.n_heaviest:
             arrays |= _weighted_rows(result, self.request(result.members).n_separate_rows)
         if self.n_nearest:
-            arrays["distance"], arrays["row"] = table.first_rows(self.n_nearest)
+            skipped = result.queries.number if self.skips_own_row else None
+            arrays["distance"], arrays["row"] = table.first_rows(self.n_nearest, skipped)
         if self.neutrosophic:
             arrays |= _neutrosophic_values(result)
         return arrays

@@ -13,7 +13,8 @@ from knn_dask.engine.model import Model, UpdateHistory
 from knn_dask.engine.row_hashes import text_features
 from knn_dask.neighbors.duplicates import row_hashes
 from knn_dask.neighbors.rows import Rows
-from knn_dask.tables.targets import ClassificationTarget, RegressionTarget, Target
+from knn_dask.tables.columns.nominal import NominalColumn
+from knn_dask.tables.schema import Schema
 
 
 def why_not_relearnable(model: Model) -> str | None:
@@ -21,24 +22,32 @@ def why_not_relearnable(model: Model) -> str | None:
     return release and f"knn-dask {release} did not store the groups or times of the model's rows"
 
 
-def dataset_to_relearn(model: Model) -> Dataset:
-    """The model's rows, without the class weights or the limits that fitting gave the target."""
+def dataset_to_relearn(model: Model, all_features: bool) -> Dataset:
+    """The model's rows, with only the categories and classes that they have, in sorted order.
+
+    The target is without the class weights or the limits that fitting gave it.
+    """
     if reason := why_not_relearnable(model):
         raise InputError(f"This model cannot relearn: {reason}. Fit it again from its table.")
-    rows = model.rows.without_baseline()
+    refit = partial(NominalColumn.refitted, plain=not all_features)
+    schema = model.schema.with_nominal_columns(refit, model.count_categories())
+    dataset = model.training_dataset()
+    target, labels = model.target.encode(model.target.decode(dataset.labels))
+    rows = model.rows.without_baseline().with_field("label", labels)
+    if schema != model.schema:
+        shards = rows.shards.map(partial(_recoded, model.schema, schema))
+        rows = replace(rows, shards=shards, width=schema.width)
     rows = replace(rows, shards=rows.shards.persisted(rows.nbytes))
-    dataset = replace(model, rows=rows).training_dataset()
-    target: Target
-    if model.target.n_classes:
-        target = ClassificationTarget(model.classes, np.ones(model.target.n_classes))
-    else:
-        target = RegressionTarget.encode(dataset.labels)[0]
     metadata = dataset.metadata
-    if metadata.text_hashes is None and (features := text_features(model.schema)):
+    if metadata.text_hashes is None and (features := text_features(schema)):
         # In a model of knn-dask 0.2, only their features tell different texts apart.
         hashes = rows.shards.map(partial(_hash_features, features)).gather()
         metadata = replace(metadata, text_hashes=np.concatenate(hashes))
-    return replace(dataset, target=target, metadata=metadata)
+    return Dataset(schema, target, labels, dataset.numbers, rows, metadata)
+
+
+def _recoded(earlier: Schema, schema: Schema, rows: Rows) -> Rows:
+    return rows.with_values(schema.recode(rows.values, earlier))
 
 
 def with_records_of(earlier: Model, relearned: Model) -> Model:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.common.errors import InputError
-from knn_dask.common.wording import quoted
+from knn_dask.common.wording import listed, quoted
 from knn_dask.parallel.collections import computed
 from knn_dask.tables.categories import factorize_as_text
 
@@ -104,8 +104,7 @@ class RowMetadata:
             latest = np.full(n_added, np.nextafter(self.time_values.max(), np.inf))
             new_times = latest if added.time_values is None else added.time_values
             times = np.concatenate([self.time_values, new_times])
-            ranks = pd.Series(times).rank(method="dense").to_numpy(float)
-            joined = replace(joined, time=ranks, time_values=times)
+            joined = replace(joined, time=_dense_ranks(times), time_values=times)
         if self.text_hashes is not None and added.text_hashes is not None:
             text_hashes = np.concatenate([self.text_hashes, added.text_hashes])
             joined = replace(joined, text_hashes=text_hashes)
@@ -122,6 +121,12 @@ class RowMetadata:
         }
         selected: dict[str, Any] = {name: array[chosen] for name, array in arrays.items()}
         return replace(self, **selected)
+
+    def renumbered(self) -> Self:
+        """With the group codes and time ranks that these rows would have been given alone."""
+        groups = None if self.groups is None else pd.factorize(self.groups)[0]
+        time = None if self.time is None else _dense_ranks(self.time)
+        return replace(self, groups=groups, time=time)
 
 
 def group_codes(groups: Any, n_rows: int) -> IntArray:
@@ -189,10 +194,14 @@ def _checked_times(time: Any, n_rows: int) -> pd.Series:
 
 def _time_ranks(cells: pd.Series) -> FloatArray:
     """Only the order of the times matters to validation."""
-    ranks: FloatArray = cells.rank(method="dense").to_numpy(float)
+    ranks = _dense_ranks(cells)
     if ranks.max() == 1:
         raise InputError("All rows have the same time, so none can be scored from earlier ones.")
     return ranks
+
+
+def _dense_ranks(times: Any) -> FloatArray:
+    return np.asarray(pd.Series(times).rank(method="dense"), float)
 
 
 def _time_values(cells: pd.Series) -> FloatArray:
@@ -245,14 +254,34 @@ class RowIds:
         unknown = self.numbers[positions] != numbers
         return self.values.take(pa.array(positions, mask=unknown))
 
+    def without(self, numbers: IntArray) -> "RowIds | None":
+        is_kept = ~np.isin(self.numbers, numbers)
+        return RowIds(self.numbers[is_kept], self.values.filter(is_kept)) if is_kept.any() else None
+
+    def numbers_of(self, ids: pd.Series) -> IntArray:
+        """The rows that have any of these identifiers, each of which must be known."""
+        given = RowIds.from_series(np.arange(len(ids)), ids)
+        known, wanted = (
+            part.cast(pa.large_string()) for part in _in_common_type(self.values, given.values)
+        )
+        is_unknown = ~pc.is_in(wanted, known, skip_nulls=True).to_numpy(False)
+        if is_unknown.any():
+            unknown = listed(ids[is_unknown].tolist())
+            raise InputError(f"The model has no row with the identifier {unknown}.")
+        return np.asarray(self.numbers[pc.is_in(known, wanted).to_numpy(False)])
+
     def followed_by(self, later: "RowIds") -> "RowIds":
-        """Append identifiers. If they cannot be cast to this type without loss, all become text."""
-        text = later.values.cast(pa.large_string())
-        values = [self.values.cast(pa.large_string()), text]
-        with suppress(pa.ArrowException):
-            if (typed := later.values.cast(self.values.type)).cast(text.type).equals(text):
-                values = [self.values, typed]
-        return RowIds(np.concatenate([self.numbers, later.numbers]), pa.concat_arrays(values))
+        values = pa.concat_arrays(_in_common_type(self.values, later.values))
+        return RowIds(np.concatenate([self.numbers, later.numbers]), values)
+
+
+def _in_common_type(first: pa.Array, second: pa.Array) -> list[pa.Array]:
+    """Cast the second to the first's type, or both to text if that would lose anything."""
+    text = second.cast(pa.large_string())
+    with suppress(pa.ArrowException):
+        if (typed := second.cast(first.type)).cast(text.type).equals(text):
+            return [first, typed]
+    return [first.cast(text.type), text]
 
 
 def id_column(ids: Any, n_rows: int) -> pd.Series:

@@ -13,7 +13,7 @@ from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable
 from knn_dask.parallel.shards import even_slices
-from knn_dask.rules.base import COORDINATES, Neighborhood, Rule
+from knn_dask.rules.base import COORDINATES, Neighborhood, Rule, ShardMap
 from knn_dask.rules.correction import Correction
 from knn_dask.rules.vote import Ks
 from knn_dask.tables.targets import Target
@@ -63,6 +63,10 @@ class SearchRequest:
     @property
     def needs_second_pass(self) -> bool:
         return any(member.rule.needs_second_pass for member in self.members)
+
+    @property
+    def iterates_over_shards(self) -> bool:
+        return any(member.rule.iterates_over_shards for member in self.members)
 
     @property
     def reads_coordinates(self) -> bool:
@@ -130,6 +134,12 @@ class SearchResult:
             second_pass_values=second_pass_values,
             prefix=member.prefix,
         )
+
+    def bound_second_pass(self, map_shards: ShardMap) -> list[FloatArray]:
+        return [
+            member.rule.bound_second_pass(map_shards, self.neighborhood(member))
+            for member in self.members
+        ]
 
     def second_pass(self, index: Index) -> list[FloatArray]:
         """For each member, what its rule computes from all the rows of one index."""
@@ -201,7 +211,8 @@ def search_index(
     by_group = request.leave_out is LeaveOut.DUPLICATES and queries.duplicate_group is not None
     own = queries.duplicate_group if by_group else queries.number
     leave_out = None if request.leave_out is LeaveOut.NOTHING else own
-    for positions, table in index.search(queries.values, request.k, leave_out, bounds, by_group):
+    tables = index.search(queries.values, request.k, leave_out, bounds, by_group, queries.match_key)
+    for positions, table in tables:
         if request.reads_coordinates:
             table = with_coordinates(table, index.coordinates)
         if request.n_separate_rows:

@@ -1,9 +1,11 @@
 """The tasks that find a block's neighbours among shards. The shards' tables merge exactly."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import NamedTuple, TypeAlias
+from operator import call
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,9 +23,10 @@ from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import NeighborTable, merge
+from knn_dask.parallel.running import broadcast, gather
 from knn_dask.parallel.scheduler import thread_count
 from knn_dask.parallel.shards import Shards
-from knn_dask.parallel.tasks import Call, Task, task, tree_reduce
+from knn_dask.parallel.tasks import Call, Task, task, tree_reduce, value
 from knn_dask.rules.base import COORDINATES
 from knn_dask.tables.targets import Target
 
@@ -56,22 +59,36 @@ class ShardedSearcher:
         words = max(MIN_TABLE_WORDS, shard_rows * width)
         entry_words = WORDS_PER_ENTRY + self.request.n_coordinates(width)
         entries = min(words // entry_words, MAX_TABLE_CELLS // self.target.width)
-        return max(min(entries // self.request.k, words // width), 1)
+        # A hull test holds up to one row for each column.
+        k = max(self.request.k, width) if self.request.iterates_over_shards else self.request.k
+        return max(min(entries // k, words // width), 1)
 
     def search(self, queries: Task) -> Call:
-        """As `LocalSearcher.search`, computed by the task that takes it as an argument."""
+        """As `LocalSearcher.search`, computed by the task that takes it as an argument.
+
+        A graph has a fixed number of steps, so for a rule that iterates over the shards the
+        neighbours and those passes are computed at once.
+        """
         request = self.request
         if self.placement:
             table = _search_by_place(self.placement, request, queries)
         else:
             table = _search_all(self.indexes, request, queries)
         result = Call(SearchResult, table, queries, self.target, self.metric, request.members)
+        if request.iterates_over_shards:
+            (found,) = gather([task(value, result)])
+            found = found.with_second_pass(found.bound_second_pass(self._map_shards))
+            result = Call(value, broadcast(found))
         if request.needs_second_pass:
             by_shard = [
                 task(SearchResult.second_pass, result, index) for index in self.indexes.items
             ]
             result = Call(SearchResult.with_second_pass, result, tree_reduce(_minima, by_shard))
         return Call(_as_one_batch, result)
+
+    def _map_shards(self, function: Callable[[Index], Any]) -> list[Any]:
+        shared = broadcast(function)
+        return gather([task(call, shared, index) for index in self.indexes.items])
 
 
 def _as_one_batch(result: SearchResult) -> Batches:

@@ -177,7 +177,7 @@ class Estimate:
         """The estimate that suits queries of which this share lies in the training period."""
         return self.same_period if self.same_period and in_period_share > 0.5 else self
 
-    def map_held_out(self, function: Callable[[HeldOut], HeldOut]) -> Self:
+    def map_held_out(self, function: Callable[[HeldOut], HeldOut | None]) -> Self:
         """Change the held-out rows of this estimate and of that for the same period."""
         return replace(
             self,

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,13 @@ from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.engine.baseline import Baseline
-from knn_dask.engine.model import Model
+from knn_dask.engine.model import Model, SourceFile
 from knn_dask.engine.row_hashes import hash_texts
 from knn_dask.engine.row_metadata import RowIds, RowMetadata, id_column
 from knn_dask.engine.search import Member
 from knn_dask.engine.view import View
 from knn_dask.neighbors.duplicates import row_hashes, salted_hashes
+from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import ShardedRows, Shards, even_slices
 from knn_dask.parallel.tasks import Call
@@ -146,16 +147,21 @@ def add_rows(model: Model, batch: UpdateBatch, class_weight: Any = None) -> Mode
     if calibration and batch.target.width > model.target.width:
         calibration = (CalibrateKnownClasses(batch.class_positions, tuple(calibration)),)
     updated = replace(append_batch(model, batch), calibration=calibration)
-    target = batch.target
+    return reindexed(updated, model.layout, class_weight)
+
+
+def reindexed(model: Model, earlier_layout: Layout, class_weight: Any) -> Model:
+    """Build the views again, in the same spaces, for a model whose rows have changed."""
+    target = model.target
     if class_weight is not None:
-        target = updated.training_dataset().with_class_weight(class_weight).target
+        target = model.training_dataset().with_class_weight(class_weight).target
     views = []
     for view in model.views:
-        space = space_for_new_categories(view.index.space, model.layout, updated.layout)
+        space = space_for_new_categories(view.index.space, earlier_layout, model.layout)
         members = [Member(member.rule, member.k, member.weight) for member in view.members]
-        space = space.attached(updated.rows)
-        views.append(View.build(updated.rows, updated.layout, space, target, members))
-    return replace(updated, target=target, views=views)
+        space = space.attached(model.rows)
+        views.append(View.build(model.rows, model.layout, space, target, members))
+    return replace(model, target=target, views=views)
 
 
 def _extend_baseline(baseline: Baseline, model: Model, batch: UpdateBatch) -> Baseline:
@@ -270,31 +276,32 @@ class RowComparison:
         return repeated
 
     def repeated_from_files(
-        self, known_files: Sequence[range], file_sizes: Sequence[int]
+        self, known_files: Sequence[SourceFile], file_sizes: Sequence[int]
     ) -> BoolArray:
         """The new rows that repeat an earlier file: their own file is a copy of it, or extends it.
 
-        `known_files` has the row numbers of each of the model's files, and `file_sizes` the number
-        of new rows from each new file, in order.
+        `file_sizes` has the number of new rows from each new file, in order.
         """
         earlier = []
         has_file = np.zeros(len(self.known), bool)
-        for numbers in known_files:
-            start, stop = np.searchsorted(self.numbers, [numbers.start, numbers.stop])
-            earlier.append(self.known[start:stop])
+        for file in known_files:
+            start, stop = np.searchsorted(self.numbers, [file.start, file.stop])
+            earlier.append(_FileRows(self.known[start:stop], file.n_removed))
             has_file[start:stop] = True
         without_file = self.known[~has_file]
-        earlier.append(without_file)
+        earlier.append(_FileRows(without_file))
         flags = []
         for rows in np.split(self.new, np.cumsum(file_sizes)[:-1]):
             start = _longest_leading_run(rows, without_file)
             start += _count_leading_copies(rows[start:], earlier)
             # Some exports put their newest rows first.
-            trailing = _count_leading_copies(rows[start:][::-1], [one[::-1] for one in earlier])
+            trailing = _count_leading_copies(
+                rows[start:][::-1], [one.reversed() for one in earlier]
+            )
             repeated = np.ones(len(rows), bool)
             repeated[start : len(rows) - trailing] = False
             flags.append(repeated)
-            earlier.append(rows[~repeated])
+            earlier.append(_FileRows(rows[~repeated]))
         return np.concatenate(flags)
 
 
@@ -317,15 +324,37 @@ def _codes(ids: pa.Array, distinct: pa.Array) -> IntArray:
     return np.where(ids.is_valid().to_numpy(False), positions + 1, 0).astype(np.int64)
 
 
-def _count_leading_copies(rows: HashArray, files: Sequence[HashArray]) -> int:
+class _FileRows(NamedTuple):
+    """The hashes of the rows that a model has of one file, which also had `n_removed` others."""
+
+    hashes: HashArray
+    n_removed: int = 0
+
+    def reversed(self) -> "_FileRows":
+        return _FileRows(self.hashes[::-1], self.n_removed)
+
+    def length_of_copy(self, rows: HashArray) -> int:
+        """How many of the first `rows` are this file, with any removed rows between; or 0."""
+        if _same_rows(rows[: len(self.hashes)], self.hashes):
+            return len(self.hashes)
+        if not (self.n_removed and _are_varied(self.hashes)):
+            return 0
+        candidates = enumerate(rows[: len(self.hashes) + self.n_removed].tolist(), 1)
+        length = 0
+        for wanted in self.hashes.tolist():
+            length = next((count for count, row in candidates if row == wanted), 0)
+        return length
+
+
+def _count_leading_copies(rows: HashArray, files: Sequence[_FileRows]) -> int:
     """How many of the first rows are whole `files`, one after another and each at most once."""
     count = 0
-    remaining = [file for file in files if len(file)]
+    remaining = [file for file in files if len(file.hashes)]
     while True:
         unmatched = []
         for file in remaining:
-            if _same_rows(rows[count : count + len(file)], file):
-                count += len(file)
+            if length := file.length_of_copy(rows[count:]):
+                count += length
             else:
                 unmatched.append(file)
         if len(unmatched) == len(remaining):

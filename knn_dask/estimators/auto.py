@@ -7,6 +7,7 @@ import pandas as pd
 from knn_dask.auto.effort import check_effort
 from knn_dask.auto.fit import fit_automatic
 from knn_dask.common.arrays import FloatArray
+from knn_dask.common.errors import InputError
 from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model
 from knn_dask.estimators.base import Estimator
@@ -33,6 +34,16 @@ class Automatic(Estimator):
         check_effort(self.effort)
         model, self._compute_importances = fit_automatic(dataset, bool(self.single), self.effort)
         return model
+
+    def _check_may_keep_learned(self) -> None:
+        if self.model_.baseline is None:
+            raise InputError(
+                "What an automatic model of knn-dask 0.1 or 0.2 learned cannot be kept, since it "
+                "may hold a hash of every row. Let the model relearn."
+            )
+
+    def _forget_derived(self) -> None:
+        self._contributor = None
 
     def _reason_to_relearn(self, updated: Model, n_added: int) -> str | None:
         return reason_to_relearn(updated, n_added)

@@ -1,19 +1,17 @@
-"""What all the estimators share. They check arguments, and leave the work to the layers below."""
+"""What all the predictors share. They check arguments, and leave the work to the layers below."""
 
-import pickle
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, replace
 from datetime import date
-from functools import partial
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.base import clone
+from sklearn.utils.validation import column_or_1d
 
 from knn_dask.common.arrays import Answer, FloatArray
 from knn_dask.common.errors import InputError, require_count
@@ -23,14 +21,16 @@ from knn_dask.engine.model import Model, Origin
 from knn_dask.engine.outputs import Outputs
 from knn_dask.engine.predict import encode, make_runner, predict_rows
 from knn_dask.engine.relearning import dataset_to_relearn, why_not_relearnable, with_records_of
+from knn_dask.engine.removal import keeping_learned, rows_to_remove, without_rows
 from knn_dask.engine.row_metadata import RowIds, id_column
-from knn_dask.engine.search import SearchResult
 from knn_dask.engine.statistics import Estimate
 from knn_dask.engine.update import RowComparison, UpdateBatch, append_batch
+from knn_dask.estimators.searchable import Searchable
 from knn_dask.inspection.decisions import has_class_weights
 from knn_dask.inspection.explanation import N_ROWS_SHOWN, explanation_table
 from knn_dask.inspection.familiarity import Familiarity, with_neighborhoods
 from knn_dask.inspection.feature_statistics import Shift, ShiftCheck, with_feature_statistics
+from knn_dask.inspection.suspects import N_SUSPECTS, suspect_table
 from knn_dask.inspection.updates import refit_reasons, update_model
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import (
@@ -42,10 +42,10 @@ from knn_dask.parallel.collections import (
     require_same_order,
     warn_if_shuffled,
 )
-from knn_dask.parallel.running import dumps_with_results, gather
-from knn_dask.parallel.shards import process_has_room
+from knn_dask.parallel.running import gather
 from knn_dask.parallel.tasks import Task, task
 from knn_dask.storage.locations import PathLike
+from knn_dask.tables.categories import category_text
 from knn_dask.tables.frames import FrameMetadata
 from knn_dask.tables.identifiers import identifier_columns
 from knn_dask.tables.missing_codes import missing_code_notes
@@ -55,8 +55,6 @@ from knn_dask.validation.checks import SubjectCandidate, leakage_notes, names_su
 
 #: From encoded queries and the model's answer to them, an array with a row for each query.
 Postprocess: TypeAlias = Callable[[FloatArray, Answer], NDArray[Any]]
-
-PICKLED_SHARDS = "_sharded_state"
 
 
 class RefitWarning(UserWarning):
@@ -73,14 +71,13 @@ class RefitWarning(UserWarning):
     """
 
 
-class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
+class Estimator(Searchable):
     """Learns from arrays and DataFrames, and from their Dask forms."""
 
     _task: ClassVar[str]
     #: Whether it also uses the features that are derived from dates and from messy categories.
     _all_features: ClassVar[bool] = False
 
-    model_: Model
     # Fitting puts off what only some methods need. These are kept until that has been done.
     _compute_importances: Callable[[], FloatArray] | None = None
     _compute_estimate: Callable[[], Estimate | None] | None = None
@@ -101,7 +98,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         Parameters
         ----------
         X : table of shape (n_rows, n_columns)
-            An array or a DataFrame. A Dask collection stays partitioned.
+            An array or a DataFrame. A Dask collection stays partitioned if a worker cannot hold it.
         y : array-like of shape (n_rows,)
         groups : array-like of shape (n_rows,), optional
             Rows of one group, such as one patient's visits, never score each other.
@@ -218,6 +215,62 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             warnings.warn(message, RefitWarning, stacklevel=2)
         return self
 
+    def remove(self, rows: Any = None, ids: Any = None, relearn: bool = True) -> Self:
+        """Erase training rows. The others keep their numbers, and no number is used again.
+
+        Parameters
+        ----------
+        rows : int or array-like of int, optional
+            Row numbers, as `explain` and `kneighbors` give them.
+        ids : identifier or array-like of them, optional
+            Every row that has one of these goes. An unknown row or identifier is an error, and
+            nothing is then removed.
+        relearn : bool, default=True
+            Fit again on the remaining rows. Otherwise the baseline, the distance and k stay, with
+            whatever they learned from the removed rows.
+
+        Returns
+        -------
+        self
+        """
+        is_removed = rows_to_remove(self._fitted_model(), rows, ids)
+        if not is_removed.any():
+            return self
+        if relearn:
+            relearn_from(self, without_rows(self.model_, is_removed))
+            return self
+        self._check_may_keep_learned()
+        remaining = without_rows(complete_model(self), is_removed)
+        model = keeping_learned(remaining, _class_weight_of(self))
+        self.model_ = with_neighborhoods(model, model.training_dataset())
+        self._forget_derived()
+        return self
+
+    def _check_may_keep_learned(self) -> None:
+        """Refuse if what was learned holds a record of each row."""
+
+    def _forget_derived(self) -> None:
+        """Drop what was derived from the model's rows and is kept beside it."""
+
+    def suspects(self, n_rows: int = N_SUSPECTS) -> pd.DataFrame:
+        """List the training rows that are likeliest to be mislabelled, worst first.
+
+        Each row is predicted without its own label, and without those of its copies.
+
+        Parameters
+        ----------
+        n_rows : int, default=100
+
+        Returns
+        -------
+        DataFrame of up to n_rows rows
+            The `row`, its `id` if the model has any, its `label`, the `prediction`, and a `score`.
+            For classes that is 1 less the probability of the label. For numbers it is the error,
+            as a multiple of the typical error at such a prediction.
+        """
+        require_count("n_rows", n_rows)
+        return suspect_table(self._fitted_model(), n_rows)
+
     def _reason_to_relearn(self, updated: Model, n_added: int) -> str | None:
         """Why the added rows cannot take effect as they are. With one rule they always do."""
         return None
@@ -292,42 +345,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             titles = [f"Row {label}" for label in labels]
             file.write(explanation_page(complete_model(self), table, titles))
 
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """Find each query's nearest training rows, ordered by distance and then by row number.
-
-        Parameters
-        ----------
-        X : table of shape (n_queries, n_columns), optional
-            By default the queries are the training rows, and none is its own neighbour.
-        n_neighbors : int, optional
-            By default `n_neighbors_`, or 5 for the automatic estimators.
-        return_distance : bool, default=True
-
-        Returns
-        -------
-        distances : ndarray of shape (n_queries, n_neighbors)
-            In the model's own distance, as in `explain`. Only if `return_distance`.
-        rows : ndarray of shape (n_queries, n_neighbors)
-            The rows' numbers.
-        """
-        model = self._fitted_model()
-        index = model.views[0].index
-        n_rows = len(index) - 1 if X is None else len(index)
-        k = self._default_n_neighbors(n_rows) if n_neighbors is None else n_neighbors
-        k = checked_k(k, n_rows)
-        if X is None:
-            request = Outputs(prediction=False, n_nearest=k + 1).request(())
-            found = index.map_results(partial(_nearest_other_rows, k), model.rows, request)
-        else:
-            warn_if_shuffled(X)
-            examples = {"distance": np.empty((0, k)), "row": np.empty((0, k), np.int64)}
-            found = self._predict_outputs(X, Outputs(prediction=False, n_nearest=k), examples)
-        return (found["distance"], found["row"]) if return_distance else found["row"]
-
     def _default_n_neighbors(self, n_rows: int) -> int:
-        """How many of so many rows `kneighbors` gives, unless it is told."""
         return max(min(N_ROWS_SHOWN, n_rows), 1)
 
     def unfamiliar(self, X: Any) -> Any:
@@ -378,19 +396,6 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         write_file(path, model_page(model, model.origin.target), is_ours=is_our_page)
 
     @property
-    def n_features_in_(self) -> int:
-        """The number of columns in `fit`."""
-        return len(self._fitted_model().schema.columns)
-
-    @property
-    def feature_names_in_(self) -> NDArray[np.object_]:
-        """The names of the columns in `fit`, if it was given any."""
-        schema = self._fitted_model().schema
-        if not schema.named:
-            raise AttributeError("The columns in fit had no names.")
-        return np.array([column.name for column in schema.columns], object)
-
-    @property
     def scored_rows_(self) -> int:
         """How many held-out rows the `expected_` scores come from."""
         estimate = estimate_of(self)
@@ -407,10 +412,6 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         """Why a model that has been updated should now be fitted again, if it should."""
         return refit_reasons(self._fitted_model())
 
-    def _fitted_model(self) -> Model:
-        check_is_fitted(self, "model_")
-        return self.model_
-
     def _model_with_importances(self) -> Model:
         model = self._fitted_model()
         if (compute := self._compute_importances) is not None:
@@ -426,23 +427,10 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         estimate = estimate_of(self)
         return estimate.scores.get(measure, np.nan) if estimate else np.nan
 
-    def _select(self, X: Any) -> Any:
-        """The model's columns of X, in their training order."""
-        return self._fitted_model().schema.select(X, type(self).__name__)
-
     def _predict(self, X: Any) -> Any:
         target = self._fitted_model().target
         example = target.output_columns(np.empty((0, target.width)))["prediction"]
         return self._predict_outputs(X, Outputs(), {"prediction": example})["prediction"]
-
-    def _predict_outputs(self, X: Any, outputs: Outputs, examples: Answer) -> dict[str, Any]:
-        """The model's answer. For a Dask X, lazy arrays of the types that the `examples` have."""
-        model = self._fitted_model()
-        if not is_lazy(X):
-            return predict_rows(model, encode(model.schema, self._select(X)), outputs)
-        self._select(empty_like(X))
-        runner = make_runner(model, outputs)
-        return lazy_arrays(X, partial(runner.task, lazy=True), examples, runner.max_block_rows)
 
     def _postprocessed(
         self, X: Any, outputs: Outputs, postprocess: Postprocess, example: NDArray[Any]
@@ -476,29 +464,6 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             return None
         return FrameMetadata.from_frame(y).units.get(pd.DataFrame(y).columns[0])
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Shards that a cluster holds are fetched, so that the pickle outlives the cluster."""
-        state: dict[str, Any] = super().__getstate__()
-        model = state.get("model_")
-        if model is None or not model.rows.shards.lazy:
-            return state
-        if not process_has_room(model.nbytes):
-            raise InputError(
-                f"This model is too large to pickle ({model.nbytes / 1e6:,.0f} MB); "
-                "use save_model, which writes it a shard at a time."
-            )
-        return {PICKLED_SHARDS: dumps_with_results(state)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if PICKLED_SHARDS in state:
-            state = pickle.loads(state[PICKLED_SHARDS])
-        super().__setstate__(state)
-
 
 # For the commands and studies. These are functions so that estimators show only their public API.
 
@@ -507,12 +472,20 @@ def fit_dataset(estimator: Estimator, dataset: Dataset) -> None:
     """As `Estimator.fit`, from rows that are already encoded."""
     estimator.model_ = estimator._fit(dataset)
     estimator._training_dataset = dataset
+    estimator._forget_derived()
 
 
 def relearn_from(estimator: Estimator, model: Model) -> None:
     """Fit the estimator to the rows that the model holds."""
-    fit_dataset(estimator, dataset_to_relearn(model))
-    estimator.model_ = with_records_of(model, estimator.model_)
+    dataset = dataset_to_relearn(model, estimator._all_features)
+    relearned = clone(estimator)  # A failure must leave the estimator as it was.
+    if isinstance(class_weight := getattr(estimator, "class_weight", None), Mapping):
+        gone = set(map(category_text, np.setdiff1d(model.classes, dataset.classes).tolist()))
+        weights = {c: w for c, w in class_weight.items() if category_text(c) not in gone}
+        relearned.set_params(class_weight=weights)
+    fit_dataset(relearned, dataset)
+    relearned.model_ = with_records_of(model, relearned.model_)
+    estimator.__dict__.update(vars(relearned))
 
 
 def add_batch(
@@ -524,10 +497,7 @@ def add_batch(
     if relearn:
         relearn_from(estimator, append_batch(model, batch))
         return None
-    class_weight = getattr(estimator, "class_weight", None)
-    if class_weight is None and has_class_weights(model.target):  # by its scoring
-        class_weight = "balanced"
-    updated = update_model(model, batch, class_weight)
+    updated = update_model(model, batch, _class_weight_of(estimator))
     if reason := estimator._reason_to_relearn(updated, len(batch.rows)):
         if not (obstacle := why_not_relearnable(updated)):
             relearn_from(estimator, updated)
@@ -536,6 +506,12 @@ def add_batch(
         updated = replace(updated, updates=updated.updates.with_findings([finding]))
     estimator.model_ = updated
     return None
+
+
+def _class_weight_of(estimator: Estimator) -> Any:
+    class_weight = getattr(estimator, "class_weight", None)
+    is_by_scoring = class_weight is None and has_class_weights(estimator.model_.target)
+    return "balanced" if is_by_scoring else class_weight
 
 
 def estimate_of(estimator: Estimator) -> Estimate | None:
@@ -572,7 +548,7 @@ def _training_warnings(
             "The ids repeat, so the estimate is for subjects that are already known. "
             "For new subjects, give them as groups too."
         )
-    if not dataset.sharded and (names := identifier_columns(X)):
+    if not is_lazy(X) and (names := identifier_columns(X)):
         notes.append(
             f"These columns look like identifiers, but are used as features: {listed(names)}. "
             "Drop them from X; explanations can still show one that is given as ids."
@@ -604,23 +580,3 @@ def _as_column(y: Any) -> Any:
     if not hasattr(y, "ndim"):
         y = np.asarray(y)
     return column_or_1d(y, warn=True) if y.ndim == 2 else y
-
-
-def checked_k(k: int, n_rows: int) -> int:
-    require_count("n_neighbors", k)
-    if k > n_rows:
-        raise InputError(
-            f"n_neighbors (k) is {k}, but there are only {n_rows} training rows to choose from "
-            f"(n_samples={n_rows}); choose a smaller k."
-        )
-    return int(k)
-
-
-def _nearest_other_rows(k: int, result: SearchResult) -> Answer:
-    """For queries that are training rows, each of which skips itself."""
-    distance, row = result.table.first_rows(k + 1)
-    others = np.argsort(row == result.queries.number[:, None], axis=1, kind="stable")[:, :k]
-    return {
-        "distance": np.take_along_axis(distance, others, axis=1),
-        "row": np.take_along_axis(row, others, axis=1),
-    }

@@ -5,6 +5,7 @@ from typing import Any
 from knn_dask.common.errors import InputError
 from knn_dask.estimators.auto import AutoKNNClassifier, AutoKNNRegressor
 from knn_dask.estimators.base import Estimator
+from knn_dask.estimators.nearest_neighbors import NearestNeighbors
 from knn_dask.estimators.rules import (
     KRIGING,
     FuzzyKNNClassifier,
@@ -14,6 +15,7 @@ from knn_dask.estimators.rules import (
     NeutrosophicKNNClassifier,
     RuleClassifier,
 )
+from knn_dask.estimators.searchable import Searchable
 from knn_dask.rules.base import Rule
 from knn_dask.rules.fuzzy import Fuzzy
 from knn_dask.rules.geometric import Geometric
@@ -38,11 +40,12 @@ _AUTO_BY_TASK: dict[str, type[Estimator]] = {
     ClassificationTarget.task: AutoKNNClassifier,
     RegressionTarget.task: AutoKNNRegressor,
 }
-_ALL_CLASSES: list[type[Estimator]] = [
+_ALL_CLASSES: list[type[Searchable]] = [
     *_AUTO_BY_TASK.values(),
     *_CLASSIFIER_BY_RULE.values(),
     RuleClassifier,
     KNNRegressor,
+    NearestNeighbors,
 ]
 #: The classes that a model folder may name.
 ESTIMATORS = {kind.__name__: kind for kind in _ALL_CLASSES}
@@ -65,7 +68,7 @@ def make_estimator(
         raise InputError(f"Unknown rule {name!r}: choose from {AUTO}, {', '.join(listed_rules())}.")
     common = {key: settings.pop(key) for key in COMMON_SETTINGS if key in settings}
     rule = make_rule(name, **settings)
-    rule.check(common.get("metric", "euclidean"), sharded=False)
+    rule.check(common.get("metric", "euclidean"))
     if task == RegressionTarget.task:
         return _regressor(name, rule, common)
     if type(rule) not in _CLASSIFIER_BY_RULE:

@@ -3,19 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sklearn.base import is_classifier
+import numpy as np
+from sklearn.base import is_regressor
 
 from knn_dask.common.errors import InputError
 from knn_dask.estimators.base import Estimator, complete_model
 from knn_dask.estimators.by_name import ESTIMATORS
-from knn_dask.persistence.reading import invalid_as_damage, read_saved
+from knn_dask.estimators.searchable import Searchable
+from knn_dask.persistence.reading import invalid_as_damage, read_predictor, read_saved
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel, write_saved
-from knn_dask.storage.folders import open_folder, publish
+from knn_dask.storage.folders import FolderReader, open_folder, publish
 from knn_dask.storage.locations import PathLike
 from knn_dask.tables.targets import require_classes
 
 
-def save_model(estimator: Estimator, path: PathLike) -> None:
+def save_model(estimator: Searchable, path: PathLike) -> None:
     """Write a fitted estimator to a folder, replacing an earlier model there.
 
     Parameters
@@ -38,18 +40,21 @@ def save_model(estimator: Estimator, path: PathLike) -> None:
         write_saved(saved, folder)
 
 
-def as_saved(estimator: Estimator) -> SavedModel:
+def as_saved(estimator: Searchable) -> SavedModel:
     name = type(estimator).__name__
     if ESTIMATORS.get(name) is not type(estimator):
         raise InputError(f"Only knn-dask's own estimators can be saved, not {type(estimator)}.")
-    model = complete_model(estimator)
+    is_labelled = isinstance(estimator, Estimator)
+    model = complete_model(estimator) if is_labelled else estimator._fitted_model()
     parameters: dict[str, Any] = estimator.get_params()
+    if np.ndim(parameters.get("same", "")):
+        parameters["same"] = list(parameters["same"])
     if isinstance(parameters.get("class_weight"), Mapping):  # JSON keys cannot keep a label's type.
         parameters["class_weight"] = require_classes(model.target).class_weight.tolist()
     return SavedModel(model, name, parameters)
 
 
-def load_model(path: PathLike) -> Estimator:
+def load_model(path: PathLike) -> Any:
     """Open a model folder that `save_model` or ``knn-dask fit`` wrote.
 
     Parameters
@@ -72,14 +77,24 @@ def load_model(path: PathLike) -> Estimator:
     KNNClassifier(n_neighbors=1)
     """
     folder = open_folder(path, KIND, FORMAT_VERSION)
-    saved = read_saved(folder)
+    return _restored(read_saved(folder), folder)
+
+
+def load_predictor(path: PathLike) -> Estimator:
+    """As `load_model`, for a model that has labels."""
+    folder = open_folder(path, KIND, FORMAT_VERSION)
+    estimator: Estimator = _restored(read_predictor(folder), folder)
+    return estimator
+
+
+def _restored(saved: SavedModel, folder: FolderReader) -> Any:
     parameters = dict(saved.parameters)
     with invalid_as_damage(folder):
         if isinstance(weights := parameters.get("class_weight"), list):
             labels = saved.model.classes.tolist()
             parameters["class_weight"] = dict(zip(labels, weights, strict=True))
         estimator = ESTIMATORS[saved.estimator](**parameters)
-        if is_classifier(estimator) != bool(saved.model.target.n_classes):
+        if is_regressor(estimator) == bool(saved.model.target.n_classes):
             raise ValueError("the estimator does not fit the target")
     estimator.model_ = saved.model
     return estimator

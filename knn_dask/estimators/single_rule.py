@@ -9,7 +9,8 @@ from knn_dask.engine.dataset import Dataset
 from knn_dask.engine.model import Model
 from knn_dask.engine.search import Member
 from knn_dask.engine.view import View
-from knn_dask.estimators.base import Estimator, checked_k
+from knn_dask.estimators.base import Estimator
+from knn_dask.estimators.searchable import checked_k
 from knn_dask.rules.base import Rule
 from knn_dask.validation.drift import DriftCheck, check_drift
 from knn_dask.validation.duplicates import mark_duplicates

@@ -107,7 +107,8 @@ def _period(model: Model, time_feature: int | None) -> Period:
 def _with_measured(model: Model, dataset: Dataset, estimate: Estimate, period: Period) -> Estimate:
     """Search for the estimate's held-out rows in every view, fold by fold."""
     held_out = estimate.held_out
-    assert held_out is not None
+    if held_out is None:
+        return estimate
     held_out_position = np.full(len(dataset), -1)
     positions = np.searchsorted(dataset.numbers, held_out.row_numbers)
     held_out_position[positions] = np.arange(len(positions))

@@ -1,7 +1,6 @@
 """Statistics of the training features, and detecting columns of new rows that have shifted."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from math import exp, lgamma
 from typing import NamedTuple, Self
 
@@ -84,7 +83,7 @@ def with_feature_statistics(model: Model) -> Model:
         extremes=extremes,
         fences=fences,
         importances=importances,
-        category_counts=count_categories(model),
+        category_counts=model.count_categories(),
     )
     return replace(model, feature_statistics=statistics)
 
@@ -104,18 +103,6 @@ def _is_plain_number(model: Model) -> BoolArray:
     is_value = np.array([feature.role == "value" for feature in model.schema.features])
     is_value[model.schema.layout.numeric :] = False
     return is_value
-
-
-def count_categories(model: Model) -> IntArray:
-    if not (levels := model.schema.levels):
-        return np.zeros(0, np.int64)
-    counts: IntArray = np.sum(model.rows.shards.map(partial(_count_codes, levels)).gather(), axis=0)
-    return counts
-
-
-def _count_codes(levels: tuple[int, ...], rows: Rows) -> IntArray:
-    columns = zip(rows.values.T[-len(levels) :], levels, strict=True)
-    return np.concatenate([np.bincount(c.astype(np.int64), minlength=n) for c, n in columns])
 
 
 def _widened(ranges: FloatArray, margin: float = FENCE_MARGIN) -> FloatArray:

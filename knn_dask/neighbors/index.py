@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.neighbors.duplicates import group_duplicates, row_hashes
+from knn_dask.common.arrays import FloatArray, HashArray, IntArray
+from knn_dask.neighbors.duplicates import group_duplicates, row_hashes, salted_hashes
 from knn_dask.neighbors.kernels.point_search import PointSearch
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
@@ -51,8 +51,10 @@ class Index:
         keys = classes
         if rows.baseline is not None:
             keys = row_hashes(np.column_stack([rows.label, rows.baseline])).view(np.int64)
+        if rows.match_key is not None:
+            keys = salted_hashes(rows.match_key, keys).view(np.int64)
         first_rows, group = group_duplicates(values, keys)
-        self._search = PointSearch(values, first_rows, metric)
+        self._search = PointSearch(values, first_rows, metric, rows.match_key)
         order = self._search.order
         point_of_group = np.empty(len(order), np.int64)
         point_of_group[group[order]] = np.arange(len(order))
@@ -122,16 +124,17 @@ class Index:
         leave_out: IntArray | None = None,
         bounds: FloatArray | None = None,
         by_group: bool = False,
+        match_keys: HashArray | None = None,
     ) -> Iterator[tuple[IntArray, NeighborTable]]:
         """Yield the neighbour table in chunks of bounded size, each with its queries' positions.
 
         `leave_out` gives for each query a row number, or with `by_group` a duplicate group, to
         exclude from its neighbours. `bounds` gives for each query a distance beyond which rows may
-        be omitted, even if that leaves fewer than k.
+        be omitted, even if that leaves fewer than k. `match_keys` are needed if the rows have them.
         """
         exclusions = [] if leave_out is None else self._rows_to_exclude(leave_out, by_group)
         needs_trimming = len(self.count) < len(self.rows) or bool(exclusions)
-        pieces = self._search.nearest(queries, k + len(exclusions), bounds)
+        pieces = self._search.nearest(queries, k + len(exclusions), bounds, match_keys)
         for positions, offsets, distance, point in pieces:
             sums = self._point_sums.take(point, axis=1)
             table = NeighborTable(offsets, distance, point, self.count[point], sums, self.points)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
+from knn_dask.common.arrays import BoolArray, FloatArray, HashArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Rows:
     duplicate_group: IntArray | None = None
     #: (rows, outputs) of the baseline's models. A training row's are from those that never saw it.
     baseline: FloatArray | None = None
+    #: Only rows that agree in this may be neighbours.
+    match_key: HashArray | None = None
 
     @classmethod
     def unlabelled(cls, values: FloatArray) -> "Rows":
@@ -42,12 +44,11 @@ class Rows:
     def __getitem__(self, chosen: slice | IntArray | BoolArray) -> "Rows":
         if not isinstance(chosen, slice) and chosen.dtype == bool:
             chosen = np.flatnonzero(chosen)
+        arrays = self._arrays().items()
+        if isinstance(chosen, slice):
+            return Rows(**{name: array[chosen] for name, array in arrays})
         # `take` is several times as fast as indexing.
-        values = self.values[chosen] if isinstance(chosen, slice) else self.values.take(chosen, 0)
-        weight = None if self.weight is None else self.weight[chosen]
-        groups = None if self.duplicate_group is None else self.duplicate_group[chosen]
-        baseline = None if self.baseline is None else self.baseline[chosen]
-        return Rows(values, self.label[chosen], self.number[chosen], weight, groups, baseline)
+        return Rows(**{name: array.take(chosen, axis=0) for name, array in arrays})
 
     def __sizeof__(self) -> int:
         return sum(array.nbytes for array in self._arrays().values())

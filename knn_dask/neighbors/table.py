@@ -14,6 +14,7 @@ from knn_dask.common.jit import inlined, kernel
 TIE_TOLERANCE = 1e-10
 #: The key of `Rows.baseline` in `Points.data`.
 BASELINE = "baseline"
+NO_ROW = -1
 _EPSILON = np.finfo(float).eps
 
 
@@ -90,13 +91,15 @@ class NeighborTable:
         offsets = self.offsets[start : stop + 1]
         return self._entries(slice(offsets[0], offsets[-1]), offsets - offsets[0])
 
-    def first_rows(self, k: int) -> tuple[FloatArray, IntArray]:
+    def first_rows(self, k: int, skipped: IntArray | None = None) -> tuple[FloatArray, IntArray]:
         """The distances and row numbers of the k nearest rows, each of shape (queries, k).
 
         The table must come from `Index.expand_duplicates`. Tied rows are ordered by number and
-        report the same distance.
+        report the same distance. A query with fewer rows has infinity and `NO_ROW` in the rest.
+        `skipped` has a row number for each query to leave out; the table must then be for k + 1.
         """
-        return _first_rows(self.offsets, self.distance, self.points.row[self.point], k)
+        skipped = np.full(len(self), NO_ROW) if skipped is None else skipped
+        return _first_rows(self.offsets, self.distance, self.points.row[self.point], skipped, k)
 
     def bounds(self, k: int) -> FloatArray:
         """For each query, a distance within which it has k rows: infinite if it has fewer."""
@@ -246,10 +249,10 @@ def _within(offsets: IntArray, distance: FloatArray, count: IntArray, k: int) ->
 
 @kernel
 def _first_rows(
-    offsets: IntArray, distance: FloatArray, row: IntArray, k: int
+    offsets: IntArray, distance: FloatArray, row: IntArray, skipped: IntArray, k: int
 ) -> tuple[FloatArray, IntArray]:
-    distances = np.empty((len(offsets) - 1, k))
-    rows = np.empty((len(offsets) - 1, k), np.int64)
+    distances = np.full((len(offsets) - 1, k), np.inf)
+    rows = np.full((len(offsets) - 1, k), NO_ROW)
     for query in range(len(rows)):
         entry = offsets[query]
         filled = 0
@@ -257,7 +260,8 @@ def _first_rows(
             end = end_of_tie(distance[: offsets[query + 1]], entry)
             before = filled
             for tied in range(entry, end):  # insert each, dropping any beyond the k-th
-                if row[tied] < 0 or (filled == k and row[tied] > rows[query, k - 1]):
+                is_skipped = row[tied] == NO_ROW or row[tied] == skipped[query]
+                if is_skipped or (filled == k and row[tied] > rows[query, k - 1]):
                     continue
                 filled = min(filled + 1, k)
                 position = filled - 1

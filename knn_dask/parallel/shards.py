@@ -11,6 +11,7 @@ from functools import partial
 from operator import getitem, itemgetter
 from typing import Any, Generic, TypeVar
 
+import dask
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,6 +29,9 @@ _MAX_MEMORY_SHARE = 0.15
 #: A worker needs about this many copies of a shard to search it.
 _SHARD_COPIES_PER_SEARCH = 32
 _MAX_SHARD_BYTES = 1 << 27
+#: A worker needs about this many copies of a table to fit it whole.
+_COPIES_TO_FIT = 8
+KEEP_PARTITIONS_KEY = "knn-dask.keep-partitions"
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,16 @@ class ShardedRows:
 
 def max_shard_bytes() -> float:
     return min(min(worker_memories()) / _SHARD_COPIES_PER_SEARCH, _MAX_SHARD_BYTES)
+
+
+def max_whole_bytes() -> float:
+    """The largest table that every worker, and this process, can fit without shards."""
+    return min(*worker_memories(), process_memory()) / _COPIES_TO_FIT
+
+
+def may_collect(size: float) -> bool:
+    """Whether a Dask collection of `size` bytes is fitted whole."""
+    return not dask.config.get(KEEP_PARTITIONS_KEY, False) and size <= max_whole_bytes()
 
 
 def workers_have_room(size: float) -> bool:

@@ -86,6 +86,7 @@ class ArrayStore:
             "metric": space.metric.name,
             "mismatch": space.metric.mismatch,
             "levels": space.metric.levels,
+            "same": space.same,
         }
 
     def get_space(self, stored: Any) -> Space:
@@ -95,6 +96,7 @@ class ArrayStore:
             name=str(stored["name"]),
             steps=self.get_transforms(list(stored["steps"])),
             metric=Metric(stored["metric"], tuple(mismatch.tolist()), levels),
+            same=tuple(map(int, stored["same"])),
         )
 
 

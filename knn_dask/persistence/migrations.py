@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from knn_dask.engine.model import Model
-from knn_dask.inspection.feature_statistics import count_categories
 from knn_dask.learners.transform import Transform
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
@@ -84,7 +83,7 @@ def upgrade_model(model: Model, version: int) -> Model:
     )
     statistics = model.feature_statistics
     if statistics is not None:
-        statistics = replace(statistics, category_counts=count_categories(model))
+        statistics = replace(statistics, category_counts=model.count_categories())
     next_row = int(numbers[-1]) + 1
     return replace(model, next_row=next_row, estimate=estimate, feature_statistics=statistics)
 
@@ -103,11 +102,7 @@ def _format_2_to_3(stored: Any, arrays: ArrayStore) -> dict[str, Any]:
     if statistics is not None:
         statistics = _renamed(statistics, sampled="n_sampled", landmarks="quantiles")
         statistics["category_counts"] = arrays.add(np.zeros(sum(schema.levels), np.int64))
-    views = [
-        search
-        | {"space": search["space"] | {"steps": _upgrade_transforms(search["space"]["steps"])}}
-        for search in stored["searches"]
-    ]
+    views = [search | {"space": _upgrade_space(search["space"])} for search in stored["searches"]]
     estimate = stored["estimate"] and _upgrade_estimate(stored["estimate"], stored["surroundings"])
     unknown = dict.fromkeys(("groups", "time", "target_unit", "source", "fitted_on"))
     lost_by = "0.2" if estimate and _had_groups_or_times(estimate) else None
@@ -137,6 +132,10 @@ def _had_groups_or_times(estimate: Any) -> bool:
 
 def _renamed(stored: Any, **new_names: str) -> dict[str, Any]:
     return {new_names.get(name, name): value for name, value in stored.items()}
+
+
+def _upgrade_space(stored: Any) -> Any:
+    return stored | {"steps": _upgrade_transforms(stored["steps"]), "same": []}
 
 
 def _upgrade_transforms(stored: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray
-from knn_dask.common.errors import require_count
+from knn_dask.common.errors import InputError, require_count
 from knn_dask.engine.baseline import Baseline, OutputDecoder
 from knn_dask.engine.model import Model, Origin, SourceFile, UpdateHistory
 from knn_dask.engine.row_metadata import RowIds
@@ -46,6 +46,8 @@ from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.schema import Schema
 from knn_dask.tables.targets import TARGETS, ClassificationTarget, Target
 
+UNLABELLED_ESTIMATOR = "NearestNeighbors"
+
 
 def read_saved(folder: FolderReader) -> SavedModel:
     """The content of an opened folder of any format. Shards stay in the folder."""
@@ -60,6 +62,17 @@ def read_saved(folder: FolderReader) -> SavedModel:
         model = _restore_other_parts(model, stored, arrays, folder)
         model = migrations.upgrade_model(model, folder.version)
         return SavedModel(model, str(stored["estimator"]), dict(stored["parameters"]))
+
+
+def read_predictor(folder: FolderReader) -> SavedModel:
+    """As `read_saved`, for a model that has labels."""
+    saved = read_saved(folder)
+    if saved.estimator == UNLABELLED_ESTIMATOR:
+        raise InputError(
+            f"{folder.root} holds {UNLABELLED_ESTIMATOR}, which has no labels; "
+            "only knn-dask neighbors can use it."
+        )
+    return saved
 
 
 class ExpectedScores(NamedTuple):
@@ -165,7 +178,7 @@ class _ViewReader:
 
     def _member(self, stored: Any, space: Space) -> Member:
         rule = replace(RULES[stored["rule"]], **stored["settings"])
-        rule.check(space.metric.name, self.rows.shards.lazy)
+        rule.check(space.metric.name)
         require_count("k", stored["k"])
         if stored["k"] > len(self.rows) or (rule.needs_classes and not self.target.n_classes):
             raise ValueError("a member does not fit the rows")
@@ -227,7 +240,9 @@ def _restore_ids(folder: FolderReader) -> RowIds:
 def _restore_origin(stored: Any) -> Origin:
     checked = ReadOptions(missing=stored["missing"], date_order=stored["date_order"])
     files = tuple(
-        SourceFile(str(file["digest"]), int(file["start"]), int(file["stop"]))
+        SourceFile(
+            str(file["digest"]), int(file["start"]), int(file["stop"]), int(file["n_removed"])
+        )
         for file in stored["files"]
     )
     columns = ("target", "id", "weights", "groups", "time")

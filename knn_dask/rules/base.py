@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class OnShards(Protocol):
 
 #: A matrix with a row for each training row. Identical rows of one class need equal values.
 RowData: TypeAlias = FloatArray | OnShards
+
+
+#: Applies a function to the index of every shard, and returns the results.
+ShardMap: TypeAlias = Callable[[Callable[[Index], Any]], list[Any]]
 
 
 class RuleTrainingSet(Protocol):
@@ -167,7 +171,7 @@ class Rule(ABC):
         """How many leading coordinates the rule reads, or None for all. Shards send no more."""
         return None if self.reads_coordinates else 0
 
-    def check(self, metric: str, sharded: bool) -> None:
+    def check(self, metric: str) -> None:
         """Refuse a setting that the rule cannot work in, before any work is done."""
         if self.euclidean_only and metric != "euclidean":
             raise InputError(f"This rule is Euclidean: it cannot use the {metric} metric.")
@@ -182,6 +186,18 @@ class Rule(ABC):
     def depth(self, k: int, learned: Arrays) -> int:
         """How many neighbours `vote_spec` reads."""
         return k
+
+    @property
+    def iterates_over_shards(self) -> bool:
+        """Whether `second_pass` on shards needs the result of `bound_second_pass`."""
+        return False
+
+    def bound_second_pass(self, map_shards: ShardMap, found: Neighborhood) -> FloatArray:
+        """Upper bounds on the second pass's values, from any number of passes over the shards.
+
+        `second_pass` finds them as the `second_pass_values` of its neighbourhood.
+        """
+        return np.empty((0, 0))
 
     def second_pass(self, index: Index, found: Neighborhood) -> FloatArray:
         """Compute values for the entries from one shard. The minimum over the shards is used."""

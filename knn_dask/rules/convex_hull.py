@@ -5,7 +5,7 @@ with a low signed inner product with x. The search ends when x reaches the origi
 first hyperplane that separates the origin from every row.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,13 +14,16 @@ from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.neighbors.index import ClassColumns
 from knn_dask.neighbors.kernels.sorting import argmin_below
 from knn_dask.neighbors.kernels.vectors import add_multiple
+from knn_dask.neighbors.metric import Metric
 
 #: A vector whose residual is no longer than this depends on the active set.
 _MIN_RESIDUAL = 1e-14
 #: The distance, relative to a class's extent, that still counts as inside its hull.
 SLACK = 1e-9
 _CHUNK_ROWS = 256
-_OUTSIDE, _INSIDE, _ACTIVE_SET_FULL = range(3)
+#: A query that is `SEPARATED` from the rows that were searched may yet be in a hull with others.
+OUTSIDE, INSIDE, SEPARATED, _ACTIVE_SET_FULL = range(4)
+_FIRST_CAPACITY = 64
 
 
 class _ActiveSet(NamedTuple):
@@ -37,15 +40,16 @@ class _ActiveSet(NamedTuple):
     factor: FloatArray
     weights: FloatArray  # convex
     affine: FloatArray
+    rows: IntArray  # where each vector comes from
 
 
 @kernel
 def _new_active_set(capacity: int, dimensions: int) -> _ActiveSet:
     vectors = np.empty((capacity, dimensions + 1))
     basis = np.empty((capacity, dimensions + 1))
-    return _ActiveSet(
-        vectors, basis, np.empty((capacity, capacity)), np.empty(capacity), np.empty(capacity)
-    )
+    factor = np.empty((capacity, capacity))
+    rows = np.empty(capacity, np.int64)
+    return _ActiveSet(vectors, basis, factor, np.empty(capacity), np.empty(capacity), rows)
 
 
 @inlined
@@ -82,6 +86,7 @@ def _remove_vector(active: _ActiveSet, size: int, removed: int) -> None:
     vectors, basis, factor = active.vectors, active.basis, active.factor
     for i in range(removed, size - 1):
         active.weights[i] = active.weights[i + 1]
+        active.rows[i] = active.rows[i + 1]
         for j in range(vectors.shape[1]):
             vectors[i, j] = vectors[i + 1, j]
         for j in range(i + 2):
@@ -141,7 +146,7 @@ class _ClassPoints(NamedTuple):
     start: int
     stop: int
     scale: float  # the inverse of its extent
-    one_hot_scales: FloatArray  # sqrt(mismatch / 2), for each nominal column
+    one_hot_scales: FloatArray
     one_hot_offsets: IntArray
 
 
@@ -222,83 +227,198 @@ def _wolfe(
     q: FloatArray,
     tolerance: float,
     active: _ActiveSet,
+    size: int,
+    length: float,
+    row: int,
     x: FloatArray,
     products: FloatArray,
-) -> int:
-    row = rows.start
-    size = 0
-    previous_length = np.inf
+) -> tuple[int, int, float]:
+    """Go on from `size` active vectors whose nearest point has this `length`, by taking in `row`.
+
+    Return the status, and the new size and length.
+    """
     while size < len(active.weights):
         _write_vector(rows, row, q, active.vectors[size])
+        active.rows[size] = row
         if not _add_vector(active, size):
-            return _OUTSIDE
+            return OUTSIDE, size, length
         size = _nearest_in_simplex(active, size + 1, x)
+        previous_length = length
         length = np.sqrt(_dot(x, x))
         if length <= tolerance:
-            return _INSIDE
+            return INSIDE, size, length
         if not length < previous_length:  # x is the nearest point, to rounding
-            return _OUTSIDE
-        previous_length = length
+            return OUTSIDE, size, length
         row, minimum = _entering_row(rows, q, x, products)
         if minimum > tolerance * length:
-            return _OUTSIDE
-    return _ACTIVE_SET_FULL
+            return SEPARATED, size, length
+    return _ACTIVE_SET_FULL, size, length
 
 
-@step
-def _bounding_box(columns: FloatArray, start: int, stop: int, box: FloatArray) -> None:
-    for j in range(box.shape[1]):
-        low = np.inf
-        high = -np.inf
-        for value in columns[j, start:stop]:
-            low, high = min(low, value), max(high, value)
-        box[0, j], box[1, j] = low, high
+def class_boxes(by_class: ClassColumns, n_classes: int) -> FloatArray:
+    """Each class's least and greatest values, (2, classes, columns): infinite if it has no row."""
+    boxes = np.full((2, n_classes, len(by_class.columns)), np.inf)
+    boxes[1] = -np.inf
+    present = np.flatnonzero(np.diff(by_class.start))
+    for side, extreme in enumerate([np.minimum, np.maximum]):
+        boxes[side, present] = extreme.reduceat(by_class.columns, by_class.start[present], 1).T
+    return boxes
 
 
-@step
-def _near_box(box: FloatArray, q: FloatArray, margin: float) -> bool:
-    j = 0
-    while j < box.shape[1] and box[0, j] - margin <= q[j] <= box[1, j] + margin:
-        j += 1
-    return bool(j == box.shape[1])
+class HullTests(NamedTuple):
+    """Test i asks whether ``queries[query[i]]`` is in the hull of the class ``label[i]``."""
+
+    queries: FloatArray
+    query: IntArray
+    label: IntArray
+    #: For each class: the inverse of its extent, and in that unit the distance that is inside.
+    scale: FloatArray
+    tolerance: FloatArray
+    one_hot_scales: FloatArray  # sqrt(mismatch / 2), for each nominal column
+    one_hot_offsets: IntArray
+
+    @classmethod
+    def near_boxes(
+        cls,
+        queries: FloatArray,
+        wanted: BoolArray,
+        boxes: FloatArray,
+        metric: Metric,
+        tolerance: float,
+    ) -> Self:
+        """Those of the `wanted` (queries, classes) that the `class_boxes` do not rule out."""
+        mismatch = np.array(metric.mismatch, float)
+        numeric = queries.shape[1] - len(mismatch)
+        low, high = boxes[:, :, :numeric]
+        extent = (high - low).max(axis=1, initial=1.0 if len(mismatch) else 0.0)
+        extent[extent == 0] = 1.0
+        margin = tolerance + SLACK * extent
+        label, query = np.nonzero((wanted & np.isfinite(boxes[0, :, 0])).T)
+        numbers = queries[query, :numeric]
+        gaps = np.maximum(low[label] - numbers, numbers - high[label])
+        is_near = gaps.max(axis=1, initial=0.0) <= margin[label]
+        return cls(
+            queries,
+            query[is_near],
+            label[is_near],
+            scale=1 / extent,
+            tolerance=margin / extent,
+            one_hot_scales=np.sqrt(mismatch / 2),
+            one_hot_offsets=metric.one_hot_offsets,
+        )
+
+    def where(self, chosen: BoolArray) -> Self:
+        return self._replace(query=self.query[chosen], label=self.label[chosen])
 
 
 @kernel
-def in_hulls(
-    by_class: ClassColumns,
-    mismatch: FloatArray,
-    one_hot_offsets: IntArray,
-    queries: FloatArray,
-    wanted: BoolArray,
-    tolerance: float,
-) -> BoolArray:
-    """For the `wanted` (queries, classes): is the query within `tolerance` of the class's hull?"""
-    numeric = queries.shape[1] - len(mismatch)
-    one_hot_scales = np.sqrt(mismatch / 2)
-    x = np.empty(numeric + one_hot_offsets[-1])
+def _points(
+    tests: HullTests, test: int, columns: FloatArray, start: int, stop: int
+) -> _ClassPoints:
+    scale = tests.scale[tests.label[test]]
+    return _ClassPoints(columns, start, stop, scale, tests.one_hot_scales, tests.one_hot_offsets)
+
+
+@inlined
+def _dimensions(tests: HullTests) -> int:
+    return int(tests.queries.shape[1] - len(tests.one_hot_scales) + tests.one_hot_offsets[-1])
+
+
+@kernel
+def in_hulls(by_class: ClassColumns, tests: HullTests) -> BoolArray:
+    """The result of each test, given all the rows."""
+    x = np.empty(_dimensions(tests))
     products = np.empty(_CHUNK_ROWS)
-    box = np.empty((2, numeric))
-    active = _new_active_set(min(len(x) + 2, 64), len(x))
-    inside = np.zeros(wanted.shape, np.bool_)
-    for c in range(len(by_class.start) - 1):
-        start, stop = by_class.start[c], by_class.start[c + 1]
-        if start == stop:
-            continue
-        _bounding_box(by_class.columns, start, stop, box)
-        extent = 1.0 if len(one_hot_scales) else 0.0
-        for j in range(numeric):
-            extent = max(extent, box[1, j] - box[0, j])
-        extent = extent if extent > 0 else 1.0
-        rows = _ClassPoints(
-            by_class.columns, start, stop, 1 / extent, one_hot_scales, one_hot_offsets
-        )
-        margin = tolerance + SLACK * extent
-        for query in range(len(queries)):
-            if wanted[query, c] and _near_box(box, queries[query], margin):
-                while True:
-                    status = _wolfe(rows, queries[query], margin / extent, active, x, products)
-                    if status != _ACTIVE_SET_FULL:
-                        break
-                    active = _new_active_set(4 * len(active.weights), len(x))
-                inside[query, c] = status == _INSIDE
+    active = _new_active_set(min(len(x) + 2, _FIRST_CAPACITY), len(x))
+    inside = np.zeros(len(tests.query), np.bool_)
+    for test in range(len(inside)):
+        c, q = tests.label[test], tests.queries[tests.query[test]]
+        rows = _points(tests, test, by_class.columns, by_class.start[c], by_class.start[c + 1])
+        while True:
+            status, _, _ = _wolfe(
+                rows, q, tests.tolerance[c], active, 0, np.inf, rows.start, x, products
+            )
+            if status != _ACTIVE_SET_FULL:
+                break
+            active = _new_active_set(4 * len(active.weights), len(x))
+        inside[test] = status == INSIDE
     return inside
+
+
+class Simplices(NamedTuple):
+    """Test i has the rows ``columns[:, start[i]:start[i + 1]]``.
+
+    First come those of its nearest point so far, with their convex `weights`. Any that are yet to
+    be taken in follow, with a weight of -1.
+    """
+
+    columns: FloatArray
+    start: IntArray
+    weights: FloatArray
+    #: For each test, the length of that point: infinite before it has a row.
+    length: FloatArray
+
+
+@kernel
+def entering_rows(
+    by_class: ClassColumns, tests: HullTests, simplices: Simplices, n_slices: int
+) -> IntArray:
+    """For each test and slice of its class, a row that is not yet separated from it, or -1."""
+    x = np.empty(_dimensions(tests))
+    vector = np.empty(len(x) + 1)
+    products = np.empty(_CHUNK_ROWS)
+    entering = np.full((len(tests.query), n_slices), -1)
+    for test in range(len(entering)):
+        c, q = tests.label[test], tests.queries[tests.query[test]]
+        if c + 1 >= len(by_class.start):
+            continue
+        own = _points(
+            tests, test, simplices.columns, simplices.start[test], simplices.start[test + 1]
+        )
+        x[:] = 0.0
+        for row in range(own.start, own.stop):
+            _write_vector(own, row, q, vector)
+            add_multiple(x, simplices.weights[row], vector)
+        n_rows = by_class.start[c + 1] - by_class.start[c]
+        for i in range(n_slices):
+            start = by_class.start[c] + n_rows * i // n_slices
+            stop = by_class.start[c] + n_rows * (i + 1) // n_slices
+            rows = _points(tests, test, by_class.columns, start, stop)
+            row, minimum = _entering_row(rows, q, x, products)
+            if start < stop and minimum <= tests.tolerance[c] * simplices.length[test]:
+                entering[test, i] = row
+    return entering
+
+
+@kernel
+def take_in_rows(tests: HullTests, simplices: Simplices) -> IntArray:
+    """Move each nearest point towards its query, and return each test's status.
+
+    The weights and lengths are updated. Rows that are no longer needed get a weight of -1.
+    """
+    x = np.empty(_dimensions(tests))
+    products = np.empty(_CHUNK_ROWS)
+    start, weights = simplices.start, simplices.weights
+    active = _new_active_set((start[1:] - start[:-1]).max() + 1, len(x))
+    status = np.full(len(tests.query), OUTSIDE)
+    for test in range(len(status)):
+        c, q = tests.label[test], tests.queries[tests.query[test]]
+        rows = _points(tests, test, simplices.columns, start[test], start[test + 1])
+        size = 0
+        row = rows.start
+        while row < rows.stop and weights[row] >= 0:
+            _write_vector(rows, row, q, active.vectors[size])
+            if _add_vector(active, size):
+                active.rows[size] = row
+                active.weights[size] = weights[row]
+                size += 1
+            row += 1
+        if row == rows.stop:
+            continue
+        status[test], size, simplices.length[test] = _wolfe(
+            rows, q, tests.tolerance[c], active, size, simplices.length[test], row, x, products
+        )
+        weights[rows.start : rows.stop] = -1.0
+        for i in range(size):
+            weights[active.rows[i]] = active.weights[i]
+    return status

@@ -5,7 +5,9 @@ nominal column counts as its one-hot encoding times sqrt(mismatch / 2), which gi
 distances. The encoding is never built: its inner products follow from which categories are equal.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -17,9 +19,10 @@ from knn_dask.neighbors.index import ClassColumns, Index
 from knn_dask.neighbors.kernels.sorting import argmin_below
 from knn_dask.neighbors.metric import reduced_distance
 from knn_dask.neighbors.table import NeighborTable
-from knn_dask.rules.base import COORDINATES, Neighborhood
-from knn_dask.rules.convex_hull import in_hulls
+from knn_dask.rules.base import COORDINATES, Neighborhood, ShardMap
+from knn_dask.rules.convex_hull import HullTests, class_boxes, in_hulls
 from knn_dask.rules.fuzzy import Fuzzy
+from knn_dask.rules.sharded_hull import in_sharded_hulls, sharded_class_boxes
 from knn_dask.rules.vote import INVERSE_POWER, VoteSpec
 
 _CHUNK_ROWS = 512  # rows of a class handled at a time, so that their sums stay in the L1 cache
@@ -51,34 +54,46 @@ class Geometric(Fuzzy):
     def learns_from_labels(self) -> bool:
         return True
 
-    def check(self, metric: str, sharded: bool) -> None:
-        super().check(metric, sharded)
-        if sharded and self.conditional:
-            raise InputError(
-                "The conditional geometric rule cannot run on a sharded training set, because "
-                "every step of its hull test would read all shards again: set conditional=False "
-                "(--set conditional=false), or fit without shards."
-            )
+    @property
+    def iterates_over_shards(self) -> bool:
+        return self.conditional
+
+    def bound_second_pass(self, map_shards: ShardMap, found: Neighborhood) -> FloatArray:
+        """Infinity where an entry needs an angle for a class, and otherwise 0."""
+        boxes = partial(sharded_class_boxes, map_shards, found.n_classes)
+        wanted = self._wanted_angles(found, boxes, partial(in_sharded_hulls, map_shards))
+        return np.where(wanted, np.inf, 0.0)
 
     def second_pass(self, index: Index, found: Neighborhood) -> FloatArray:
         """Compute each entry's angle for each class, or 0 where none applies."""
-        table, queries = found.table, found.queries.values
-        member = self.memberships(found) > 0
-        query = table.query
-        needs_angles = _needs_angles(table, member)
+        table, by_class = found.table, index.by_class
+        if found.second_pass_values.size:
+            wanted = found.second_pass_values > 0
+        else:
+            boxes = partial(class_boxes, by_class, found.n_classes)
+            wanted = self._wanted_angles(found, boxes, partial(in_hulls, by_class))
         mismatch = np.array(index.metric.mismatch, float)
-        if self.conditional:
-            offsets = index.metric.one_hot_offsets
-            tolerance = float(self.hull_tol)
-            needs_angles &= ~in_hulls(
-                index.by_class, mismatch, offsets, queries, needs_angles, tolerance
-            )
-        wanted = member & needs_angles[query]
-        points = table.points.data[COORDINATES]
+        queries, points = found.queries.values, table.points.data[COORDINATES]
         angles = smallest_angles(
-            index.by_class, mismatch, queries, query, points, table.point, wanted
+            by_class, mismatch, queries, table.query, points, table.point, wanted
         )
         return np.where(wanted, angles, 0.0)
+
+    def _wanted_angles(
+        self,
+        found: Neighborhood,
+        boxes: Callable[[], FloatArray],
+        run_tests: Callable[[HullTests], BoolArray],
+    ) -> BoolArray:
+        """Flag the (entries, classes) that need an angle, given the means to test the hulls."""
+        member = self.memberships(found) > 0
+        needs_angles = _needs_angles(found.table, member)
+        if self.conditional and needs_angles.any():
+            tests = HullTests.near_boxes(
+                found.queries.values, needs_angles, boxes(), found.metric, float(self.hull_tol)
+            )
+            needs_angles[tests.query, tests.label] = ~run_tests(tests)
+        return np.asarray(member & needs_angles[found.table.query])
 
     def vote_spec(self, found: Neighborhood, k: int) -> VoteSpec:
         memberships = self.memberships(found) * distance_factor(found.second_pass_values) ** -float(

@@ -46,7 +46,7 @@ class Kriging(Rule):
     def __post_init__(self) -> None:
         require_number("nugget", self.nugget, "above 0", lambda nugget: nugget > 0)
 
-    def check(self, metric: str, sharded: bool) -> None:
+    def check(self, metric: str) -> None:
         if metric == "cosine":
             raise InputError("Kriging cannot use the cosine metric: choose euclidean or manhattan.")
 

@@ -15,6 +15,7 @@ from knn_dask.spaces.transforms import (
     ClipColumns,
     NormalScores,
     Projection,
+    SelectColumns,
     WeightColumns,
     ZeroColumns,
 )
@@ -39,6 +40,7 @@ STEPS: dict[str, type[Transform]] = {
     "Ranks": Ranks,
     "Scaler": Scaler,
     "ScoresToProbabilities": ScoresToProbabilities,
+    "SelectColumns": SelectColumns,
     "TargetEncoder": TargetEncoder,
     "TreeEnsemble": TreeEnsemble,
     "WeightColumns": WeightColumns,

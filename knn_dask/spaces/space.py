@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from knn_dask.learners.transform import Transform, layout_after
+import numpy as np
+
+from knn_dask.learners.transform import Transform, layout_after, require_indices
+from knn_dask.neighbors.duplicates import row_hashes
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
@@ -24,6 +27,8 @@ class Space:
     name: str
     steps: Sequence[Transform]
     metric: Metric
+    #: The encoded features in which a neighbour must equal the query.
+    same: tuple[int, ...] = ()
 
     @property
     def ranks(self) -> Ranks | None:
@@ -39,6 +44,8 @@ class Space:
         if isinstance(rows, Task):
             embedded = task(self.without_ranks.embed, rows)
             return self.ranks.apply_lazily(embedded) if self.ranks else embedded
+        if self.same:
+            rows = replace(rows, match_key=row_hashes(rows.values[:, self.same]))
         for step in self.steps:
             rows = step.apply(rows)
         return rows
@@ -56,6 +63,7 @@ class Space:
 
     def layout(self, given: Layout) -> Layout:
         """The layout of embedded rows, or a ValueError if the steps do not fit each other."""
+        require_indices(np.array(self.same, np.int64), 0, given.width)
         numeric, levels = layout_after(self.steps, given)
         if levels != self.metric.levels or len(self.metric.mismatch) != len(levels):
             raise ValueError("a metric does not fit its columns")

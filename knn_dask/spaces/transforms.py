@@ -1,4 +1,4 @@
-"""Small transforms: clipping, zeroing, weighting, projection and normal scores."""
+"""Small transforms: clipping, zeroing, selecting, weighting, projection and normal scores."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,7 +7,7 @@ import numpy as np
 
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.common.jit import kernel
-from knn_dask.learners.transform import Transform, require_shape
+from knn_dask.learners.transform import Transform, require_indices, require_shape
 from knn_dask.neighbors.layout import Layout
 from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.ranks import SortedColumns
@@ -72,6 +72,22 @@ class ZeroColumns(Transform):
     def layout(self, given: Layout) -> Layout:
         require_shape((given.width,), self.mask)
         return given
+
+
+@dataclass(frozen=True)
+class SelectColumns(Transform):
+    """Keeps some columns, which are given in ascending order."""
+
+    columns: IntArray
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        return values.take(self.columns, axis=1)
+
+    def layout(self, given: Layout) -> Layout:
+        require_indices(self.columns, 0, given.width)
+        require_indices(np.diff(self.columns), 1, given.width)
+        nominal = self.columns[self.columns >= given.numeric] - given.numeric
+        return Layout(len(self.columns) - len(nominal), tuple(given.levels[j] for j in nominal))
 
 
 @dataclass(frozen=True)

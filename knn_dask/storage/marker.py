@@ -91,6 +91,14 @@ def parse_json(folder: Location, name: str, data: bytes) -> Any:
         raise damaged(folder, f"{name} is not valid JSON") from error
 
 
+def has_kind(path: Location, kind: str) -> bool:
+    """Whether the path, which may be a file or a pattern, is a published folder of this kind."""
+    if path.is_file() or not (path / MARKER).is_file():
+        return False
+    fields = read_json_inside(path, MARKER)
+    return isinstance(fields, dict) and fields.get("kind") == kind
+
+
 def read_marker(folder: Location, kind: str, newest_version: int) -> Marker | None:
     """The folder's marker, or None if it has none. Other kinds and newer formats are refused."""
     if not (folder / MARKER).is_file():

@@ -1,7 +1,7 @@
 """The columns of a model, and the encoding of a table as a float matrix."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.neighbors.layout import Layout
 from knn_dask.tables.columns.base import Column, Role
-from knn_dask.tables.columns.nominal import FIRST_CATEGORY, MISSING, UNSEEN
+from knn_dask.tables.columns.nominal import FIRST_CATEGORY, MISSING, UNSEEN, NominalColumn
 from knn_dask.tables.columns.number import NumberColumn
 from knn_dask.tables.frames import (
     FrameMetadata,
@@ -112,6 +112,27 @@ class Schema:
         """Append the new categories in `data`. Known categories keep their codes."""
         pairs = zip(self.columns, columns_of(self.select(data)), strict=True)
         return replace(self, columns=tuple(column.extended(cells) for column, cells in pairs))
+
+    def with_nominal_columns(
+        self, change: Callable[[NominalColumn, IntArray], Column], code_counts: IntArray
+    ) -> "Schema":
+        """Replace each by ``change(column, its counts)``, given the counts of all in turn."""
+        by_column = iter(np.split(code_counts, np.cumsum(self.levels)))
+        columns = (
+            change(column, next(by_column)) if isinstance(column, NominalColumn) else column
+            for column in self.columns
+        )
+        return replace(self, columns=tuple(columns))
+
+    def recode(self, values: FloatArray, earlier: "Schema") -> FloatArray:
+        """Convert a matrix of an `earlier` schema, which differs only in its nominal columns."""
+        recoded = np.empty((len(values), self.width))
+        for j, (old, new) in enumerate(zip(earlier.columns, self.columns, strict=True)):
+            features = values[:, earlier.feature_indices[j]]
+            recoded[:, self.feature_indices[j]] = (
+                features if new == old else new.encode(pd.Series(old.decode(features)))
+            )
+        return recoded
 
     def stored(self) -> tuple[Any, Arrays]:
         """A description for JSON, and any learned arrays."""

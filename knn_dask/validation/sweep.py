@@ -257,7 +257,7 @@ class Sweeper:
                     f"The rule {name_of(rule)!r} needs classes, but the target is a number to "
                     "predict: choose auto, knn or kriging, or treat the task as classification."
                 )
-            rule.check(self.metric, dataset.sharded)
+            rule.check(self.metric)
 
     def split(self, dataset: Dataset, rules: Sequence[Rule]) -> Split:
         if not (isinstance(self.cv, str) and self.cv == "loo"):

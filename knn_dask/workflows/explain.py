@@ -12,7 +12,7 @@ from knn_dask.common.wording import counted
 from knn_dask.inspection.feature_statistics import with_feature_statistics
 from knn_dask.inspection.report.cases import check_case_count, explanation_page
 from knn_dask.inspection.report.page import is_our_page
-from knn_dask.persistence.reading import read_saved
+from knn_dask.persistence.reading import read_predictor
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND
 from knn_dask.storage.folders import open_folder, publish_file
 from knn_dask.storage.locations import PathLike
@@ -20,7 +20,7 @@ from knn_dask.tables.files.blocks import Block
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import named_blocks
 from knn_dask.workflows.predict.input import PredictionInput
-from knn_dask.workflows.predict.run import refuse_nested
+from knn_dask.workflows.predict.parts import refuse_nested
 
 DEFAULT_ROWS = 20
 
@@ -49,7 +49,7 @@ def explain(
     wanted = _positions(rows or [range(DEFAULT_ROWS)])
     refuse_nested("--report", report, model, data)
     folder = open_folder(model, KIND, FORMAT_VERSION)
-    fitted = with_feature_statistics(read_saved(folder).model)
+    fitted = with_feature_statistics(read_predictor(folder).model)
     # A faulty row matters only if it is asked for.
     options = replace(options or ReadOptions(), keep_ragged=True)
     source = PredictionInput(data, options, fitted, fitted.origin, ids)

@@ -1,4 +1,4 @@
-"""Reading a labelled table to learn from, whole or as shards."""
+"""Reading a table to learn from or to search, whole or as shards."""
 
 import math
 import tempfile
@@ -14,27 +14,24 @@ from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.engine.dataset import Dataset
 from knn_dask.parallel.progress import progress
-from knn_dask.parallel.scheduler import worker_memories
 from knn_dask.parallel.shard_files import FrameShards
-from knn_dask.parallel.shards import max_shard_bytes
+from knn_dask.parallel.shards import max_shard_bytes, max_whole_bytes
 from knn_dask.storage.folders import SCRATCH, FolderWriter
 from knn_dask.storage.locations import Location
 from knn_dask.study.row_columns import split_row_columns
-from knn_dask.tables.files.labelled import LabelledStream, read_labelled, stream_labelled
+from knn_dask.tables.files.labelled import LabelledStream
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.missing_codes import missing_code_notes
 from knn_dask.validation.checks import TaskChoice, as_regression, order_matters, task_of_file
 
-#: A worker needs about this many copies of a table to fit it whole.
-COPIES_TO_FIT = 8
 #: No file grows more than this when it is read as float64, short of a pathological one.
 MAX_EXPANSION = 50
 
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """An encoded table, with notes on how it was table."""
+    """An encoded table, with notes on how it was read."""
 
     dataset: Dataset
     target: str
@@ -71,26 +68,35 @@ def open_training(
         yield _encode(request, _read(request, scratch, stack), needs_classes, all_features)
 
 
+@contextmanager
+def open_unlabelled(request: TableRequest, scratch: FolderWriter) -> Iterator[TrainingTable]:
+    """As `open_training`, for a table without a target."""
+    with ExitStack() as stack:
+        table = _read(request, scratch, stack, has_target=False)
+        dataset = Dataset.without_labels(table.X)
+        yield TrainingTable(dataset, "", table.options, table.notes, table.row_columns.get("id"))
+
+
 def check_shard_rows(request: TableRequest) -> None:
     if request.shard_rows is not None and request.shard_rows < 1:
         raise InputError(f"--shard-rows must be at least 1, not {request.shard_rows}.")
 
 
-def _read(request: TableRequest, scratch: FolderWriter | None, stack: ExitStack) -> _UnencodedTable:
+def _read(
+    request: TableRequest, scratch: FolderWriter | None, stack: ExitStack, has_target: bool = True
+) -> _UnencodedTable:
     check_shard_rows(request)
-    max_bytes = min(worker_memories()) / COPIES_TO_FIT
+    max_bytes = max_whole_bytes()
     file_bytes = sum(source.size for source in request.sources())
-    if request.shard_rows is None and file_bytes * MAX_EXPANSION <= max_bytes:
-        table = read_labelled(request)
-    else:
-        stream = stream_labelled(request)
-        if shard_rows := request.shard_rows or _shard_rows(stream, max_bytes):
-            if scratch is None:
-                folder = stack.enter_context(tempfile.TemporaryDirectory())
-                scratch = FolderWriter(Location.from_path(folder))
-            stack.callback((scratch.location / SCRATCH).remove_folder)
-            return _read_shards(request, stream, shard_rows, scratch)
-        table = stream.whole()
+    in_memory = request.shard_rows is None and file_bytes * MAX_EXPANSION <= max_bytes
+    stream = LabelledStream(request, in_memory=in_memory, has_target=has_target)
+    if not in_memory and (shard_rows := request.shard_rows or _shard_rows(stream, max_bytes)):
+        if scratch is None:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            scratch = FolderWriter(Location.from_path(folder))
+        stack.callback((scratch.location / SCRATCH).remove_folder)
+        return _read_shards(request, stream, shard_rows, scratch)
+    table = stream.whole()
     X, row_columns = split_row_columns(table.X, request)
     return _UnencodedTable(X, table.y, table.rows, row_columns, table.options, table.notes)
 

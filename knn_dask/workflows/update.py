@@ -15,7 +15,7 @@ from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.engine.model import Model, SourceFile
 from knn_dask.engine.update import RowComparison, UpdateBatch
 from knn_dask.estimators.base import Estimator, add_batch, relearn_from, repeated_ids_note
-from knn_dask.estimators.saving import as_saved, load_model
+from knn_dask.estimators.saving import as_saved, load_predictor
 from knn_dask.inspection.description import describe_rule
 from knn_dask.persistence.migrations import added_in_format_2
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
@@ -81,7 +81,7 @@ def update(
     result = UpdateResult(relearned=relearn)
     # The model is loaded under the lock, or two runs at once would lose the rows of one.
     with suppress(_NothingNewError), publish(model, KIND, FORMAT_VERSION) as folder:
-        estimator = load_model(model)
+        estimator = load_predictor(model)
         before = estimator.model_
         if data:
             source = _open(before, data, target, options or ReadOptions())
@@ -214,7 +214,7 @@ def _add(
     comparison = RowComparison.from_batch(model, batch)
     same_id = comparison.repeated_by_id()
     same_file = ~same_id & comparison.repeated_from_files(
-        [range(known.start, known.stop) for known in origin.files],
+        origin.files,
         np.bincount(file, minlength=len(files)).tolist(),
     )
     if same_id.any():
@@ -230,7 +230,11 @@ def _add(
     result.skipped_rows = int(skipped.sum())
     if skipped.all():
         raise _NothingNewError
-    batch = batch.without(skipped)
+    if skipped.any():
+        # Encoded anew, since a skipped row may be a removed one, with a category of its own.
+        kept = np.delete(np.arange(len(new.y)), np.flatnonzero(batch.used)[skipped])
+        metadata = {name: cells.iloc[kept] for name, cells in new.metadata.items()}
+        batch = UpdateBatch.from_table(model, new.X.iloc[kept], new.y.iloc[kept], **metadata)
     rule_before = describe_rule(estimator.model_)
     if note := add_batch(estimator, batch, new.target_unit, relearn):
         result.relearned = True
@@ -270,5 +274,6 @@ def _record_changes(before: Model, after: Model, result: UpdateResult) -> None:
         known = set(before.classes.tolist())
         result.new_classes = [label for label in after.classes.tolist() if label not in known]
     for old, new in zip(before.schema.columns, after.schema.columns, strict=True):
-        if added := list(new.categories[len(old.categories) :]):
+        known_categories = set(old.categories)
+        if added := [name for name in new.categories if name not in known_categories]:
             result.new_categories[new.name] = added

@@ -133,7 +133,6 @@ def test_profile_writes_the_suspects(cli, tmp_path):
         (["-k", "3", "--class-weight", "Adelie"], "--class-weight takes"),
         (["--target", "bill_length_mm", "--rule", "fuzzy"], "regression"),
         (["--report", "page.pdf"], "ends in .html"),
-        (["--rule", "geometric", "--shard-rows", "100"], "conditional"),
         (["--shard-rows", "0"], "at least 1"),
     ],
 )

@@ -22,8 +22,7 @@ from knn_dask.study.splits import Splitting
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.workflows.fit import fit
 from knn_dask.workflows.predict import input as predict_input
-from knn_dask.workflows.predict import run
-from knn_dask.workflows.predict import run as predict_run
+from knn_dask.workflows.predict import parts, run
 from knn_dask.workflows.rebuild import MeasurementFailure, measure_corpus
 
 own_disks = pytest.mark.skipif(not can_hide_folders(), reason="needs private mounts")
@@ -80,7 +79,7 @@ def test_a_worker_with_its_own_disk_loses_no_row(fleet, tmp_path, monkeypatch, j
     default_client().wait_for_workers(1)
     assert not workers_can_see(tmp_path)
     if joined == "after the disk check":
-        for module in (shard_files, predict_input, predict_run):
+        for module in (shard_files, predict_input, parts):
             monkeypatch.setattr(module, "workers_can_see", lambda path: True)
     assert fit_and_predict(tmp_path, "blind") == calm
 
@@ -108,10 +107,10 @@ def test_workers_killed_during_predict_cost_nothing(fleet, tmp_path, monkeypatch
                 os.kill(pid, 9)
         finish(folder, tried)
 
-    killed, finish, client = [], predict_run.finish_saving, default_client()
+    killed, finish, client = [], parts.finish_saving, default_client()
     with use_scheduler("threads"):
         calm = fit_and_predict(tmp_path, "calm")
-    monkeypatch.setattr(predict_run, "finish_saving", kill_all_once)
+    monkeypatch.setattr(parts, "finish_saving", kill_all_once)
     with tended(fleet, lambda: 2):
         assert fit_and_predict(tmp_path, "rough") == calm
     assert killed

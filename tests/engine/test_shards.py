@@ -32,11 +32,6 @@ from tests import made
 scales = st.sampled_from(["minmax", "standard", "rank", None])
 
 
-def estimator(rule, **settings):
-    unconditional = {"conditional": False} if rule.startswith("geometric") else {}
-    return make_estimator(rule, **unconditional, **settings)
-
-
 def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
 
@@ -46,8 +41,8 @@ def assert_close(found, expected):
 @settings(max_examples=5)
 def test_shards_and_chunks_change_no_probability(rule, seed, shards, chunks, k, scale):
     X, y, queries = made.mixed(seed)
-    whole = estimator(rule, n_neighbors=k, scale=scale).fit(X, y)
-    split = estimator(rule, n_neighbors=k, scale=scale).fit(dd.from_pandas(X, shards), y)
+    whole = make_estimator(rule, n_neighbors=k, scale=scale).fit(X, y)
+    split = make_estimator(rule, n_neighbors=k, scale=scale).fit(dd.from_pandas(X, shards), y)
     assert split.model_.n_shards == shards
     lazy = dd.from_pandas(queries, chunks)
     assert_close(split.predict_proba(lazy).compute(), whole.predict_proba(queries))
@@ -79,7 +74,6 @@ def cramped(monkeypatch):
 def test_the_sweep_is_the_same_on_shards(rule, cramped):
     X, y, _ = made.mixed(0)
     options = {"k_max": 10, "rule": rule, "max_queries": 70, "cv": "loo" if rule == "knn" else 3}
-    options |= {"conditional": False} if rule == "geometric" else {}
     assert_close(
         sweep_k(dd.from_pandas(X, 3), y, **options).scores, sweep_k(X, y, **options).scores
     )
@@ -95,9 +89,9 @@ def test_the_profile_and_the_recommendation_are_the_same_on_shards(cramped):
 def test_a_sharded_model_is_saved_in_shards(rule, cramped, tmp_path):
     X, y, queries = made.mixed(0)
     settings = {} if rule == "auto" else {"n_neighbors": 5, "scale": "rank"}
-    save_model(estimator(rule, **settings).fit(dd.from_pandas(X, 3), y), tmp_path / "model")
+    save_model(make_estimator(rule, **settings).fit(dd.from_pandas(X, 3), y), tmp_path / "model")
     assert len(list((tmp_path / "model" / "rows").iterdir())) == 3
-    expected = estimator(rule, **settings).fit(X, y).predict_proba(queries)
+    expected = make_estimator(rule, **settings).fit(X, y).predict_proba(queries)
     assert_close(load_model(tmp_path / "model").predict_proba(queries), expected)
 
 
@@ -125,10 +119,26 @@ def test_empty_partitions_and_late_categories():
     assert_close(split.triples(queries)[2], whole.triples(queries)[2])
 
 
-def test_the_conditional_geometric_rule_is_refused_with_the_reason():
-    X, y, _ = made.gaussian(0)
-    with pytest.raises(InputError, match=r"hull test.*conditional=False"):
-        GeometricFuzzyKNNClassifier(3).fit(da.from_array(X, 20), y)
+@given(made.tables, st.integers(3, 30), st.sampled_from([0, 0.2]))
+@settings(max_examples=20)
+def test_the_conditional_geometric_rule_is_the_same_on_shards(table, shard_rows, hull_tol):
+    X, y, queries = table
+    rule = GeometricFuzzyKNNClassifier(9, hull_tol=hull_tol)
+    expected = rule.fit(X, y).predict_proba(queries)
+    assert_close(rule.fit(da.from_array(X, (shard_rows, -1)), y).predict_proba(queries), expected)
+
+
+@pytest.mark.parametrize(("memory", "n_shards"), [(1e9, 1), (8 * 2000, 3)])
+def test_a_collection_is_sharded_only_if_a_worker_cannot_hold_it(memory, n_shards, monkeypatch):
+    monkeypatch.setattr(sharding, "worker_memories", lambda: [memory])
+    X, y, queries = made.gaussian(0)
+    weights = np.arange(len(y)) > 0
+    with dask.config.set({sharding.KEEP_PARTITIONS_KEY: False}):
+        model = KNNClassifier(3).fit(da.from_array(X, (20, -1)), y, sample_weight=weights)
+    assert model.model_.n_shards == n_shards
+    assert_close(
+        model.predict_proba(queries), KNNClassifier(3).fit(X[1:], y[1:]).predict_proba(queries)
+    )
 
 
 @pytest.mark.parametrize("sharded", [False, True])
@@ -148,14 +158,14 @@ def test_a_cluster_gives_the_answers_of_one_thread(rule, client, monkeypatch, tm
     monkeypatch.setattr(blocks, "MIN_PARALLEL_WORK", 0)
     X, y, queries = made.mixed(0)
     with dask.config.set(scheduler="sync"):
-        expected = estimator(rule).fit(X, y).predict_proba(queries)
-    model = estimator(rule).fit(X, y)
+        expected = make_estimator(rule).fit(X, y).predict_proba(queries)
+    model = make_estimator(rule).fit(X, y)
     np.testing.assert_array_equal(model.predict_proba(queries), expected)
     np.testing.assert_array_equal(
         model.predict_proba(dd.from_pandas(queries, 3)).compute(), expected
     )
     settings = {} if rule == "auto" else {"n_neighbors": model.n_neighbors_}
-    save_model(estimator(rule, **settings).fit(dd.from_pandas(X, 3), y), tmp_path / "model")
+    save_model(make_estimator(rule, **settings).fit(dd.from_pandas(X, 3), y), tmp_path / "model")
     assert_close(load_model(tmp_path / "model").predict_proba(queries), expected)
 
 

@@ -13,7 +13,7 @@ from knn_dask.engine.view import View
 from knn_dask.estimators.by_name import ESTIMATORS
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "python.md"
-SCIKIT_LEARN = re.compile(r"score|set_\w+_request")
+SCIKIT_LEARN = re.compile(r"score|set_\w+_request|set_output|get_feature_names_out")
 #: The model behind every estimator is internal.
 UNLISTED = {"model_"}
 
@@ -31,7 +31,7 @@ def test_only_documented_names_are_public(name):
     # An instance's `dir` would evaluate its properties in some releases of scikit-learn.
     names = {*dir(type(estimator)), *vars(estimator)} - set(dir(BaseEstimator))
     public = {name for name in names if name[0] != "_" and not SCIKIT_LEARN.fullmatch(name)}
-    assert {"fit", "predict"} <= public
+    assert {"fit", "kneighbors"} <= public
     assert public - documented - UNLISTED == set()
 
 

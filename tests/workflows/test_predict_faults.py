@@ -20,6 +20,7 @@ from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.storage.locations import Location
 from knn_dask.tables.formats.parquet import ParquetFile
 from knn_dask.workflows.predict import input as predict_input
+from knn_dask.workflows.predict import parts
 from knn_dask.workflows.predict import run as predict_run
 from knn_dask.workflows.predict.output import OutputOptions
 from knn_dask.workflows.predict.run import predict
@@ -111,9 +112,9 @@ def test_an_input_that_changes_during_the_run_is_not_published(job):
 
 
 def test_a_part_may_be_written_twice(job, monkeypatch):
-    write = predict_run.write_part
+    write = parts.write_part
     monkeypatch.setattr(
-        "knn_dask.workflows.predict.run.write_part", lambda *a: write(*a) and write(*a)
+        "knn_dask.workflows.predict.parts.write_part", lambda *a: write(*a) and write(*a)
     )
     assert job.run().rows == 600
     assert_complete(job)

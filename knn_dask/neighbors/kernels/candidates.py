@@ -58,6 +58,7 @@ class DistanceInputs(NamedTuple):
 
     queries: FloatArray
     stats: FloatArray
+    segments: IntArray  # the start and stop of the points that each query may have
     points: FloatArray
     mismatch: FloatArray
     total_error: Float32Array

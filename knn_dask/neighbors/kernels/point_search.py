@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import FloatArray, Int32Array, IntArray
+from knn_dask.common.arrays import FloatArray, HashArray, Int32Array, IntArray
 from knn_dask.common.jit import kernel, step
 from knn_dask.neighbors.kernels.candidates import (
     CandidateLists,
@@ -60,14 +60,21 @@ class PreparedQueries(NamedTuple):
 
     rows: FloatArray
     start_nodes: IntArray
+    segments: IntArray  # the start and stop of the points that each may have
     bounds: FloatArray  # reduced distances beyond which points may be omitted
     words: Int32Array  # quantised, with an extra row that pads the last tile
     stats: FloatArray
 
     def part(self, start: int, stop: int) -> "PreparedQueries":
         chosen = slice(start, stop)
-        rows, start_nodes, bounds = self.rows[chosen], self.start_nodes[chosen], self.bounds[chosen]
-        return PreparedQueries(rows, start_nodes, bounds, self.words[start:], self.stats[chosen])
+        return PreparedQueries(
+            self.rows[chosen],
+            self.start_nodes[chosen],
+            self.segments[chosen],
+            self.bounds[chosen],
+            self.words[start:],
+            self.stats[chosen],
+        )
 
 
 class TraversalBuffers(NamedTuple):
@@ -96,23 +103,40 @@ class NeighborChunk(NamedTuple):
 
 
 class PointSearch:
-    """Exact search among the rows ``values[chosen]``. Point i is ``values[order[i]]``."""
+    """Exact search among the rows ``values[chosen]``. Point i is ``values[order[i]]``.
 
-    def __init__(self, values: FloatArray, chosen: IntArray, metric: Metric) -> None:
+    If the rows have `match_keys`, a query's neighbours are only those with its own key.
+    """
+
+    def __init__(
+        self,
+        values: FloatArray,
+        chosen: IntArray,
+        metric: Metric,
+        match_keys: HashArray | None = None,
+    ) -> None:
         self.metric = metric
+        self._keys = np.zeros(1, np.uint64)
+        starts = np.zeros(1, np.int64)
+        if match_keys is not None:
+            chosen = chosen[np.argsort(match_keys[chosen], kind="stable")]
+            self._keys, starts = np.unique(match_keys[chosen], return_index=True)
+        self._segment_bounds = bounds = np.append(starts, len(chosen))
         if metric.name == "cosine":
             values = unit_vectors(values, zero_axis=0)
         values = np.require(values, np.float64, ["C", "W"])
         self.numeric = values.shape[1] - len(metric.mismatch)
         self._power = 1 if metric.name == "manhattan" else 2
         self._mismatch = np.array(metric.mismatch, float)
-        self._tree, self.order = build_tree(values, chosen, self._mismatch)
+        self._tree, self.order = build_tree(values, chosen, bounds, self._mismatch)
         largest = np.abs([self._tree.low[0], self._tree.high[0]])[:, : self.numeric].max(initial=0)
         self._scale = _safe_scale(values[:, : self.numeric], largest, bool(metric.mismatch))
         if self._scale != 1.0 or largest >= _MAX_VALUE:  # rare, so the tree is simply rebuilt
             for _ in range(self._power):
                 self._mismatch *= self._scale
-            self._tree, self.order = build_tree(self._scaled(values), chosen, self._mismatch)
+            self._tree, self.order = build_tree(
+                self._scaled(values), chosen, bounds, self._mismatch
+            )
         self._filters = FilterCache(self._tree, self._mismatch, metric.name == "manhattan")
 
     @cached_property
@@ -129,7 +153,11 @@ class PointSearch:
         return self._tree.points.nbytes + self._filters.nbytes
 
     def nearest(
-        self, queries: FloatArray, k: int, bounds: FloatArray | None = None
+        self,
+        queries: FloatArray,
+        k: int,
+        bounds: FloatArray | None = None,
+        match_keys: HashArray | None = None,
     ) -> Iterator[NeighborChunk]:
         """Yield each query's k nearest points and their ties, in chunks of bounded size.
 
@@ -142,7 +170,8 @@ class PointSearch:
             yield NeighborChunk(none, np.zeros(1, np.int64), np.empty(0), none)
             return
         grid, quantized = self._filters.for_k(k)
-        order, prepared = self._prepared(queries, k, bounds, grid)
+        keys = np.zeros(len(queries), np.uint64) if match_keys is None else match_keys
+        order, prepared = self._prepared(queries, self._segments(keys), k, bounds, grid)
         floor = _COSINE_ZERO * self._scale**2 if self.metric.name == "cosine" else 0.0
         columns = prepared.rows.shape[1]
         capacity = default_capacity(k, columns)
@@ -167,18 +196,32 @@ class PointSearch:
             yield NeighborChunk(positions, offsets[: finished + 1], distance, out.point[entries])
             done += finished
 
+    def _segments(self, keys: HashArray) -> IntArray:
+        """The start and stop of the points with each key. An unknown key has none."""
+        first = np.searchsorted(self._keys, keys)
+        after = np.searchsorted(self._keys, keys, "right")
+        return self._segment_bounds[np.column_stack([first, after])]
+
     def _prepared(
-        self, queries: FloatArray, k: int, bounds: FloatArray, grid: QuantizationGrid
+        self,
+        queries: FloatArray,
+        segments: IntArray,
+        k: int,
+        bounds: FloatArray,
+        grid: QuantizationGrid,
     ) -> tuple[IntArray, PreparedQueries]:
         """Sort and quantise the queries. Return their order too."""
         if self.metric.name == "cosine":
             queries = unit_vectors(queries, zero_axis=1)
         queries = self._scaled(queries)
-        start_nodes = find_start_nodes(self._tree, queries, _START_NODE_FACTOR * k)
+        start_nodes = find_start_nodes(self._tree, queries, segments, _START_NODE_FACTOR * k)
         order = np.argsort(self._tree.start[start_nodes], kind="stable")
         rows = queries.take(order, axis=0)
         words, stats = quantize_queries(grid, rows)
-        return order, PreparedQueries(rows, start_nodes[order], bounds[order], words, stats)
+        segments = segments.take(order, axis=0)
+        return order, PreparedQueries(
+            rows, start_nodes[order], segments, bounds[order], words, stats
+        )
 
     def _scaled(self, values: FloatArray) -> FloatArray:
         values = np.require(values, np.float64, ["C", "W"])
@@ -271,7 +314,8 @@ def _scan(
                 filled = append_passing(
                     buffers.scores[hit],
                     first,
-                    stop,
+                    inputs.segments[query, 0],
+                    inputs.segments[query, 1],
                     lists.threshold[query],
                     lists.score[query],
                     lists.point[query],
@@ -318,20 +362,22 @@ def _traverse(
         node = pending[n_pending, _NODE]
         depth = pending[n_pending, _DEPTH]
         low, high = tree.low[node], tree.high[node]
+        start, stop = tree.start[node], tree.stop[node]
         active = buffers.active[depth + 1]
         size = beyond_split = 0
         for i in range(pending[n_pending, _QUERIES_IN_PARENT]):
             query = buffers.active[depth, i]
             row = inputs.queries[query]
             box_distance = reduced_distance_to_box(row, low, high, inputs.mismatch, manhattan)
-            in_radius = (box_distance <= lists.radius[query]) & (start_nodes[query] != node)
+            in_segment = (inputs.segments[query, 0] < stop) & (start < inputs.segments[query, 1])
+            is_new = start_nodes[query] != node
+            in_radius = (box_distance <= lists.radius[query]) & in_segment & is_new
             active[size] = query
             size += 1 if in_radius else 0
             beyond_split += 1 if in_radius & (row[tree.axis[node]] >= tree.split[node]) else 0
         if size == 0:
             continue
         if tree.child[node] == LEAF:
-            start, stop = tree.start[node], tree.stop[node]
             if not _scan(start, stop, active, size, words, quantized, inputs, lists, buffers):
                 return False
             continue
@@ -366,9 +412,9 @@ def _search_blocks(
         rows = prepared.rows[block]
         if used * (first + len(rows)) > first * len(out.point):  # the block is unlikely to fit
             return first
-        stats = prepared.stats[block]
+        stats, segments = prepared.stats[block], prepared.segments[block]
         inputs = DistanceInputs(
-            rows, stats, tree.points, mismatch, quantized.total_error, quantized.errors
+            rows, stats, segments, tree.points, mismatch, quantized.total_error, quantized.errors
         )
         for query in range(len(rows)):
             start_list(lists, inputs, query, prepared.bounds[first + query])

@@ -237,6 +237,7 @@ def append_passing(
     builder: Builder,
     tile_scores: Array,
     first: Value,
+    start: Value,
     stop: Value,
     threshold: Value,
     scores: Array,
@@ -245,13 +246,14 @@ def append_passing(
 ) -> Value:
     """Add to `size` candidates those of a tile's points that pass, and return the new size.
 
-    The tile starts at point `first`. Points from `stop` on are padding.
+    The tile starts at point `first`. Only points in ``range(start, stop)`` can pass.
     """
     starts = [I64(at) for at in range(0, TILE_POINTS, LANES)]
     vectors = [load(builder, tile_scores.data, at, VECTOR) for at in starts]
     for at, vector in zip(starts, vectors, strict=True):
         numbers = _numbered_from(builder, builder.add(first, at))
-        passes = _passes(builder, vector, threshold, numbers, stop)
+        from_start = builder.icmp_signed(">=", numbers, broadcast(builder, start))
+        passes = builder.and_(from_start, _passes(builder, vector, threshold, numbers, stop))
         _append(builder, vector, passes, scores, size)
         _append(builder, numbers, passes, points, size)
         size = builder.add(size, count_true(builder, passes))

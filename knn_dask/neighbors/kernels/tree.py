@@ -1,4 +1,8 @@
-"""A k-d tree whose leaves are whole tiles of the filter."""
+"""A k-d tree whose leaves are whole tiles of the filter.
+
+The points may be divided into *segments*, of which a query searches one. Each stays a range of
+consecutive points, because a node sorts only the segment that its children share.
+"""
 
 from typing import NamedTuple
 
@@ -35,8 +39,13 @@ class KDTree(NamedTuple):
     high: FloatArray
 
 
-def build_tree(rows: FloatArray, chosen: IntArray, mismatch: FloatArray) -> tuple[KDTree, IntArray]:
-    """A tree over ``rows[chosen]``, and `chosen` in the order of the tree's points."""
+def build_tree(
+    rows: FloatArray, chosen: IntArray, segment_bounds: IntArray, mismatch: FloatArray
+) -> tuple[KDTree, IntArray]:
+    """A tree over ``rows[chosen]``, and `chosen` in the order of the tree's points.
+
+    The `segment_bounds` ascend from 0 to the number of points.
+    """
     columns = rows.shape[1]
     growth = min(columns - 1, _FAST_GROWTH_COLUMNS + columns // _SLOW_GROWTH_COLUMNS)
     leaf_size = max(growth, 1) * NODE_ALIGNMENT
@@ -53,7 +62,12 @@ def build_tree(rows: FloatArray, chosen: IntArray, mismatch: FloatArray) -> tupl
     )
     order = chosen.astype(np.int64)
     depth_first = np.argsort(start, kind="stable")  # a node's rows are then still in cache
-    _fill(tree, rows, order, mismatch, depth_first, np.empty(len(order)), np.empty(columns))
+    shared = np.searchsorted(segment_bounds, start[child + 1], "right")
+    sorted_ranges = np.column_stack(
+        [np.maximum(segment_bounds[shared - 1], start), np.minimum(segment_bounds[shared], stop)]
+    )
+    buffers = np.empty(len(order)), np.empty(columns)
+    _fill(tree, rows, order, sorted_ranges, mismatch, depth_first, *buffers)
     return tree, order
 
 
@@ -112,6 +126,7 @@ def _fill(
     tree: KDTree,
     rows: FloatArray,
     order: IntArray,
+    sorted_ranges: IntArray,
     mismatch: FloatArray,
     depth_first: IntArray,
     keys: FloatArray,
@@ -119,9 +134,9 @@ def _fill(
 ) -> None:
     """Split the rows among the nodes, copy them to the leaves, and compute the bounding boxes."""
     for node in depth_first:
-        start = tree.start[node]
-        members = order[start : tree.stop[node]]
         if tree.child[node] == LEAF:
+            start = tree.start[node]
+            members = order[start : tree.stop[node]]
             low, high = tree.low[node], tree.high[node]
             for i in range(len(members)):
                 if i + ROWS_AHEAD < len(members):
@@ -131,6 +146,8 @@ def _fill(
                     point[j] = row[j]
                 _extend_box(low, high, row)
         else:
+            start = sorted_ranges[node, 0]
+            members = order[start : sorted_ranges[node, 1]]
             tree.axis[node] = axis = _widest_axis(rows, members, mismatch, variation)
             for i in range(len(members)):
                 keys[i] = rows[members[i], axis]
@@ -143,20 +160,26 @@ def _fill(
                     _extend_box(tree.low[node], tree.high[node], corner)
 
 
-def find_start_nodes(tree: KDTree, queries: FloatArray, min_points: int) -> IntArray:
+def find_start_nodes(
+    tree: KDTree, queries: FloatArray, segments: IntArray, min_points: int
+) -> IntArray:
     """For each query, find the smallest node on its path that has at least `min_points`."""
     start_nodes = np.zeros(len(queries), np.int64)
-    _descend(tree, queries, min_points, start_nodes)
+    _descend(tree, queries, segments, min_points, start_nodes)
     return start_nodes
 
 
 @kernel
-def _descend(tree: KDTree, queries: FloatArray, min_points: int, start_nodes: IntArray) -> None:
+def _descend(
+    tree: KDTree, queries: FloatArray, segments: IntArray, min_points: int, start_nodes: IntArray
+) -> None:
     for query in range(len(queries)):
         node = 0
         while tree.child[node] != LEAF:
-            side = 1 if queries[query, tree.axis[node]] >= tree.split[node] else 0
-            child = tree.child[node] + side
+            middle = tree.stop[tree.child[node]]
+            is_beyond = queries[query, tree.axis[node]] >= tree.split[node]
+            is_right = (segments[query, 0] >= middle) | (is_beyond & (segments[query, 1] > middle))
+            child = tree.child[node] + (1 if is_right else 0)
             if tree.stop[child] - tree.start[child] < min_points:
                 break
             node = child

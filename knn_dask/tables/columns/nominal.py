@@ -140,6 +140,28 @@ class NominalColumn(Column):
         _check_count(self.name, (*self.names, *new))
         return replace(self, names=(*self.names, *new), gaps=self.gaps or None in used)
 
+    def refitted(self, code_counts: IntArray, *, plain: bool) -> "NominalColumn":
+        """The column that `fit` would give for rows with so many of each code."""
+        counts = CategoryCounts(
+            {
+                name: int(code_counts[code])
+                for name, code in self._codes.items()
+                if code_counts[code]
+            }
+        )
+        if not self.loose:
+            names = sorted(name for name in counts if name is not None)
+            return replace(self, names=tuple(names), gaps=None in counts)
+        return (self.fit_plain if plain else self.fit)(self.name, [counts], ValueFormat())
+
+    def without_unused_names(self, code_counts: IntArray) -> Self:
+        """Rename the categories that no row has. They keep their codes, which models refer to."""
+        names = (
+            name if code_counts[code] else f"(removed {code})"
+            for code, name in enumerate(self.names, FIRST_CATEGORY)
+        )
+        return replace(self, names=tuple(names))
+
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         settings = {"name": self.name, "loose": self.loose, "gaps": self.gaps}
         arrays = self.topics.stored() if self.topics else {}

@@ -47,23 +47,30 @@ class LabelledTable:
 
 
 class LabelledStream:
-    """Like `LabelledTable`, for a table that need not fit in memory: `chunks` yields the rows."""
+    """Like `LabelledTable`, for a table that need not fit in memory: `chunks` yields the rows.
 
-    def __init__(self, request: TableRequest, *, in_memory: bool) -> None:
+    Without `has_target` every record is a row, its label is 0, and the target's name is empty.
+    """
+
+    def __init__(self, request: TableRequest, *, in_memory: bool, has_target: bool = True) -> None:
         self._table = table = request.open()
         self.notes = table.drop_duplicate_columns()
         dropped = set(table.require(request.drop, "--drop"))
         # The columns of row metadata, by the option that names each.
         row_columns = {o: table.require([name], o)[0] for o, name in request.row_columns.items()}
         kept = {*table.require(request.keep, "--keep"), *row_columns.values()}
-        self.target = self._choose_target(request.target, dropped, set(row_columns.values()))
-        self.features = [n for n in table.names if n != self.target and n not in dropped]
+        self.target = ""
+        if has_target:
+            self.target = self._choose_target(request.target, dropped, set(row_columns.values()))
+        self._targets = [self.target] if has_target else []
+        self.features = [n for n in table.names if n not in self._targets and n not in dropped]
         if table.first.inputs is not None:
             inputs = {*table.first.inputs, *kept}
             self._leave_out([n for n in self.features if n not in inputs], "not among the @inputs")
         if table.first.row_names in set(self.features) - kept:
             self._leave_out([table.first.row_names], "it holds the names of the rows")
-        names = [*self.features, self.target]
+        self._require_features()
+        names = [*self.features, *self._targets]
         if in_memory:
             table.load(names)
         row_names = row_columns.pop("--id", None)
@@ -72,23 +79,32 @@ class LabelledStream:
             names,
             labels=None if request.task == "regression" else self.target,
             row_names=None if row_names in row_columns.values() else row_names,
-            target=self.target,
+            target=self.target or None,
         )
         self.options = self._typed.options
-        if self._typed.types[self.target].kind == "list":
-            raise InputError(
-                f"{table.name}: the target {quoted(self.target)} holds lists, which are "
-                "neither classes nor numbers; name the column to predict with --target."
-            )
-        self._labels = LabelCounts(table.name, self.target, self._typed.types[self.target])
+        self._labels = self._label_counts() if has_target else None
         self._n_categories: dict[str, int] = {}
         self.n_rows = self._scan_rows(kept, row_columns)
-        if not self.features:
+        self._require_features()
+        self.notes += self._labels.notes() if self._labels else []
+        self.notes += self._typed.notes([*self.features, *self._targets])
+
+    def _label_counts(self) -> "LabelCounts":
+        column = self._typed.types[self.target]
+        if column.kind == "list":
             raise InputError(
-                f"{table.name} has no column to learn from besides {quoted(self.target)}; "
+                f"{self._table.name}: the target {quoted(self.target)} holds lists, which are "
+                "neither classes nor numbers; name the column to predict with --target."
+            )
+        return LabelCounts(self._table.name, self.target, column)
+
+    def _require_features(self) -> None:
+        if not self.features:
+            besides = f" besides {quoted(self.target)}" if self.target else ""
+            raise InputError(
+                f"{self._table.name} has no column to learn from{besides}; "
                 "check --separator and --drop, or bring back an identifier with --keep."
             )
-        self.notes += self._labels.notes() + self._typed.notes([*self.features, self.target])
 
     @property
     def width(self) -> int:
@@ -105,15 +121,16 @@ class LabelledStream:
         """Features, labels and row positions, in order. Each call reads the table again."""
         for chunk in rechunk(self._labelled_batches(), chunk_rows, pa.concat_tables):
             *_, labels, rows = chunk.columns
-            y = self._labels.as_array(labels)
+            y = self._labels.as_array(labels) if self._labels else np.zeros(len(rows), np.int8)
             X = self._typed.frame(chunk.select(range(len(self.features))))
             yield X, pd.Series(y, dtype=y.dtype, name=self.target), rows.to_numpy()
 
     def _labelled_batches(self) -> Iterator[pa.Table]:
-        for batch, positions in self._typed.batches([*self.features, self.target]):
-            labels = batch[self.target]
+        for batch, positions in self._typed.batches([*self.features, *self._targets]):
             batch = batch.append_column("", pa.array(positions))
-            yield batch.filter(labels.is_valid()) if labels.null_count else batch
+            if self.target and batch[self.target].null_count:
+                batch = batch.filter(batch[self.target].is_valid())
+            yield batch
 
     def _choose_target(self, named: str | None, dropped: set[str], row_columns: set[str]) -> str:
         table = self._table
@@ -156,14 +173,15 @@ class LabelledStream:
             for name, column in types.items()
             if column.kind == "nominal"
         }
-        names = list(dict.fromkeys([*numbers, *categories, *checks, self.target]))
+        names = list(dict.fromkeys([*numbers, *categories, *checks, *self._targets]))
         start = 0
-        for block, labelled in self._typed.blocks(names):
+        for block, labelled in self._typed.blocks(names) if names else ():
             positions = np.flatnonzero(labelled)
-            labels = self._typed.convert(block[self.target])
-            self._labels.add(labels)
-            for name, check in checks.items():
-                check(block[name], self._typed.convert(block[name]), is_not_null(labels))
+            if self._labels:
+                labels = self._typed.convert(block[self.target])
+                self._labels.add(labels)
+                for name, check in checks.items():
+                    check(block[name], self._typed.convert(block[name]), is_not_null(labels))
             for name, watch in numbers.items():
                 if watch.possible:
                     watch.add(block[name].numbers(), block[name].origin.file, start + positions)
@@ -174,7 +192,8 @@ class LabelledStream:
                 if distinct.overflowed and (name in kept or not category_watch.reason()):
                     self._check_categories(name, len(distinct))
             start += len(labelled)
-        self._check_labelled(self._labels.n_labelled, self._typed.n_rows)
+        n_rows = self._labels.n_labelled if self._labels else n_kept
+        self._check_labelled(n_rows, self._typed.n_rows)
         watches: dict[str, NumberIdentifierCheck | CategoryIdentifierCheck] = {
             **numbers,
             **categories,
@@ -185,7 +204,7 @@ class LabelledStream:
         for name in [name for name in self.features if name in categories]:
             self._n_categories[name] = len(categories[name].distinct)
             self._check_categories(name, self._n_categories[name])
-        return self._labels.n_labelled
+        return n_rows
 
     def _leave_out(self, names: list[str], reason: str) -> None:
         if names:
@@ -202,7 +221,8 @@ class LabelledStream:
 
     def _check_labelled(self, n_labelled: int, n_records: int) -> None:
         if not n_records:
-            raise InputError(f"{self._table.name} has no rows; give a table with labelled records.")
+            records = "labelled records" if self.target else "records"
+            raise InputError(f"{self._table.name} has no rows; give a table with {records}.")
         if not n_labelled:
             raise InputError(
                 f"{self._table.name}, column {quoted(self.target)}: no row has a label; "
@@ -215,11 +235,6 @@ class LabelledStream:
 def read_labelled(request: TableRequest) -> LabelledTable:
     """Read a training table into memory."""
     return LabelledStream(request, in_memory=True).whole()
-
-
-def stream_labelled(request: TableRequest) -> LabelledStream:
-    """Open a training table to be read in chunks, in bounded memory."""
-    return LabelledStream(request, in_memory=False)
 
 
 def _max_features(column: ColumnType, n_categories: int) -> int:

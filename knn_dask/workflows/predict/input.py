@@ -152,7 +152,7 @@ class Chunk(NamedTuple):
 
     start: int
     rows: int
-    block: Block | Call | None
+    block: Block | Rows | Call | None
 
 
 def iter_chunks(

@@ -1,14 +1,10 @@
 """Predicting a table of any size: one task and one Parquet part a chunk, published together."""
 
-import heapq
-import re
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from operator import getitem, itemgetter
+from operator import getitem
 from typing import Any
-
-import pyarrow as pa
 
 from knn_dask import __version__
 from knn_dask.common.errors import InputError
@@ -21,17 +17,13 @@ from knn_dask.inspection.familiarity import require_neighborhoods
 from knn_dask.inspection.feature_statistics import Shift, with_feature_statistics
 from knn_dask.inspection.requirements import HeldBackError, Requirement, failures
 from knn_dask.inspection.updates import refit_reasons
-from knn_dask.parallel.progress import progress
-from knn_dask.parallel.running import broadcast, stream
+from knn_dask.parallel.running import broadcast
 from knn_dask.parallel.tasks import Call, Task, task
-from knn_dask.parallel.worker_files import UnsavedTable, finish_saving, try_saving, workers_can_see
-from knn_dask.persistence.reading import read_saved
+from knn_dask.persistence.reading import read_predictor
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel
-from knn_dask.storage.folders import FolderWriter, open_folder, publish, publish_joined
-from knn_dask.storage.locations import Location, PathLike
-from knn_dask.storage.marker import DamagedError, WrittenFile
+from knn_dask.storage.folders import open_folder
+from knn_dask.storage.locations import PathLike
 from knn_dask.tables.files.options import ReadOptions
-from knn_dask.tables.formats.safe_csv import csv_bytes
 from knn_dask.workflows.predict.input import (
     Chunk,
     EncodedChunk,
@@ -42,24 +34,29 @@ from knn_dask.workflows.predict.input import (
     read_chunk,
 )
 from knn_dask.workflows.predict.output import OutputOptions, PartBuilder, PredictionLimits
+from knn_dask.workflows.predict.parts import (
+    OutputKind,
+    PartWriter,
+    check_chunk_rows,
+    chunk_size,
+    publish_parts,
+    refuse_nested,
+)
 from knn_dask.workflows.predict.sample import SearchedSample, is_sampled, rows_to_search
 from knn_dask.workflows.predict.scores import ChunkCounts, ClassifierScores, RegressorScores
 
-OUTPUT_KIND = "predictions"
-OUTPUT_FORMAT_VERSION = 1
-_COUNTS_KEY = b"knn-dask.tally"
-_PART = re.compile(r"part-([0-9]+)\.parquet")
-_OTHER_FORMAT = re.compile(r"(?i)\.(tsv|txt|xlsx?|jsonl?|arff|gz|bz2|xz|zst|zip)$")
-_PARQUET_OPTIONS = {
-    "use_dictionary": ["prediction"],
-    "column_encoding": {"row": "DELTA_BINARY_PACKED"},
-    "write_statistics": ["row"],
-}
-#: By default a chunk has at most about this many cells of input and output together.
-MAX_CHUNK_CELLS = 1 << 21
-MIN_CHUNK_ROWS = 64
-#: The row estimate of a small file may be too low, which should not split it needlessly.
-MIN_ESTIMATED_ROWS = 4096
+OUTPUT = OutputKind(
+    name="predictions",
+    progress_label="Predicting",
+    csv_header=rb'"row",.*"prediction"(\n|,"(proba_|lower"|unfamiliar"|answer"|neighbor_1_))',
+    parquet_options={
+        "use_dictionary": ["prediction"],
+        "column_encoding": {"row": "DELTA_BINARY_PACKED"},
+        "write_statistics": ["row"],
+    },
+    # Every input row is either in the part or listed as bad.
+    part_rows=lambda chunk, counts: chunk.rows - len(counts.bad_rows),
+)
 COLUMNS_PER_NEIGHBOR = 7
 
 
@@ -124,13 +121,12 @@ def predict(
     """
     output_options = output_options or OutputOptions()
     limits = limits or PredictionLimits()
-    if chunk_rows is not None and chunk_rows < 1:
-        raise InputError(f"--chunk-rows must be at least 1, not {chunk_rows}.")
+    check_chunk_rows(chunk_rows)
     refuse_nested("--out", out, model, data)
     if bad_rows is not None:
         refuse_nested("--bad-rows", bad_rows, model, data, out)
     model_folder = open_folder(model, KIND, FORMAT_VERSION)
-    saved = read_saved(model_folder)
+    saved = read_predictor(model_folder)
     fitted = with_feature_statistics(saved.model)
     if output_options.explain > fitted.n_rows:
         raise InputError(f"--explain takes at most the model's {fitted.n_rows:,} training rows.")
@@ -144,12 +140,12 @@ def predict(
     key = repr((__version__, model_folder.fingerprint, stamps, settings))
     inputs = [model_folder.root.url, *stamps]
     with (
-        publish_parts(out, inputs, key) as folder,
+        publish_parts(out, OUTPUT, inputs, key) as folder,
         listing_bad_rows(bad_rows, source.reader.names, inputs) as list_bad_rows,
     ):
-        finished = finished_parts(folder)
+        parts = PartWriter(folder, OUTPUT)
         total = ChunkCounts()
-        with closing(tasks.run(folder, finished)) as chunk_counts:
+        with closing(tasks.run(parts)) as chunk_counts:
             for counts in chunk_counts:
                 total.add(counts)
                 list_bad_rows(counts.bad_rows)
@@ -157,19 +153,9 @@ def predict(
             raise InputError(f"{data} changed while it was read; run again when it is complete.")
         if total.set_aside and not total.rows:
             raise InputError(f"No row of {data} can be read. {counts.bad_rows[-1].reason}")
-        resumed_rows = sum(earlier.rows for earlier in finished.values())
-        result = _summarize(total, resumed_rows, fitted, source, builder)
+        result = _summarize(total, parts.resumed_rows, fitted, source, builder)
         _hold_back_if_bad(result, limits.max_unfamiliar, requirements)
     return result
-
-
-def refuse_nested(option: str, path: PathLike, *others: PathLike) -> None:
-    """Refuse an output inside an input folder, where the next run would read it as input."""
-    for other in others:
-        if Location.from_path(other).holds(Location.from_path(path)):
-            raise InputError(
-                f"{option} {path} would replace or lie inside {other}; choose another path."
-            )
 
 
 def _check_limits(
@@ -273,59 +259,31 @@ class ChunkTasks:
         if builder.familiarity is not None and not builder.searches_all:
             outputs = Outputs(prediction=False, nearest_distance=True)
             self._sample_runner = make_runner(persisted, outputs)
-        if chunk_rows is not None:
-            self.chunk_rows = min(chunk_rows, self._runner.max_block_rows or chunk_rows)
-        else:
-            explain_columns = COLUMNS_PER_NEIGHBOR * builder.options.explain
-            width = model.schema.width + model.target.width + explain_columns
-            max_rows = max(MAX_CHUNK_CELLS // width, MIN_CHUNK_ROWS)
-            if builder.contributor is not None:
-                max_rows = min(max_rows, builder.contributor.walker.max_block_rows)
-            n_queries = max(source.estimated_rows, MIN_ESTIMATED_ROWS)
-            self.chunk_rows = min(self._runner.block_rows(n_queries), max_rows)
+        explain_columns = COLUMNS_PER_NEIGHBOR * builder.options.explain
+        width = model.schema.width + model.target.width + explain_columns
+        self.chunk_rows = chunk_size(self._runner, source.estimated_rows, width, chunk_rows)
+        if chunk_rows is None and builder.contributor is not None:
+            self.chunk_rows = min(self.chunk_rows, builder.contributor.walker.max_block_rows)
 
-    def run(
-        self, folder: FolderWriter, finished: dict[int, ChunkCounts]
-    ) -> Generator[ChunkCounts, None, None]:
-        """Write the parts that are not `finished`, and yield every chunk's counts in order."""
-        planned: list[Chunk] = []
-        n_chunks = count_chunks(self._source.group_rows, self.chunk_rows)
-        total = n_chunks - len(finished) if n_chunks else None
-        tasks = self._tasks(folder, finished, planned)
-        # In order, so that of several faulty rows the first is always the one that is reported.
-        window = (self._sample_runner or self._runner).window
-        results = stream(tasks, "Predicting", total=total, window=window, in_order=True)
-
-        def written() -> Iterator[tuple[int, ChunkCounts]]:
-            for index, (saved, counts) in results:
-                finish_saving(folder, saved)
-                _expect_part(folder, planned[index], counts)
-                yield planned[index].start, counts
-
-        with closing(results):
-            earlier = sorted(finished.items(), key=itemgetter(0))
-            for _, counts in heapq.merge(earlier, written(), key=itemgetter(0)):
-                yield counts
-
-    def _tasks(
-        self, folder: FolderWriter, finished: dict[int, ChunkCounts], planned: list[Chunk]
-    ) -> Iterator[Task]:
+    def run(self, parts: PartWriter) -> Generator[ChunkCounts, None, None]:
+        """Write the parts that are not finished, and yield every chunk's counts in order."""
         source = self._source
-        shared = folder if workers_can_see(folder.location.url) else None
         reader, builder = broadcast(source.reader), broadcast(self._builder)
         finder = RowFinder(self._model.rows) if self._builder.options.explain else None
-        for chunk in iter_chunks(source.table, source.reader.names, self.chunk_rows, finished):
-            _expect_part(folder, chunk, finished.get(chunk.start, ChunkCounts()))
-            if chunk.block is None:
-                continue
-            planned.append(chunk._replace(block=None))
+
+        def part(chunk: Chunk) -> Call:
             read = task(read_chunk, reader, chunk.start, chunk.block, source.options.keep_ragged)
             answer = self._runner.task(Call(EncodedChunk.as_rows, read))
             neighbors = finder.task(task(getitem, answer, "neighbor_row")) if finder else None
-            part = Call(
-                PartBuilder.build, builder, read, answer, neighbors, self._sample(chunk, read)
-            )
-            yield task(write_part, shared, chunk.start, part)
+            sample = self._sample(chunk, read)
+            return Call(PartBuilder.build, builder, read, answer, neighbors, sample)
+
+        return parts.write(
+            iter_chunks(source.table, source.reader.names, self.chunk_rows, parts.finished),
+            part,
+            n_chunks=count_chunks(source.group_rows, self.chunk_rows),
+            window=(self._sample_runner or self._runner).window,
+        )
 
     def _sample(self, chunk: Chunk, read: Task) -> Call | None:
         """The `SearchedSample` of a chunk, unless all rows are searched or none need be."""
@@ -335,66 +293,3 @@ class ChunkTasks:
         min_rows = self._source.estimated_rows if is_length_known else chunk.start + chunk.rows
         rows = Call(rows_to_search, read, min_rows)
         return Call(SearchedSample, rows, self._sample_runner.task(rows))
-
-
-def _expect_part(folder: FolderWriter, chunk: Chunk, counts: ChunkCounts) -> None:
-    """Record the part's expected size: every input row is either in it or listed as bad."""
-    folder.write_log.expect(part_name(chunk.start), chunk.rows - len(counts.bad_rows))
-
-
-def part_name(start: int) -> str:
-    """Name a part by its first row, so that writing it twice does no harm."""
-    return f"part-{start:013}.parquet"
-
-
-def write_part(
-    folder: FolderWriter | None, start: int, part: tuple[pa.Table, ChunkCounts]
-) -> tuple[WrittenFile | UnsavedTable, ChunkCounts]:
-    """Save a part with its counts in one file, so that a resumed run finds both or neither."""
-    table, counts = part
-    table = table.replace_schema_metadata({_COUNTS_KEY: counts.to_json()})
-    return try_saving(folder, UnsavedTable(part_name(start), table, _PARQUET_OPTIONS)), counts
-
-
-def finished_parts(folder: FolderWriter) -> dict[int, ChunkCounts]:
-    """The counts of the intact parts that an interrupted run left, by their first row."""
-    finished = {}
-    for name in folder.names():
-        if part := _PART.fullmatch(name):
-            with suppress(DamagedError):  # It is written again.
-                metadata = folder.resume_table(name).schema.metadata
-                finished[int(part[1])] = ChunkCounts.from_json(metadata[_COUNTS_KEY])
-    return finished
-
-
-@contextmanager
-def publish_parts(out: PathLike, inputs: Sequence[str], resume_key: str) -> Iterator[FolderWriter]:
-    """A folder for parts that become `out`: the folder itself, or one CSV file made from them."""
-    name = Location.from_path(out).name
-    if _OTHER_FORMAT.search(name):
-        raise InputError(
-            f"--out takes a folder for Parquet or a name that ends in .csv, not {out}."
-        )
-    if name.lower().endswith(".csv"):
-        publishing = publish_joined(out, _as_csv, inputs, resume_key, _is_predictions_csv)
-    else:
-        publishing = publish(out, OUTPUT_KIND, OUTPUT_FORMAT_VERSION, inputs, resume_key)
-    with publishing as folder:
-        try:
-            yield folder
-        except (InputError, HeldBackError):  # A corrected run could not reuse the parts.
-            for part in folder.names():
-                folder.remove(part)
-            raise
-
-
-def _as_csv(folder: FolderWriter, names: list[str]) -> Iterator[bytes]:
-    with progress("Writing CSV", len(names)) as advance:
-        for name in names:
-            yield csv_bytes(folder.read_table(name), header=name == names[0])
-            advance()
-
-
-def _is_predictions_csv(head: bytes) -> bool:
-    header = rb'"row",.*"prediction"(\n|,"(proba_|lower"|unfamiliar"|answer"|neighbor_1_))'
-    return bool(re.match(header, head))

@@ -223,6 +223,9 @@ class ChunkCounts:
     #: The rows from the training period, if the model has a separate estimate for those.
     in_period: int = 0
     set_aside: int = 0
+    #: In a neighbour join: the pairs that were found, and the rows that are in none.
+    pairs: int = 0
+    without_neighbors: int = 0
     #: The rows predicted as each class, by class index.
     predicted: Counter[int] = field(default_factory=Counter)
     #: By column: missing values, unseen categories, and examples of the latter.
@@ -243,6 +246,8 @@ class ChunkCounts:
         self.unfamiliar_rows += other.unfamiliar_rows
         self.in_period += other.in_period
         self.set_aside += other.set_aside
+        self.pairs += other.pairs
+        self.without_neighbors += other.without_neighbors
         self.predicted.update(other.predicted)
         self.missing.update(other.missing)
         self.unseen.update(other.unseen)

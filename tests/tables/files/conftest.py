@@ -1,6 +1,6 @@
 import pytest
 
-from knn_dask.tables.files.labelled import read_labelled, stream_labelled
+from knn_dask.tables.files.labelled import LabelledStream, read_labelled
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import TableRequest
 from knn_dask.tables.formats import arff, delimited, parquet
@@ -33,7 +33,7 @@ def labelled(any_blocks):
 
     def labelled(path, target=None, drop=(), keep=(), id=None, **options):
         request = TableRequest(path, target, drop, keep, ReadOptions(**options), id=id)
-        whole, stream = read_labelled(request), stream_labelled(request)
+        whole, stream = read_labelled(request), LabelledStream(request, in_memory=False)
         assert (stream.notes, stream.options) == (whole.notes, whole.options)
         assert (stream.n_rows, len(stream.features)) == whole.X.shape
         start = 0

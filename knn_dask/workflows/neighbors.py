@@ -1,0 +1,327 @@
+"""The neighbour join: for each row of a table of any size, its nearest rows in a reference."""
+
+from collections import Counter
+from collections.abc import Container, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from knn_dask import __version__
+from knn_dask.common.arrays import Answer, IntArray
+from knn_dask.common.errors import InputError, require_count, require_number
+from knn_dask.common.wording import listed, quoted
+from knn_dask.engine.join import index_in_own_distance, index_table
+from knn_dask.engine.model import Model, Origin
+from knn_dask.engine.outputs import Outputs
+from knn_dask.engine.predict import make_runner
+from knn_dask.engine.row_metadata import RowIds
+from knn_dask.neighbors.metric import Metric
+from knn_dask.neighbors.rows import Rows
+from knn_dask.neighbors.table import NO_ROW, TIE_TOLERANCE
+from knn_dask.parallel.running import broadcast
+from knn_dask.parallel.shards import ShardedRows, even_slices
+from knn_dask.parallel.tasks import Call, task, value
+from knn_dask.persistence.reading import read_saved
+from knn_dask.persistence.writing import FORMAT_VERSION, KIND
+from knn_dask.spaces.scaling import check_scale
+from knn_dask.storage.folders import FolderReader, FolderWriter, open_folder
+from knn_dask.storage.locations import Location, PathLike
+from knn_dask.storage.marker import has_kind
+from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.table import Table, TableRequest, table_sources
+from knn_dask.tables.names import match_names
+from knn_dask.workflows.predict.input import (
+    Chunk,
+    EncodedChunk,
+    PredictionInput,
+    count_chunks,
+    iter_chunks,
+    read_chunk,
+)
+from knn_dask.workflows.predict.parts import (
+    OutputKind,
+    PartWriter,
+    check_chunk_rows,
+    chunk_size,
+    publish_parts,
+    refuse_nested,
+)
+from knn_dask.workflows.predict.scores import ChunkCounts
+from knn_dask.workflows.training import open_unlabelled
+
+OUTPUT = OutputKind(
+    name="neighbors",
+    progress_label="Searching",
+    csv_header=rb'"row","rank","neighbor_row","distance"',
+    parquet_options={
+        "use_dictionary": ["rank"],
+        "column_encoding": dict.fromkeys(("row", "neighbor_row"), "DELTA_BINARY_PACKED"),
+        "compression": dict.fromkeys(("rank", "id", "neighbor_id"), "snappy"),
+        "write_statistics": ["row"],
+    },
+    part_rows=lambda chunk, counts: counts.pairs,
+)
+COLUMNS_PER_PAIR = 4
+
+
+@dataclass(frozen=True)
+class JoinOptions:
+    """Which pairs are wanted, and how a reference that is a table is read and scaled."""
+
+    k: int = 5
+    same: Sequence[str] = ()
+    max_distance: float | None = None
+    #: The column that names the rows, in whichever of the two tables has it.
+    id: str | None = None
+    scale: str | None = None
+    metric: str | None = None
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    shard_rows: int | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    def __post_init__(self) -> None:
+        require_count("-k", self.k)
+        if self.max_distance is not None:
+            require_number("--max-distance", self.max_distance, "at least 0", lambda d: d >= 0)
+        check_scale(self.scale)
+        Metric(self.metric or "euclidean")
+
+
+@dataclass(frozen=True)
+class JoinResult:
+    """The field names are the keys of ``--json``."""
+
+    rows: int
+    reference_rows: int
+    pairs: int
+    without_neighbors: int
+    resumed_rows: int
+    #: The reference's columns, and the number of cells of each with a category that it lacks.
+    columns: list[str]
+    unseen: dict[str, int]
+    notes: list[str]
+
+
+def neighbors(
+    reference: PathLike,
+    queries: PathLike | None,
+    out: PathLike,
+    options: JoinOptions,
+    chunk_rows: int | None = None,
+) -> JoinResult:
+    """Find the nearest rows of `reference`, a model folder or a table, and publish the pairs.
+
+    Without `queries`, they are found for its own rows. The run streams and resumes as `predict`.
+    """
+    check_chunk_rows(chunk_rows)
+    paths = [reference] if queries is None else [reference, queries]
+    refuse_nested("--out", out, *paths)
+    is_model = has_kind(Location.from_path(reference), KIND)
+    model_folder = open_folder(reference, KIND, FORMAT_VERSION) if is_model else None
+    tables = paths[1:] if is_model else paths
+    stamps = _stamps(tables)
+    key = repr((__version__, model_folder and model_folder.fingerprint, stamps, options))
+    inputs = [url for table in stamps for url in table]
+    inputs += [model_folder.root.url] if model_folder else []
+    with (
+        publish_parts(out, OUTPUT, inputs, key) as folder,
+        _open_reference(model_folder or reference, options, folder) as (model, notes),
+    ):
+        source = None if queries is None else _open_queries(queries, model, options, is_model)
+        if options.id and not (source and source.ids) and not _has_ids(model, options.id):
+            raise InputError(f"--id names {quoted(options.id)}, but no such column was found.")
+        tasks = JoinTasks(model, source, options, chunk_rows)
+        parts = PartWriter(folder, OUTPUT, tasks.chunking)
+        total = ChunkCounts()
+        with closing(tasks.run(parts)) as chunk_counts:
+            for counts in chunk_counts:
+                total.add(counts)
+        if _stamps(tables) != stamps:
+            raise InputError("An input changed while it was read; run again when it is complete.")
+    return JoinResult(
+        rows=total.rows,
+        reference_rows=model.n_rows,
+        pairs=total.pairs,
+        without_neighbors=total.without_neighbors,
+        resumed_rows=parts.resumed_rows,
+        columns=[column.name for column in model.schema.columns],
+        unseen=dict(total.unseen),
+        notes=[*notes, *(source.notes if source else ())],
+    )
+
+
+def _stamps(tables: Sequence[PathLike]) -> list[dict[str, str]]:
+    return [{source.url: source.stamp() for source in table_sources(table)} for table in tables]
+
+
+def _find(name: str | None, table: Table) -> str | None:
+    return name and match_names([name], table.names).get(name)
+
+
+def _has_ids(model: Model, name: str) -> bool:
+    """Identifiers that were given in Python go by any name."""
+    return model.ids is not None and bool(match_names([name], [model.origin.id or name]))
+
+
+class _Reference(NamedTuple):
+    model: Model
+    notes: list[str]
+
+
+@contextmanager
+def _open_reference(
+    reference: FolderReader | PathLike, options: JoinOptions, scratch: FolderWriter
+) -> Iterator[_Reference]:
+    if isinstance(reference, FolderReader):
+        _refuse_table_options(options)
+        yield _Reference(index_in_own_distance(read_saved(reference).model, options.same), [])
+        return
+    header = Table(reference, options.reading)
+    same = header.require(options.same, "--same")
+    request = TableRequest(
+        reference,
+        drop=options.drop,
+        keep=[*options.keep, *same],
+        options=options.reading,
+        shard_rows=options.shard_rows,
+        id=_find(options.id, header),
+    )
+    with open_unlabelled(request, scratch) as table:
+        dataset = table.dataset
+        model = index_table(dataset, options.scale or "minmax", options.metric or "euclidean", same)
+        ids = None if table.ids is None else RowIds.from_series(dataset.numbers, table.ids)
+        origin = Origin(id=request.id, date_order=table.options.date_order)
+        yield _Reference(replace(model, ids=ids, origin=origin), table.notes)
+
+
+def _refuse_table_options(options: JoinOptions) -> None:
+    names = ("scale", "metric", "drop", "keep", "shard_rows")
+    if given := [name for name in names if getattr(options, name)]:
+        raise InputError(
+            f"--{given[0].replace('_', '-')} applies to a table, but the reference is a model, "
+            "which has its own columns, distance and shards."
+        )
+
+
+def _open_queries(
+    queries: PathLike, model: Model, options: JoinOptions, is_model: bool
+) -> PredictionInput:
+    columns = [column.name for column in model.schema.columns]
+    table = Table(queries, options.reading, columns)
+    found = match_names(columns, table.names)
+    if not is_model and found and len(found) < len(columns):
+        absent = [name for name in columns if name not in found]
+        raise InputError(
+            f"{table.name} has no column {listed(absent)}, which the reference has; "
+            "leave it out with --drop."
+        )
+    origin = replace(model.origin, target=None)
+    id_column = _find(options.id, table)
+    return PredictionInput(
+        queries, options.reading, model, origin, [id_column] if id_column else []
+    )
+
+
+@dataclass(frozen=True)
+class PairBuilder:
+    """Turns the nearest rows of a chunk into a part of the output. It is sent to workers."""
+
+    max_distance: float
+    reference_ids: RowIds | None
+    #: The type of the queries' own identifiers, if they come from a file that has them.
+    id_type: pa.DataType | None
+
+    def of_reference(self, rows: Rows, answer: Answer) -> tuple[pa.Table, ChunkCounts]:
+        ids = self.reference_ids and self.reference_ids.lookup(rows.number)
+        return self._build(rows.number, ids, answer)
+
+    def of_file(self, chunk: EncodedChunk, answer: Answer) -> tuple[pa.Table, ChunkCounts]:
+        ids = self.id_type and chunk.queries.ids[0].cast(self.id_type)
+        table, counts = self._build(chunk.positions, ids, answer)
+        counts.unseen = Counter(chunk.queries.unseen)
+        return table, counts
+
+    def _build(
+        self, numbers: IntArray, ids: pa.Array | None, answer: Answer
+    ) -> tuple[pa.Table, ChunkCounts]:
+        distance, row = answer["distance"], answer["row"]
+        is_pair = (row != NO_ROW) & (distance <= self.max_distance * (1 + TIE_TOLERANCE))
+        query, place = np.nonzero(is_pair)
+        columns = {
+            "row": numbers[query],
+            "rank": place + 1,
+            "neighbor_row": row[is_pair],
+            "distance": distance[is_pair],
+        }
+        if ids is not None:
+            columns["id"] = ids.take(query)
+        if self.reference_ids is not None:
+            columns["neighbor_id"] = self.reference_ids.lookup(columns["neighbor_row"])
+        n_without = int(np.count_nonzero(~is_pair[:, 0]))
+        counts = ChunkCounts(rows=len(numbers), pairs=len(query), without_neighbors=n_without)
+        return pa.table(columns), counts
+
+
+class JoinTasks:
+    """The tasks that search for the rows of `source`, or else for the model's own, in chunks."""
+
+    def __init__(
+        self,
+        model: Model,
+        source: PredictionInput | None,
+        options: JoinOptions,
+        chunk_rows: int | None,
+    ) -> None:
+        self._rows = model.rows.without_baseline()
+        self._source = source
+        k = min(options.k, model.n_rows)
+        outputs = Outputs(prediction=False, n_nearest=k, skips_own_row=source is None)
+        self._runner = make_runner(model, outputs)
+        self._builder = PairBuilder(
+            np.inf if options.max_distance is None else options.max_distance,
+            model.ids,
+            source and next(iter(source.id_types.values()), None),
+        )
+        n_queries = source.estimated_rows if source else model.n_rows
+        width = model.schema.width + COLUMNS_PER_PAIR * k
+        self._chunk_rows = chunk_size(self._runner, n_queries, width, chunk_rows)
+
+    @property
+    def chunking(self) -> str:
+        """What the bounds of the chunks depend on. Shards follow the workers' memory."""
+        return repr((self._chunk_rows, None if self._source else max(self._rows.sizes)))
+
+    def run(self, parts: PartWriter) -> Generator[ChunkCounts, None, None]:
+        source, runner, size = self._source, self._runner, self._chunk_rows
+        builder = broadcast(self._builder)
+        reader = source and broadcast(source.reader)
+
+        def part(chunk: Chunk) -> Call:
+            if source is None:
+                rows = task(value, chunk.block)
+                return Call(PairBuilder.of_reference, builder, rows, runner.task(rows))
+            read = task(read_chunk, reader, chunk.start, chunk.block, False)
+            answer = runner.task(Call(EncodedChunk.as_rows, read))
+            return Call(PairBuilder.of_file, builder, read, answer)
+
+        if source is None:
+            chunks = list(_own_chunks(self._rows, size, parts.finished))
+            return parts.write(chunks, part, len(chunks), runner.window)
+        return parts.write(
+            iter_chunks(source.table, source.reader.names, size, parts.finished),
+            part,
+            count_chunks(source.group_rows, size),
+            runner.window,
+        )
+
+
+def _own_chunks(rows: ShardedRows, max_rows: int, finished: Container[int]) -> Iterator[Chunk]:
+    start = 0
+    for size, blocks in zip(rows.sizes, rows.blocks(max_rows), strict=True):
+        for span, block in zip(even_slices(size, max_rows), blocks, strict=True):
+            yield Chunk(start, span.stop - span.start, None if start in finished else block)
+            start += span.stop - span.start

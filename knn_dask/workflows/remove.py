@@ -1,0 +1,90 @@
+"""Erasing rows from a model folder."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from knn_dask.common.arrays import IntArray
+from knn_dask.common.errors import InputError
+from knn_dask.common.wording import listed
+from knn_dask.engine.model import Model
+from knn_dask.estimators.saving import as_saved, load_predictor
+from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
+from knn_dask.storage.folders import open_folder, publish
+from knn_dask.storage.locations import Location, PathLike
+
+
+@dataclass
+class RemovalResult:
+    """The field names are the keys of ``--json``."""
+
+    removed_rows: int = 0
+    #: The rows that the model now has.
+    rows: int = 0
+    relearned: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+class _NothingToRemoveError(Exception):
+    """The list of identifiers is empty, so the folder is left as it is."""
+
+
+def remove(
+    model: PathLike, rows: Sequence[range] = (), ids: PathLike | None = None, relearn: bool = True
+) -> RemovalResult:
+    """Remove the rows with these numbers, and those whose identifiers the file `ids` lists."""
+    if not rows and ids is None:
+        raise InputError("Give the rows to remove, with --ids FILE or --rows.")
+    identifiers = [] if ids is None else _read_identifiers(ids)
+    open_folder(model, KIND, FORMAT_VERSION)  # so that a mistyped name locks no folder
+    result = RemovalResult()
+    with suppress(_NothingToRemoveError), publish(model, KIND, FORMAT_VERSION) as folder:
+        estimator = load_predictor(model)
+        before = estimator.model_
+        after = estimator.remove(_numbers(rows, before), identifiers, relearn).model_
+        result.rows = after.n_rows
+        result.removed_rows = before.n_rows - after.n_rows
+        if not result.removed_rows:
+            raise _NothingToRemoveError
+        write_saved(as_saved(estimator), folder)
+        result.relearned = relearn
+        result.notes = _notes(before, after, relearn)
+    return result
+
+
+def _read_identifiers(path: PathLike) -> list[str]:
+    file = Location.from_path(path)
+    if not file.is_file():
+        raise InputError(f"--ids {path} is not a file; it takes one with an identifier a line.")
+    try:
+        lines = file.read().decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise InputError(f"--ids {path} is not UTF-8 text; save it as such.") from None
+    return [line.strip() for line in lines if line.strip()]
+
+
+def _numbers(spans: Sequence[range], model: Model) -> IntArray:
+    if beyond := [span.stop - 1 for span in spans if span.stop > model.next_row]:
+        raise InputError(f"The model has no row with the number {listed(beyond)}.")
+    return np.concatenate([np.empty(0, np.int64), *(np.arange(s.start, s.stop) for s in spans)])
+
+
+def _notes(before: Model, after: Model, relearn: bool) -> list[str]:
+    notes = []
+    if before.origin.files != after.origin.files:
+        notes.append(
+            "update skips the files that these rows came from, but a changed copy of one can add "
+            "them again: erase them there too."
+        )
+    if texts := [column.name for column in after.schema.columns if column.kind == "text"]:
+        notes.append(
+            f"The topics of {listed(texts)} stay as they were learned from all the texts. "
+            "Only fit learns them again."
+        )
+    if not relearn:
+        notes.append(
+            "What the model learned from these rows stays until knn-dask update --relearn."
+        )
+    return notes
