@@ -9,6 +9,7 @@ import argparse
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ import psutil
 from timing import hardware, heading, row
 
 from knn_dask import NearestNeighbors
+from knn_dask.parallel.scheduler import use_scheduler
+from knn_dask.workflows.neighbors import JoinOptions, neighbors
 
 K = 10
 COLUMNS = 8
@@ -49,7 +52,7 @@ def peers(X):
     """For each peer, how to build its index and how to search it."""
     import faiss
     from scipy.spatial import KDTree
-    from sklearn import neighbors
+    from sklearn.neighbors import NearestNeighbors as ScikitNeighbors
 
     faiss.omp_set_num_threads(THREADS)
 
@@ -61,7 +64,7 @@ def peers(X):
     return {
         "SciPy": (lambda: KDTree(X), lambda tree, Q: tree.query(Q, K + 1, workers=THREADS)),
         "scikit-learn": (
-            lambda: neighbors.NearestNeighbors(n_neighbors=K + 1, n_jobs=THREADS).fit(X),
+            lambda: ScikitNeighbors(n_neighbors=K + 1, n_jobs=THREADS).fit(X),
             lambda model, Q: model.kneighbors(Q),
         ),
         "faiss flat": (flat, lambda index, Q: index.search(Q.astype(np.float32), K + 1)),
@@ -98,6 +101,10 @@ def main():
             command = "neighbors", reference, *common, "--scheduler", scheduler
             seconds, peak = min(run_command(*command) for _ in range(N_REPEATS))
             row(f"neighbors --scheduler {scheduler}", f"{seconds:.1f}", f"{peak:,.0f}")
+        with use_scheduler("local", THREADS):
+            join = partial(neighbors, reference, None, folder / "out", JoinOptions(K, scale="none"))
+            seconds = min(seconds_of(join)[0] for _ in range(N_REPEATS))
+        row("on a cluster that is running", f"{seconds:.1f}", "")
         (folder / "queries").mkdir()
         for copies in 1, 4:
             for copy in range(copies):

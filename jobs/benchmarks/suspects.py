@@ -36,9 +36,14 @@ def with_wrong_labels(y, task):
     return noisy, changed
 
 
+def as_feature(cells):
+    if cells.dtype.kind == "M":
+        return cells.astype("int64")
+    return cells if cells.dtype.kind in "fiub" else cells.astype("category")
+
+
 def lightgbm_ranking(X, y, task):
-    X = X.apply(lambda cells: cells if cells.dtype.kind in "fiub" else cells.astype("category"))
-    X = X.set_axis(range(X.shape[1]), axis=1)
+    X = pd.DataFrame({j: as_feature(cells) for j, (_, cells) in enumerate(X.items())})
     folds, options = KFold(5, shuffle=True, random_state=0), {"verbose": -1, "n_jobs": 1}
     if task == "regression":
         return np.argsort(-abs(y - cross_val_predict(LGBMRegressor(**options), X, y, cv=folds)))
