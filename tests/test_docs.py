@@ -26,7 +26,14 @@ def restore(registry, entries):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/choosing.md", "docs/architecture.md"]
+    "page",
+    [
+        "README.md",
+        "docs/tutorial.md",
+        "docs/choosing.md",
+        "docs/neighbors.md",
+        "docs/architecture.md",
+    ],
 )
 def test_examples_run(page, cli, tmp_path, monkeypatch, request):
     shutil.copytree(ROOT / "data", tmp_path / "data")

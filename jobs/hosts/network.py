@@ -12,7 +12,15 @@ from pathlib import Path
 INTERFACE = "eth0"
 #: The hosts' network has no route to the machine's own, so any private range will do.
 SUBNET = "10.77.0"
-_ENTER = 'mount --bind "$1" "$2" && cd "$2" && hostname "$3" && shift 3 && exec "$@"'
+#: From a disk, its mount point, a host's name and a command. No other process sees the mounts.
+_ENTER = """set -e
+mount --bind "$1/../hosts" /etc/hosts
+mount --bind "$1" "$2"
+cd "$2"
+hostname "$3"
+shift 3
+exec "$@"
+"""
 _DROP_ALL = f"""
 table inet cut {{
   chain incoming {{ type filter hook input priority 0; iifname "{INTERFACE}" drop; }}
@@ -105,4 +113,6 @@ def connected_hosts(count: int) -> Iterator[list[Host]]:
             _ip("-n", namespace, "link", "set", INTERFACE, "up")
             (folder / name).mkdir()
             hosts.append(Host(name, namespace, address, folder / name, mount_point))
+        names = "".join(f"{host.address} {host.name}\n" for host in hosts)
+        (folder / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
         yield hosts

@@ -42,7 +42,9 @@ PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
 
 def start_slurm(host: Host) -> None:
     folder = host.mount_point / "slurm"
-    (host.disk / "slurm").mkdir()
+    (host.disk / "slurm" / "spool").mkdir(parents=True)
+    # No control group is used, but slurmd would fail to detect their version in a namespace.
+    (host.disk / "slurm" / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     configuration = CONFIGURATION.format(host=host, folder=folder, n_jobs=N_JOBS)
     (host.disk / "slurm" / "slurm.conf").write_text(configuration)
     key = host.disk / "slurm" / "munge.key"
