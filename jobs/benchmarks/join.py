@@ -19,7 +19,7 @@ from timing import hardware, heading, row
 
 from knn_dask import NearestNeighbors
 from knn_dask.parallel.scheduler import use_scheduler
-from knn_dask.workflows.neighbors import JoinOptions, neighbors
+from knn_dask.workflows.neighbors.run import JoinOptions, neighbors
 
 K = 10
 COLUMNS = 8

@@ -21,7 +21,7 @@ def neighbors(
     ] = None,
     *,
     out: options.Out,
-    k: Annotated[int, option("-k", metavar="N", help="The most neighbours of a row.")] = 5,
+    k: Annotated[int, option("-k", "--k", metavar="N", help="The most neighbours of a row.")] = 5,
     same: Annotated[
         list[str] | None, option(metavar="COLUMN", help="A neighbour must equal the row in this.")
     ] = None,
@@ -42,7 +42,7 @@ def neighbors(
     compute: ComputeOptions,
 ) -> None:
     """Find each row's nearest rows in a table or a model. An interrupted run resumes."""
-    from knn_dask.workflows import neighbors as workflow
+    from knn_dask.workflows.neighbors import run as workflow
 
     join_options = workflow.JoinOptions(
         k=k,

@@ -233,7 +233,10 @@ def _check_step(step: JobStep, folder: Path, written: list[str]) -> list[str]:
     options.row_ranges(values.get("rows"))
     for option in ("cost", "threshold"):
         numbers_by_class(f"--{option}", values.get(option))
-    for path in step.arguments[step.arguments.index("--") + 1 :]:
+    inputs = step.arguments[step.arguments.index("--") + 1 :]
+    if step.command.name == "remove" and values["ids"]:
+        inputs.append(values["ids"])
+    for path in inputs:
         whole = os.path.normpath(folder / path)
         expected = "://" in path or any(Path(whole).is_relative_to(made) for made in written)
         if not (

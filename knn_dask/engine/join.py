@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from knn_dask.engine.model import Model
 from knn_dask.engine.search import Member
 from knn_dask.engine.training_index import TrainingIndex
 from knn_dask.engine.view import View
+from knn_dask.neighbors.rows import Rows
+from knn_dask.parallel.shards import ShardedRows
 from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces.scaling import scaled_space
 from knn_dask.spaces.space import Space
@@ -19,10 +22,13 @@ from knn_dask.spaces.transforms import SelectColumns
 from knn_dask.tables.names import require_names
 from knn_dask.tables.schema import Schema
 
+#: From here on, two whole numbers may have one float64.
+MAX_EXACT_INTEGER = 2.0**53
+
 
 def index_table(dataset: Dataset, scale: str | None, metric: str, same: Sequence[str]) -> Model:
     """Scale and index the rows. The `same` columns have no part in the distance."""
-    same_features = _features_of(dataset.schema, same)
+    same_features = _features_of(dataset.schema, dataset.rows, same)
     if not same_features:
         space = scaled_space(dataset.rows, dataset.schema.levels, scale, metric)
     else:
@@ -33,7 +39,8 @@ def index_table(dataset: Dataset, scale: str | None, metric: str, same: Sequence
 def index_in_own_distance(model: Model, same: Sequence[str]) -> Model:
     """Index all of a model's rows in its first distance, even those that its rule has dropped."""
     index = model.views[0].index
-    same_features = tuple(sorted({*index.space.same, *_features_of(model.schema, same)}))
+    added = _features_of(model.schema, model.rows, same)
+    same_features = tuple(sorted({*index.space.same, *added}))
     if same_features != index.space.same or len(index) < model.n_rows:
         space = replace(index.space, same=same_features)
         rows = model.rows.without_baseline()
@@ -46,18 +53,28 @@ def _view(index: TrainingIndex) -> View:
     return View.fit(index.persisted(), [Member(Weighted(), k=1)])
 
 
-def _features_of(schema: Schema, names: Sequence[str]) -> tuple[int, ...]:
+def _features_of(schema: Schema, rows: ShardedRows, names: Sequence[str]) -> tuple[int, ...]:
     columns = [column.name for column in schema.columns]
     features: set[int] = set()
     for name in require_names(names, columns, "The reference", "same"):
         position = columns.index(name)
-        if schema.columns[position].kind == "text":
+        kind, own = schema.columns[position].kind, schema.feature_indices[position]
+        if kind == "text" or (kind == "number" and _has_long_numbers(rows, own[0])):
+            content = "free text" if kind == "text" else "numbers of 16 digits or more"
             raise InputError(
-                f"Column {quoted(name)} is read as free text, which cannot be matched exactly. "
+                f"Column {quoted(name)} holds {content}, which cannot be matched exactly. "
                 "Make it a category, with --nominal or the category dtype."
             )
-        features.update(schema.feature_indices[position])
+        features.update(own)
     return tuple(sorted(features))
+
+
+def _has_long_numbers(rows: ShardedRows, feature: int) -> bool:
+    return any(rows.shards.map(partial(_exceeds_precision, feature)).gather())
+
+
+def _exceeds_precision(feature: int, rows: Rows) -> bool:
+    return bool((np.abs(rows.values[:, feature]) >= MAX_EXACT_INTEGER).any())
 
 
 def _space_without(

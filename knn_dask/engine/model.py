@@ -33,8 +33,8 @@ class SourceFile:
     digest: str
     start: int
     stop: int
-    #: How many of them `remove` has taken out.
-    n_removed: int = 0
+    #: Those that `remove` has taken out, in ascending order.
+    removed: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

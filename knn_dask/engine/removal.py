@@ -45,9 +45,11 @@ def _as_values(given: Any) -> pd.Series:
 
 def _checked_numbers(given: pd.Series, numbers: IntArray) -> IntArray:
     if given.dtype.kind not in "iu":
-        raise InputError(f"rows takes the numbers of rows, not {listed(given.tolist())}.")
+        raise InputError(f"rows takes the numbers of rows, not values of type {given.dtype}.")
     if len(unknown := given[~given.isin(numbers)]):
-        raise InputError(f"The model has no row with the number {listed(unknown.tolist())}.")
+        raise InputError(
+            f"The model has no row with the number {listed(unknown.tolist())}; none was removed."
+        )
     return np.asarray(given, np.int64)
 
 
@@ -62,7 +64,7 @@ def without_rows(model: Model, is_removed: BoolArray) -> Model:
         ids=model.ids and model.ids.without(removed),
         metadata=model.metadata[~is_removed].renumbered(),
         origin=replace(
-            model.origin, files=tuple(_counting(file, removed) for file in model.origin.files)
+            model.origin, files=tuple(_noting(file, removed) for file in model.origin.files)
         ),
         # The table's growth is measured against at least one row.
         updates=replace(model.updates, rows=min(n_added, len(rows) - 1)),
@@ -70,9 +72,9 @@ def without_rows(model: Model, is_removed: BoolArray) -> Model:
     )
 
 
-def _counting(file: SourceFile, removed: IntArray) -> SourceFile:
-    first, after = np.searchsorted(removed, [file.start, file.stop]).tolist()
-    return replace(file, n_removed=file.n_removed + after - first)
+def _noting(file: SourceFile, removed: IntArray) -> SourceFile:
+    own = removed[(file.start <= removed) & (removed < file.stop)]
+    return replace(file, removed=tuple(sorted([*file.removed, *own.tolist()])))
 
 
 def keeping_learned(model: Model, class_weight: Any) -> Model:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed, quoted
 from knn_dask.parallel.collections import computed
 from knn_dask.tables.categories import factorize_as_text
+from knn_dask.tables.frames import is_text
 
 #: Weights are summed and multiplied by targets; within these bounds that cannot overflow.
 MAX_WEIGHT = 1e100
@@ -260,28 +262,37 @@ class RowIds:
 
     def numbers_of(self, ids: pd.Series) -> IntArray:
         """The rows that have any of these identifiers, each of which must be known."""
-        given = RowIds.from_series(np.arange(len(ids)), ids)
-        known, wanted = (
-            part.cast(pa.large_string()) for part in _in_common_type(self.values, given.values)
-        )
+        known, wanted = self.values, RowIds.from_series(np.arange(len(ids)), ids).values
+        try:
+            wanted = wanted.cast(known.type)
+        except pa.ArrowException:
+            known, wanted = known.cast(pa.large_string()), wanted.cast(pa.large_string())
+        if is_text(known.type):
+            known, wanted = _as_typed_by_hand(known), _as_typed_by_hand(wanted)
         is_unknown = ~pc.is_in(wanted, known, skip_nulls=True).to_numpy(False)
         if is_unknown.any():
             unknown = listed(ids[is_unknown].tolist())
-            raise InputError(f"The model has no row with the identifier {unknown}.")
+            raise InputError(
+                f"The model has no row with the identifier {unknown}; none was removed."
+            )
         return np.asarray(self.numbers[pc.is_in(known, wanted).to_numpy(False)])
 
     def followed_by(self, later: "RowIds") -> "RowIds":
-        values = pa.concat_arrays(_in_common_type(self.values, later.values))
-        return RowIds(np.concatenate([self.numbers, later.numbers]), values)
+        """Append identifiers. If they cannot be cast to this type without loss, all become text."""
+        text = later.values.cast(pa.large_string())
+        values = [self.values.cast(pa.large_string()), text]
+        with suppress(pa.ArrowException):
+            if (typed := later.values.cast(self.values.type)).cast(text.type).equals(text):
+                values = [self.values, typed]
+        return RowIds(np.concatenate([self.numbers, later.numbers]), pa.concat_arrays(values))
 
 
-def _in_common_type(first: pa.Array, second: pa.Array) -> list[pa.Array]:
-    """Cast the second to the first's type, or both to text if that would lose anything."""
-    text = second.cast(pa.large_string())
-    with suppress(pa.ArrowException):
-        if (typed := second.cast(first.type)).cast(text.type).equals(text):
-            return [first, typed]
-    return [first.cast(text.type), text]
+def _as_typed_by_hand(ids: pa.Array) -> pa.Array:
+    """Undo how Arrow spells a Parquet file's dates and large floats: 1e+10 becomes 10000000000."""
+    ids = pc.replace_substring_regex(ids, r" 00:00:00(\.0+)?$", "")
+    has_exponent = pc.match_substring_regex(ids, r"^\d(\.\d+)?e\+\d\d$").fill_null(False)
+    spelled = [f"{Decimal(text):f}" for text in ids.filter(has_exponent).to_pylist()]
+    return pc.replace_with_mask(ids, has_exponent, pa.array(spelled, ids.type))
 
 
 def id_column(ids: Any, n_rows: int) -> pd.Series:

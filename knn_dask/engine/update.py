@@ -286,10 +286,12 @@ class RowComparison:
         has_file = np.zeros(len(self.known), bool)
         for file in known_files:
             start, stop = np.searchsorted(self.numbers, [file.start, file.stop])
-            earlier.append(_FileRows(self.known[start:stop], file.n_removed))
+            held = self.numbers[start:stop]
+            is_held = np.isin(np.union1d(held, file.removed), held)
+            earlier.append(_FileRows(self.known[start:stop], is_held))
             has_file[start:stop] = True
         without_file = self.known[~has_file]
-        earlier.append(_FileRows(without_file))
+        earlier.append(_FileRows.all_held(without_file))
         flags = []
         for rows in np.split(self.new, np.cumsum(file_sizes)[:-1]):
             start = _longest_leading_run(rows, without_file)
@@ -301,7 +303,7 @@ class RowComparison:
             repeated = np.ones(len(rows), bool)
             repeated[start : len(rows) - trailing] = False
             flags.append(repeated)
-            earlier.append(_FileRows(rows[~repeated]))
+            earlier.append(_FileRows.all_held(rows[~repeated]))
         return np.concatenate(flags)
 
 
@@ -325,25 +327,29 @@ def _codes(ids: pa.Array, distinct: pa.Array) -> IntArray:
 
 
 class _FileRows(NamedTuple):
-    """The hashes of the rows that a model has of one file, which also had `n_removed` others."""
+    """The hashes of the rows that a model has of one file."""
 
     hashes: HashArray
-    n_removed: int = 0
+    #: For each row that the file had, whether the model still has it.
+    is_held: BoolArray
+
+    @classmethod
+    def all_held(cls, hashes: HashArray) -> "_FileRows":
+        return cls(hashes, np.ones(len(hashes), bool))
 
     def reversed(self) -> "_FileRows":
-        return _FileRows(self.hashes[::-1], self.n_removed)
+        return _FileRows(self.hashes[::-1], self.is_held[::-1])
 
     def length_of_copy(self, rows: HashArray) -> int:
-        """How many of the first `rows` are this file, with any removed rows between; or 0."""
-        if _same_rows(rows[: len(self.hashes)], self.hashes):
-            return len(self.hashes)
-        if not (self.n_removed and _are_varied(self.hashes)):
-            return 0
-        candidates = enumerate(rows[: len(self.hashes) + self.n_removed].tolist(), 1)
-        length = 0
-        for wanted in self.hashes.tolist():
-            length = next((count for count, row in candidates if row == wanted), 0)
-        return length
+        """How many of the first `rows` are this file, with or without its removed rows; or 0.
+
+        Nothing is known of a removed row, so any row in its place is taken for it.
+        """
+        length = len(self.is_held)
+        may_match = len(self.hashes) < length <= len(rows) and _are_varied(self.hashes)
+        if may_match and np.array_equal(rows[:length][self.is_held], self.hashes):
+            return length
+        return len(self.hashes) if _same_rows(rows[: len(self.hashes)], self.hashes) else 0
 
 
 def _count_leading_copies(rows: HashArray, files: Sequence[_FileRows]) -> int:

@@ -45,7 +45,8 @@ class Searchable(BaseEstimator, ABC):  # type: ignore[misc]
         distances : ndarray of shape (n_queries, n_neighbors)
             In the model's own distance, as in `explain`. Only if `return_distance`.
         rows : ndarray of shape (n_queries, n_neighbors)
-            The rows' numbers. Where `same` leaves too few, the rest are -1, at distance inf.
+            The rows' numbers. Where the `same` of `NearestNeighbors` leaves too few rows, the rest
+            are -1, at an infinite distance.
         """
         model = self._fitted_model()
         index = model.views[0].index

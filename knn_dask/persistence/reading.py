@@ -241,7 +241,10 @@ def _restore_origin(stored: Any) -> Origin:
     checked = ReadOptions(missing=stored["missing"], date_order=stored["date_order"])
     files = tuple(
         SourceFile(
-            str(file["digest"]), int(file["start"]), int(file["stop"]), int(file["n_removed"])
+            str(file["digest"]),
+            int(file["start"]),
+            int(file["stop"]),
+            tuple(map(int, file["removed"])),
         )
         for file in stored["files"]
     )

@@ -1,5 +1,6 @@
 """Erasing rows from a model folder."""
 
+import csv
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -62,13 +63,20 @@ def _read_identifiers(path: PathLike) -> list[str]:
         lines = file.read().decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise InputError(f"--ids {path} is not UTF-8 text; save it as such.") from None
-    return [line.strip() for line in lines if line.strip()]
+    return [_unquoted(line.strip()) for line in lines if line.strip()]
+
+
+def _unquoted(line: str) -> str:
+    """A spreadsheet puts quotes around a cell that has a comma or a quote."""
+    return ",".join(next(csv.reader([line]))) if line.startswith('"') else line
 
 
 def _numbers(spans: Sequence[range], model: Model) -> IntArray:
-    if beyond := [span.stop - 1 for span in spans if span.stop > model.next_row]:
-        raise InputError(f"The model has no row with the number {listed(beyond)}.")
-    return np.concatenate([np.empty(0, np.int64), *(np.arange(s.start, s.stop) for s in spans)])
+    """The ends of a range must be rows of the model. Between them, numbers may be unused."""
+    numbers = model.training_dataset().numbers
+    ends = np.array([(span.start, span.stop - 1) for span in spans], np.int64).reshape(-1, 2)
+    between = (numbers[slice(*np.searchsorted(numbers, pair))] for pair in ends)
+    return np.concatenate([ends.ravel(), *between])
 
 
 def _notes(before: Model, after: Model, relearn: bool) -> list[str]:

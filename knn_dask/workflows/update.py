@@ -226,6 +226,11 @@ def _add(
             f"{listed([names[position] for position in np.unique(file[same_file])])}: "
             "they were added before, from a copy or an earlier version of the file."
         )
+        if any(known.removed for known in origin.files):
+            result.notes.append(
+                "A row in the place of a removed one is skipped too. If it is new, give it in a "
+                "file of its own."
+            )
     skipped = same_id | same_file
     result.skipped_rows = int(skipped.sum())
     if skipped.all():

@@ -7,6 +7,7 @@ import pytest
 
 from knn_dask import load_model, read_table, sweep_k
 from knn_dask.cli.fit import fit
+from knn_dask.parallel import shards
 from knn_dask.rules.registry import COMPARATORS, listed_rules
 from knn_dask.workflows import training
 
@@ -74,7 +75,7 @@ def test_shards_give_the_same_model(cli, penguins, tmp_path, where, request, mon
 
 
 def test_a_table_too_large_for_a_worker_is_sharded(cli, penguins, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "worker_memories", lambda: [120_000])
+    monkeypatch.setattr(shards, "worker_memories", lambda: [120_000])
     monkeypatch.setattr(training, "max_shard_bytes", lambda: 10_000)
     assert cli("fit", penguins, "--model", tmp_path / "m", "-k", 3, "--json").json["shards"] > 1
 

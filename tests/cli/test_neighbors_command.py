@@ -124,6 +124,13 @@ def test_an_interrupted_run_resumes(cli, files, monkeypatch, chunk_rows, resumed
     assert_pairs("out", *NearestNeighbors().fit(files[0]).kneighbors())
 
 
+def test_a_job_file(cli, files, tmp_path):
+    step = '[[step]]\ncommand = "neighbors"\nreference = "reference.csv"\nid = "name"\n'
+    (tmp_path / "job.toml").write_text(f'{step}k = 2\nout = "out"\n')
+    cli("run", "job.toml")
+    assert_pairs("out", *NearestNeighbors(2).fit(files[0]).kneighbors())
+
+
 def test_on_a_cluster(cli, files, client):
     X, queries = files
     options = "--drop", "name", "--same", "colour", "--shard-rows", 30, "--chunk-rows", 8
@@ -142,6 +149,7 @@ def test_on_a_cluster(cli, files, client):
         (["reference.csv", "--id", "key"], "no such column"),
         (["reference.csv", "--drop", "count,colour,length,name"], "no column"),
         (["labelled.parquet", "new.parquet", "--id", "name"], "leave it out with --drop"),
+        (["reference.csv", "--same", "name", "--id", "name"], "leaves out"),
         (["absent.csv"], "does not exist"),
     ],
 )

@@ -118,3 +118,16 @@ def test_it_is_saved_pickled_and_lazy(shards, tmp_path):
 def test_mistakes_in_same(same, message):
     with pytest.raises(InputError, match=message):
         NearestNeighbors(same=same).fit(made.mixed(0)[0])
+
+
+def test_long_keys_are_matched_only_as_categories():
+    X = pd.DataFrame({"account": 1234567890123456789 + np.arange(4) % 2, "x": np.arange(4.0)})
+    model = NearestNeighbors(1, same="account")
+    with pytest.raises(InputError, match="16 digits"):
+        model.fit(X)
+    assert model.fit(X.astype({"account": "category"})).kneighbors()[1].ravel().tolist() == [
+        2,
+        3,
+        0,
+        1,
+    ]

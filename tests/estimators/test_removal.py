@@ -175,6 +175,26 @@ def test_an_identifier_takes_all_its_rows_whatever_its_type():
         assert model.remove(ids=given).predict([[3]]) == [1.0]
 
 
+@pytest.mark.parametrize(
+    ("ids", "line"),
+    [
+        ([1.0, np.nan, 10000000007.0], "10000000007"),
+        (["a", "b", 'Doe, "J"'], '"Doe, ""J"""'),
+        (pd.date_range("2020-01-03", periods=3), "2020-01-05"),
+    ],
+)
+def test_identifiers_as_people_write_them(cli, tmp_path, monkeypatch, ids, line):
+    monkeypatch.chdir(tmp_path)
+    frame = pd.DataFrame({"name": ids, "x": [0.5, 1.5, 2.5], "y": [0.1, 1.2, 2.3]})
+    frame.to_parquet("train.parquet")
+    cli("fit", "train.parquet", "--model", "m", "--id", "name", "-k", 1, "--task", "regression")
+    save_model(KNNRegressor(1).fit(frame[["x"]], frame["y"], ids=ids), "python")
+    Path("ids.csv").write_text(line)
+    for folder in "m", "python":
+        cli("remove", folder, "--ids", "ids.csv")
+        assert load_model(folder).predict(frame[2:]) == [1.2]
+
+
 def test_the_command_and_later_updates(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X, y, ids = table(KNNClassifier())
@@ -196,13 +216,16 @@ def test_the_command_and_later_updates(cli, tmp_path, monkeypatch):
     assert b"Aardvark" not in stored_bytes(tmp_path / "m")
 
 
-def test_a_grown_file_without_identifiers_adds_only_its_new_rows(cli, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_erased_there", [False, True])
+def test_a_grown_file_adds_only_its_new_rows(cli, tmp_path, monkeypatch, is_erased_there):
     monkeypatch.chdir(tmp_path)
     X, y, _ = table(KNNClassifier())
     X.assign(y=y)[:220].to_csv("train.csv", index=False)
     cli("fit", "train.csv", "--model", "m", "-k", 5)
     assert "--relearn" in cli("remove", "m", "--rows", "0,77", "--keep-learned").err
-    X.assign(y=y).to_csv("train.csv", index=False)
+    assert cli("remove", "m", "--rows", "76-78,219", "--json").json["removed_rows"] == 3
+    erased = [0, 76, 77, 78, 219] if is_erased_there else []
+    X.assign(y=y).drop(erased).to_csv("train.csv", index=False)
     assert cli("update", "m", "train.csv", "--json").json["added_rows"] == 20
 
 

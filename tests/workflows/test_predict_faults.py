@@ -21,7 +21,6 @@ from knn_dask.storage.locations import Location
 from knn_dask.tables.formats.parquet import ParquetFile
 from knn_dask.workflows.predict import input as predict_input
 from knn_dask.workflows.predict import parts
-from knn_dask.workflows.predict import run as predict_run
 from knn_dask.workflows.predict.output import OutputOptions
 from knn_dask.workflows.predict.run import predict
 from knn_dask.workflows.predict.scores import ChunkCounts
@@ -148,7 +147,7 @@ def forbid_on_client(monkeypatch, owner, name):
 @pytest.mark.parametrize("chunk_rows", [30, 200])
 def test_workers_read_and_write_shared_parquet(job, client, monkeypatch, chunk_rows):
     forbid_on_client(monkeypatch, ParquetFile, "blocks")
-    forbid_on_client(monkeypatch, predict_run.FolderWriter, "write_table")
+    forbid_on_client(monkeypatch, parts.FolderWriter, "write_table")
     job.run(chunk_rows=chunk_rows)
     assert_complete(job)
 

@@ -1,29 +1,17 @@
 """The neighbour join: for each row of a table of any size, its nearest rows in a reference."""
 
-from collections import Counter
-from collections.abc import Container, Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
 from knn_dask import __version__
-from knn_dask.common.arrays import Answer, IntArray
 from knn_dask.common.errors import InputError, require_count, require_number
 from knn_dask.common.wording import listed, quoted
 from knn_dask.engine.join import index_in_own_distance, index_table
 from knn_dask.engine.model import Model, Origin
-from knn_dask.engine.outputs import Outputs
-from knn_dask.engine.predict import make_runner
 from knn_dask.engine.row_metadata import RowIds
 from knn_dask.neighbors.metric import Metric
-from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import NO_ROW, TIE_TOLERANCE
-from knn_dask.parallel.running import broadcast
-from knn_dask.parallel.shards import ShardedRows, even_slices
-from knn_dask.parallel.tasks import Call, task, value
 from knn_dask.persistence.reading import read_saved
 from knn_dask.persistence.writing import FORMAT_VERSION, KIND
 from knn_dask.spaces.scaling import check_scale
@@ -33,19 +21,14 @@ from knn_dask.storage.marker import has_kind
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import Table, TableRequest, table_sources
 from knn_dask.tables.names import match_names
+from knn_dask.workflows.neighbors.pairs import JoinTasks
 from knn_dask.workflows.predict.input import (
-    Chunk,
-    EncodedChunk,
     PredictionInput,
-    count_chunks,
-    iter_chunks,
-    read_chunk,
 )
 from knn_dask.workflows.predict.parts import (
     OutputKind,
     PartWriter,
     check_chunk_rows,
-    chunk_size,
     publish_parts,
     refuse_nested,
 )
@@ -64,7 +47,6 @@ OUTPUT = OutputKind(
     },
     part_rows=lambda chunk, counts: counts.pairs,
 )
-COLUMNS_PER_PAIR = 4
 
 
 @dataclass(frozen=True)
@@ -100,8 +82,9 @@ class JoinResult:
     pairs: int
     without_neighbors: int
     resumed_rows: int
-    #: The reference's columns, and the number of cells of each with a category that it lacks.
+    #: The columns that the distance reads.
     columns: list[str]
+    #: By column, the number of queries with a category that the reference lacks.
     unseen: dict[str, int]
     notes: list[str]
 
@@ -134,7 +117,7 @@ def neighbors(
         source = None if queries is None else _open_queries(queries, model, options, is_model)
         if options.id and not (source and source.ids) and not _has_ids(model, options.id):
             raise InputError(f"--id names {quoted(options.id)}, but no such column was found.")
-        tasks = JoinTasks(model, source, options, chunk_rows)
+        tasks = JoinTasks(model, source, options.k, options.max_distance, chunk_rows)
         parts = PartWriter(folder, OUTPUT, tasks.chunking)
         total = ChunkCounts()
         with closing(tasks.run(parts)) as chunk_counts:
@@ -148,10 +131,16 @@ def neighbors(
         pairs=total.pairs,
         without_neighbors=total.without_neighbors,
         resumed_rows=parts.resumed_rows,
-        columns=[column.name for column in model.schema.columns],
+        columns=_distance_columns(model, is_model),
         unseen=dict(total.unseen),
         notes=[*notes, *(source.notes if source else ())],
     )
+
+
+def _distance_columns(model: Model, is_model: bool) -> list[str]:
+    same = () if is_model else model.views[0].index.space.same
+    left_out = {model.schema.features[feature].column for feature in same}
+    return [column.name for j, column in enumerate(model.schema.columns) if j not in left_out]
 
 
 def _stamps(tables: Sequence[PathLike]) -> list[dict[str, str]]:
@@ -182,6 +171,9 @@ def _open_reference(
         return
     header = Table(reference, options.reading)
     same = header.require(options.same, "--same")
+    left_out = [_find(options.id, header), *header.require(options.drop, "--drop")]
+    if conflicts := [name for name in same if name in left_out]:
+        raise InputError(f"--same needs {listed(conflicts)}, which --id or --drop leaves out.")
     request = TableRequest(
         reference,
         drop=options.drop,
@@ -224,104 +216,3 @@ def _open_queries(
     return PredictionInput(
         queries, options.reading, model, origin, [id_column] if id_column else []
     )
-
-
-@dataclass(frozen=True)
-class PairBuilder:
-    """Turns the nearest rows of a chunk into a part of the output. It is sent to workers."""
-
-    max_distance: float
-    reference_ids: RowIds | None
-    #: The type of the queries' own identifiers, if they come from a file that has them.
-    id_type: pa.DataType | None
-
-    def of_reference(self, rows: Rows, answer: Answer) -> tuple[pa.Table, ChunkCounts]:
-        ids = self.reference_ids and self.reference_ids.lookup(rows.number)
-        return self._build(rows.number, ids, answer)
-
-    def of_file(self, chunk: EncodedChunk, answer: Answer) -> tuple[pa.Table, ChunkCounts]:
-        ids = self.id_type and chunk.queries.ids[0].cast(self.id_type)
-        table, counts = self._build(chunk.positions, ids, answer)
-        counts.unseen = Counter(chunk.queries.unseen)
-        return table, counts
-
-    def _build(
-        self, numbers: IntArray, ids: pa.Array | None, answer: Answer
-    ) -> tuple[pa.Table, ChunkCounts]:
-        distance, row = answer["distance"], answer["row"]
-        is_pair = (row != NO_ROW) & (distance <= self.max_distance * (1 + TIE_TOLERANCE))
-        query, place = np.nonzero(is_pair)
-        columns = {
-            "row": numbers[query],
-            "rank": place + 1,
-            "neighbor_row": row[is_pair],
-            "distance": distance[is_pair],
-        }
-        if ids is not None:
-            columns["id"] = ids.take(query)
-        if self.reference_ids is not None:
-            columns["neighbor_id"] = self.reference_ids.lookup(columns["neighbor_row"])
-        n_without = int(np.count_nonzero(~is_pair[:, 0]))
-        counts = ChunkCounts(rows=len(numbers), pairs=len(query), without_neighbors=n_without)
-        return pa.table(columns), counts
-
-
-class JoinTasks:
-    """The tasks that search for the rows of `source`, or else for the model's own, in chunks."""
-
-    def __init__(
-        self,
-        model: Model,
-        source: PredictionInput | None,
-        options: JoinOptions,
-        chunk_rows: int | None,
-    ) -> None:
-        self._rows = model.rows.without_baseline()
-        self._source = source
-        k = min(options.k, model.n_rows)
-        outputs = Outputs(prediction=False, n_nearest=k, skips_own_row=source is None)
-        self._runner = make_runner(model, outputs)
-        self._builder = PairBuilder(
-            np.inf if options.max_distance is None else options.max_distance,
-            model.ids,
-            source and next(iter(source.id_types.values()), None),
-        )
-        n_queries = source.estimated_rows if source else model.n_rows
-        width = model.schema.width + COLUMNS_PER_PAIR * k
-        self._chunk_rows = chunk_size(self._runner, n_queries, width, chunk_rows)
-
-    @property
-    def chunking(self) -> str:
-        """What the bounds of the chunks depend on. Shards follow the workers' memory."""
-        return repr((self._chunk_rows, None if self._source else max(self._rows.sizes)))
-
-    def run(self, parts: PartWriter) -> Generator[ChunkCounts, None, None]:
-        source, runner, size = self._source, self._runner, self._chunk_rows
-        builder = broadcast(self._builder)
-        reader = source and broadcast(source.reader)
-
-        def part(chunk: Chunk) -> Call:
-            if source is None:
-                rows = task(value, chunk.block)
-                return Call(PairBuilder.of_reference, builder, rows, runner.task(rows))
-            read = task(read_chunk, reader, chunk.start, chunk.block, False)
-            answer = runner.task(Call(EncodedChunk.as_rows, read))
-            return Call(PairBuilder.of_file, builder, read, answer)
-
-        if source is None:
-            chunks = list(_own_chunks(self._rows, size, parts.finished))
-            return parts.write(chunks, part, len(chunks), runner.window)
-        return parts.write(
-            iter_chunks(source.table, source.reader.names, size, parts.finished),
-            part,
-            count_chunks(source.group_rows, size),
-            runner.window,
-        )
-
-
-def _own_chunks(rows: ShardedRows, max_rows: int, finished: Container[int]) -> Iterator[Chunk]:
-    start = 0
-    for size, blocks in zip(rows.sizes, rows.blocks(max_rows), strict=True):
-        for span, block in zip(even_slices(size, max_rows), blocks, strict=True):
-            yield Chunk(start, span.stop - span.start, None if start in finished else block)
-            start += span.stop - span.start

@@ -1,0 +1,1 @@
+"""The neighbour join, from files to files."""
