@@ -14,13 +14,8 @@ from knn_dask.engine.baseline import Baseline, OutputDecoder
 from knn_dask.engine.dataset import Dataset
 from knn_dask.learners.base import Examples, LogLoss, SquaredLoss
 from knn_dask.learners.categories import rare_value_weights
-from knn_dask.learners.cross_fitting import (
-    NO_FOLD,
-    CrossFittedEnsemble,
-    ScoresToProbabilities,
-    TrainingFolds,
-    fit_ensemble,
-)
+from knn_dask.learners.cross_fitting import TrainingFolds, fit_ensemble
+from knn_dask.learners.ensembles import NO_FOLD, CrossFittedEnsemble, ScoresToProbabilities
 from knn_dask.learners.transform import Transform, apply_in_turn
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.running import broadcast

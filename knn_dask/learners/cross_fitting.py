@@ -11,20 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray, IntArray
+from knn_dask.common.arrays import Float32Array, FloatArray, IntArray
 from knn_dask.learners.base import Examples, Learner, TrainingHistory
 from knn_dask.learners.categories import TargetEncoder
+from knn_dask.learners.ensembles import CrossFittedEnsemble, FoldEnsemble
 from knn_dask.learners.generated import FeatureGenerator, fit_generators
 from knn_dask.learners.hyperparameters import screening_learner
 from knn_dask.learners.screening import ResidualScreen
-from knn_dask.learners.transform import Pipeline, Transform, normalize_rows, require_shape
-from knn_dask.neighbors.layout import Layout
+from knn_dask.learners.transform import Pipeline, Transform
 from knn_dask.parallel.shared_input import SharedInput
 
-#: The fold of a row that no model was trained on.
-NO_FOLD = -1
-#: Scoring this many rows at a time keeps intermediate results in the processor's cache.
-_BLOCK_ROWS = 1 << 11
 #: A learner needs this share of the stacking weight on the first fold to be trained on the rest.
 MIN_SHARE_TO_TRAIN = 0.08
 #: With this share, it is trained even if that exceeds the budget.
@@ -39,84 +35,6 @@ MAX_VALIDATION_ROWS = 20_000
 _WORKING_COPIES = 8
 #: Generated features and their target encodings add about this many columns, with one output.
 GENERATED_COLUMNS = 70
-
-
-@dataclass(frozen=True)
-class FoldEnsemble(Transform):
-    """The weighted sum of the scores of one fold's models. They read the `encoder`'s output."""
-
-    encoder: Transform
-    models: tuple[Transform, ...]
-    weights: FloatArray
-
-    def __call__(self, values: FloatArray) -> FloatArray:
-        encoded = self.encoder(values)
-        total = np.zeros((len(values), 1))
-        for weight, model in zip(self.weights, self.models, strict=True):
-            total = total + weight * model(encoded)
-        return total
-
-    def layout(self, given: Layout) -> Layout:
-        require_shape((len(self.models),), self.weights)
-        return _common_layout(self.models, self.encoder.layout(given))
-
-
-@dataclass(frozen=True)
-class CrossFittedEnsemble(Transform):
-    """Maps a row to the mean of the folds' scores."""
-
-    #: The `FoldEnsemble` of each fold, which was trained on the other folds.
-    fold_ensembles: tuple[Transform, ...]
-
-    def __call__(self, values: FloatArray) -> FloatArray:
-        return self.out_of_fold(values, np.full(len(values), NO_FOLD))
-
-    def out_of_fold(self, values: FloatArray, fold: IntArray) -> FloatArray:
-        """Score each row by the models that did not see its fold: by all, if it has `NO_FOLD`."""
-        blocks = (slice(i, i + _BLOCK_ROWS) for i in range(0, max(len(values), 1), _BLOCK_ROWS))
-        return np.vstack([self._scores(values[block], fold[block]) for block in blocks])
-
-    def _scores(self, values: FloatArray, row_fold: IntArray) -> FloatArray:
-        is_new = row_fold == NO_FOLD
-        for fold, ensemble in enumerate(self.fold_ensembles):
-            rows = _as_index(is_new | (row_fold == fold))
-            scores = ensemble(values[rows])
-            if fold == 0:
-                total = np.zeros((len(values), scores.shape[1]))
-            total[rows] += scores
-        total[_as_index(is_new)] /= len(self.fold_ensembles)
-        return total
-
-    def layout(self, given: Layout) -> Layout:
-        return _common_layout(self.fold_ensembles, given)
-
-
-@dataclass(frozen=True)
-class ScoresToProbabilities(Transform):
-    """The softmax of the scores, or the sigmoid of a single score."""
-
-    def __call__(self, values: FloatArray) -> FloatArray:
-        if values.shape[1] == 1:
-            return np.asarray((1 + np.tanh(values / 2)) / 2)
-        return normalize_rows(np.exp(values - values.max(axis=1, keepdims=True)))
-
-    def layout(self, given: Layout) -> Layout:
-        return given
-
-
-def _as_index(chosen: BoolArray) -> slice | IntArray:
-    """Return an index of the chosen rows. If all are chosen, it copies nothing."""
-    return slice(None) if chosen.all() else np.flatnonzero(chosen)
-
-
-def _common_layout(models: tuple[Transform, ...], given: Layout) -> Layout:
-    layouts = {model.layout(given) for model in models}
-    if len(layouts) != 1:
-        raise ValueError("the models of an ensemble do not agree on their outputs")
-    (layout,) = layouts
-    if layout.levels:  # A weighted sum of category codes could be out of bounds.
-        raise ValueError("the models of an ensemble give categories instead of scores")
-    return layout
 
 
 class TrainingFolds(NamedTuple):

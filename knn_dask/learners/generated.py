@@ -66,8 +66,14 @@ class Cross(Transform):
         return np.where(self.keys[position] == keys, position + 1.0, UNSEEN)[:, None]
 
     def _keys_of(self, values: FloatArray) -> IntArray:
-        first, second = map(np.searchsorted, self.edges, values[:, self.columns].T)
-        return np.asarray(first * (len(self.edges[1]) + 1) + second)
+        first, second = self.key_terms(*values[:, self.columns].T)
+        return first + second
+
+    def key_terms(self, first: FloatArray, second: FloatArray) -> tuple[IntArray, IntArray]:
+        """What values of each of the two columns add to the key of a pair."""
+        first_edges, second_edges = self.edges
+        first_terms = np.searchsorted(first_edges, first) * (len(second_edges) + 1)
+        return first_terms, np.searchsorted(second_edges, second)
 
     def layout(self, given: Layout) -> Layout:
         require_shape((2,), self.columns)
@@ -130,6 +136,13 @@ def _operate(first: float, operation: int, second: float, min_divisor: float) ->
     return first / second if abs(second) > min_divisor else np.nan
 
 
+@inlined
+def combined(first: float, operation: int, second: float, step: float, min_divisor: float) -> float:
+    """The value of a generated feature."""
+    result = np.rint(_operate(first, operation, second, min_divisor) / step) * step
+    return float(result) if abs(result) <= MAX_MAGNITUDE else np.nan
+
+
 @kernel
 def _combine(
     values: FloatArray, combinations: IntArray, resolutions: FloatArray, out: FloatArray
@@ -138,9 +151,7 @@ def _combine(
         first, operation, second = combinations[j, 0], combinations[j, 1], combinations[j, 2]
         step, min_divisor = resolutions[j, 0], resolutions[j, 1]
         for i in range(len(values)):
-            result = _operate(values[i, first], operation, values[i, second], min_divisor)
-            result = np.rint(result / step) * step
-            out[i, j] = result if abs(result) <= MAX_MAGNITUDE else np.nan
+            out[i, j] = combined(values[i, first], operation, values[i, second], step, min_divisor)
 
 
 @kernel

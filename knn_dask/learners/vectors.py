@@ -5,6 +5,8 @@ vector never mix here, so each number is summed in the order that a plain loop w
 matrices must be C-ordered.
 """
 
+from collections.abc import Callable
+
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -25,16 +27,17 @@ from knn_dask.neighbors.kernels.vectors import (
 FLOAT_LANES = 16 if HAS_WIDE_REGISTERS else 8
 #: A tile of a product has this many rows, whose independent sums hide each other's latency.
 TILE_ROWS = 8
+#: An embedding is summed this many columns at a time, which share the work on their slots.
+WIDE_LANES = 4 * FLOAT_LANES
 _FLOATS = ir.VectorType(ir.FloatType(), FLOAT_LANES)
 _INTEGERS = ir.VectorType(I32, FLOAT_LANES)
 _FLOAT_BYTES = I32(4)
 
 
-def _repeated(builder: Builder, value: Value) -> Value:
+def repeated(builder: Builder, value: Value, lanes: int = FLOAT_LANES) -> Value:
     """A vector with `value` in every lane."""
-    empty = ir.VectorType(value.type, FLOAT_LANES)(ir.Undefined)
-    vector = builder.insert_element(empty, value, I32(0))
-    return builder.shuffle_vector(vector, vector, _INTEGERS(None))
+    vector = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, lanes)(None))
 
 
 def _n_columns(builder: Builder, matrix: Array) -> Value:
@@ -49,7 +52,7 @@ def _columns(builder: Builder, matrix: Array, row: Value, column: Value) -> tupl
     """The pointer, alignment and mask of ``matrix[row, column : column + FLOAT_LANES]``."""
     remaining = builder.trunc(builder.sub(_n_columns(builder, matrix), column), I32)
     lanes = _INTEGERS(list(range(FLOAT_LANES)))
-    mask = builder.icmp_signed("<", lanes, _repeated(builder, remaining))
+    mask = builder.icmp_signed("<", lanes, repeated(builder, remaining))
     first = builder.gep(matrix.data, [_offset(builder, matrix, row, column)])
     return builder.bitcast(first, _FLOATS.as_pointer()), _FLOAT_BYTES, mask
 
@@ -87,6 +90,13 @@ def add_columns(
 
 
 @llvm_intrinsic
+def add_element(builder: Builder, sums: Array, i: Value, terms: Array, j: Value) -> None:
+    """``sums[i, 0] += terms[j, 0]`` for matrices of one column, without their strides."""
+    total = builder.fadd(load(builder, sums.data, i), load(builder, terms.data, j))
+    store(builder, total, sums.data, i)
+
+
+@llvm_intrinsic
 def multiply_tile(
     builder: Builder, left: Array, right: Array, out: Array, first_row: Value, column: Value
 ) -> None:
@@ -101,14 +111,35 @@ def multiply_tile(
         vector = _load_columns(builder, right, loop.index, column)
         for row, total in zip(rows, totals, strict=True):
             factor = load(builder, left.data, _offset(builder, left, row, loop.index))
-            terms = (_repeated(builder, factor), vector, builder.load(total))
+            terms = (repeated(builder, factor), vector, builder.load(total))
             builder.store(call(builder, multiply_add, _FLOATS, *terms), total)
     for row, total in zip(rows, totals, strict=True):
         _store_columns(builder, builder.load(total), out, row, column)
 
 
+def _sum_interpolated(
+    builder: Builder, slots: Array, fractions: Array, row: Value, read: Callable[[Value], Value]
+) -> Value:
+    """Sum a term for each of the row's slots, which lies its fraction of the way to the next slot.
+
+    ``read(slot)`` gives a slot's vector.
+    """
+    kind = read(I64(0)).type
+    total = cgutils.alloca_once_value(builder, kind(None))
+    with cgutils.for_range(builder, _n_columns(builder, slots)) as loop:
+        at = _offset(builder, slots, row, loop.index)
+        slot = builder.sext(load(builder, slots.data, at), I64)
+        fraction = load(builder, fractions.data, at)
+        # The last slot has no next one, and its fraction is always 0.
+        has_fraction = builder.fcmp_unordered("!=", fraction, fraction.type(0))
+        lower, upper = read(slot), read(builder.add(slot, builder.zext(has_fraction, I64)))
+        rise = builder.fmul(repeated(builder, fraction, kind.count), builder.fsub(upper, lower))
+        builder.store(builder.fadd(builder.load(total), builder.fadd(lower, rise)), total)
+    return builder.load(total)
+
+
 @llvm_intrinsic
-def sum_interpolated(
+def embed_columns(
     builder: Builder,
     slots: Array,
     fractions: Array,
@@ -117,20 +148,28 @@ def sum_interpolated(
     row: Value,
     column: Value,
 ) -> None:
-    """Write `FLOAT_LANES` columns of ``out[row]``: a sum over the row's slots and fractions.
+    """Write up to `FLOAT_LANES` columns of the embedding ``out[row]``, from `column` on."""
+    total = _sum_interpolated(
+        builder, slots, fractions, row, lambda slot: _load_columns(builder, table, slot, column)
+    )
+    _store_columns(builder, total, out, row, column)
 
-    Each term lies that fraction of the way from ``table[slot]`` to ``table[slot + 1]``.
-    """
-    total = cgutils.alloca_once_value(builder, _FLOATS(None))
-    with cgutils.for_range(builder, _n_columns(builder, slots)) as loop:
-        at = _offset(builder, slots, row, loop.index)
-        slot = builder.sext(load(builder, slots.data, at), I64)
-        fraction = load(builder, fractions.data, at)
-        # The last slot has no next one, and its fraction is always 0.
-        has_fraction = builder.fcmp_unordered("!=", fraction, fraction.type(0))
-        next_slot = builder.add(slot, builder.zext(has_fraction, I64))
-        lower = _load_columns(builder, table, slot, column)
-        upper = _load_columns(builder, table, next_slot, column)
-        rise = builder.fmul(_repeated(builder, fraction), builder.fsub(upper, lower))
-        builder.store(builder.fadd(builder.load(total), builder.fadd(lower, rise)), total)
-    _store_columns(builder, builder.load(total), out, row, column)
+
+@llvm_intrinsic
+def embed_wide_columns(
+    builder: Builder,
+    slots: Array,
+    fractions: Array,
+    table: Array,
+    out: Array,
+    row: Value,
+    column: Value,
+) -> None:
+    """As `embed_columns`, for exactly `WIDE_LANES` columns."""
+    kind = ir.VectorType(ir.FloatType(), WIDE_LANES)
+
+    def read(slot: Value) -> Value:
+        return load(builder, table.data, _offset(builder, table, slot, column), kind)
+
+    total = _sum_interpolated(builder, slots, fractions, row, read)
+    store(builder, total, out.data, _offset(builder, out, row, column))

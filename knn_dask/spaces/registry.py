@@ -1,7 +1,7 @@
 """The transforms that a model folder may name."""
 
 from knn_dask.learners.categories import TargetEncoder
-from knn_dask.learners.cross_fitting import CrossFittedEnsemble, FoldEnsemble, ScoresToProbabilities
+from knn_dask.learners.ensembles import CrossFittedEnsemble, FoldEnsemble, ScoresToProbabilities
 from knn_dask.learners.generated import Cross, FeatureGenerator
 from knn_dask.learners.network.embedding import EmbeddingIndexer
 from knn_dask.learners.network.predictor import Network

@@ -8,7 +8,7 @@ import pytest
 
 from knn_dask import AutoKNNRegressor, load_model, save_model
 from knn_dask.learners.base import Examples, SquaredLoss
-from knn_dask.learners.cross_fitting import FoldEnsemble
+from knn_dask.learners.ensembles import FoldEnsemble
 from knn_dask.learners.generated import RATIO, UNSEEN, Cross, FeatureGenerator, fit_generators
 from knn_dask.learners.screening import ResidualScreen
 from knn_dask.learners.transform import Pipeline

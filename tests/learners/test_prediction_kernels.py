@@ -10,12 +10,13 @@ from knn_dask.learners.network.embedding import EmbeddingIndexer
 from knn_dask.learners.network.predictor import Network
 from knn_dask.learners.trees.binning import BINS, BinMapper
 from knn_dask.learners.trees.boosting import BoostingLearner
-from knn_dask.learners.trees.predictor import (
+from knn_dask.learners.trees.predictor import BLOCK_ROWS, TreeEnsemble
+from knn_dask.learners.trees.sums import (
     LEAF_THRESHOLD,
     LEFT_CHILD,
-    SCAN_ROWS,
+    MAX_SCAN_LEAVES,
+    MIN_SCAN_ROWS,
     THRESHOLD,
-    TreeEnsemble,
 )
 from knn_dask.neighbors.layout import Layout
 
@@ -78,18 +79,19 @@ def naive_descent(trees, bins):
 @pytest.mark.parametrize("seed", range(3))
 def test_both_kernels_equal_a_naive_descent_whatever_the_block(seed, outputs):
     rng = np.random.default_rng([seed, outputs])
-    trees = random_trees(rng, rng.permutation([1, 2, 128, *rng.integers(3, 40, 4)]), outputs)
-    bins = rng.integers(0, BINS, (SCAN_ROWS + rng.integers(1, 200), FEATURES), np.uint8)
-    expected = naive_descent(trees, bins)
-    for rows in (slice(None), slice(0), slice(5, 6), slice(3, rng.integers(5, 400))):
-        np.testing.assert_array_equal(trees.scan(bins[rows]), expected[rows])
-        np.testing.assert_array_equal(trees.descend(bins[rows]), expected[rows])
+    leaf_counts = [1, 2, MAX_SCAN_LEAVES, *rng.integers(3, 40, 4)]
+    trees = random_trees(rng, rng.permutation(leaf_counts), outputs)
+    values = random_values(rng, BLOCK_ROWS + rng.integers(1, 200), trees.bins.edges.ravel())
+    expected = naive_descent(trees, trees.bins.to_bins(values))
+    descending = slice(9, 8 + MIN_SCAN_ROWS)
+    for rows in (slice(None), slice(0), slice(5, 6), descending, slice(3, rng.integers(20, 400))):
+        np.testing.assert_array_equal(trees(values[rows]), expected[rows])
 
 
 def test_a_tree_too_large_for_the_scan_is_right_among_small_ones():
     rng = np.random.default_rng(0)
-    trees = random_trees(rng, [4] * 20 + [200], outputs=1)
-    values = rng.normal(size=(1000, FEATURES))
+    trees = random_trees(rng, [4] * 40 + [MAX_SCAN_LEAVES + 1], outputs=1)
+    values = rng.normal(size=(300, FEATURES))
     np.testing.assert_array_equal(trees(values), naive_descent(trees, trees.bins.to_bins(values)))
 
 

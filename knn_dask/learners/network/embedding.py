@@ -15,7 +15,7 @@ from knn_dask.common.arrays import BoolArray, Float32Array, FloatArray, Int32Arr
 from knn_dask.common.jit import kernel, step
 from knn_dask.learners.base import Examples
 from knn_dask.learners.transform import Transform, require_indices, require_shape
-from knn_dask.learners.vectors import FLOAT_LANES, sum_interpolated
+from knn_dask.learners.vectors import FLOAT_LANES, WIDE_LANES, embed_columns, embed_wide_columns
 from knn_dask.neighbors.kernels.vectors import add_multiple
 from knn_dask.neighbors.layout import Layout
 
@@ -50,7 +50,7 @@ class EmbeddingIndices(NamedTuple):
     def embed(self, table: Float32Array) -> Float32Array:
         """Return each row's embedding, (rows, width)."""
         sums = np.empty((len(self.slot), table.shape[1]), np.float32)
-        _embed(self, np.ascontiguousarray(table, np.float32), sums)
+        embed(self.slot, self.fraction, np.ascontiguousarray(table, np.float32), sums)
         return sums
 
 
@@ -177,10 +177,16 @@ def _find_upper_knots(knots: FloatArray, numbers: FloatArray, uppers: IntArray) 
 
 
 @kernel
-def _embed(indices: EmbeddingIndices, table: Float32Array, sums: Float32Array) -> None:
+def embed(
+    slot: Int32Array, fraction: Float32Array, table: Float32Array, sums: Float32Array
+) -> None:
+    """Write the embeddings of as many rows as `sums` has."""
+    n_wide = table.shape[1] - table.shape[1] % WIDE_LANES
     for i in range(len(sums)):
-        for column in range(0, table.shape[1], FLOAT_LANES):
-            sum_interpolated(indices.slot, indices.fraction, table, sums, i, column)
+        for column in range(0, n_wide, WIDE_LANES):
+            embed_wide_columns(slot, fraction, table, sums, i, column)
+        for column in range(n_wide, table.shape[1], FLOAT_LANES):
+            embed_columns(slot, fraction, table, sums, i, column)
 
 
 class EmbeddingBasis(NamedTuple):

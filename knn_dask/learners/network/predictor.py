@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knn_dask.common.arrays import Float32Array, FloatArray
-from knn_dask.common.jit import kernel
-from knn_dask.learners.network.embedding import EmbeddingIndexer
+from knn_dask.common.arrays import Float32Array, FloatArray, Int32Array
+from knn_dask.common.jit import kernel, step
+from knn_dask.learners.network.embedding import EmbeddingIndexer, embed
 from knn_dask.learners.transform import Transform, require_shape
 from knn_dask.learners.vectors import FLOAT_LANES, TILE_ROWS, multiply_tile
 from knn_dask.neighbors.layout import Layout
 
 #: The activations of this many rows stay in the processor's cache.
-BLOCK_ROWS = 512
+BLOCK_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,13 @@ class Network(Transform):
     head_bias: Float32Array
 
     def __call__(self, values: FloatArray) -> FloatArray:
-        scores = np.empty((len(values), len(self.head_bias)))
-        for start in range(0, len(values), BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            state = self.indexer.indices(values[block]).embed(self.embedding_table)
-            for bias, matrix in zip(self.biases, [*self.hidden, self.head], strict=True):
-                activate(state, bias, np.empty_like(state))
-                product = np.empty((len(state), matrix.shape[1]), np.float32)
-                _multiply(state, np.ascontiguousarray(matrix, np.float32), product)
-                state = product
-            scores[block] = state + self.head_bias
-        return scores
+        scores = np.empty((len(values), len(self.head_bias)), np.float32)
+        table, hidden, biases, head = (
+            np.require(array, np.float32, ["C", "W"])
+            for array in (self.embedding_table, self.hidden, self.biases, self.head)
+        )
+        run_network(*self.indexer.indices(values), table, hidden, biases, head, scores)
+        return np.asarray(scores + self.head_bias, float)
 
     def layout(self, given: Layout) -> Layout:
         self.indexer.layout(given)
@@ -51,6 +47,31 @@ class Network(Transform):
         require_shape((len(self.hidden) + 1, width), self.biases)
         require_shape((outputs,), self.head_bias)
         return Layout(outputs)
+
+
+@kernel
+def run_network(
+    slot: Int32Array,
+    fraction: Float32Array,
+    table: Float32Array,
+    hidden: Float32Array,
+    biases: Float32Array,
+    head: Float32Array,
+    scores: Float32Array,
+) -> None:
+    """Write the rows' `scores`, without the head's bias."""
+    state = np.empty((min(len(scores), BLOCK_ROWS), table.shape[1]), np.float32)
+    spare = np.empty(state.shape, np.float32)
+    for start in range(0, len(scores), BLOCK_ROWS):
+        block_scores = scores[start : start + BLOCK_ROWS]
+        state, spare = state[: len(block_scores)], spare[: len(block_scores)]
+        embed(slot[start:], fraction[start:], table, state)
+        for layer in range(len(hidden)):
+            activate(state, biases[layer], spare)
+            _multiply(state, hidden[layer], spare)
+            state, spare = spare, state
+        activate(state, biases[len(hidden)], spare)
+        _multiply(state, head, block_scores)
 
 
 @kernel
@@ -69,7 +90,7 @@ def activate(state: Float32Array, bias: Float32Array, derivative: Float32Array) 
             derivative[i, m] = gate + x * inverse * inverse * inverse
 
 
-@kernel
+@step
 def _multiply(state: Float32Array, matrix: Float32Array, out: Float32Array) -> None:
     """A matrix product that, unlike BLAS, sums in one order whatever block a row comes in."""
     for first_row in range(0, len(state), TILE_ROWS):

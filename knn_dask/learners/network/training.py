@@ -11,9 +11,11 @@ from knn_dask.common.jit import kernel
 from knn_dask.learners.base import Examples, Loss, TrainingHistory, checkpoints, should_stop_early
 from knn_dask.learners.network import embedding
 from knn_dask.learners.network.embedding import EmbeddingBasis, EmbeddingIndexer, EmbeddingIndices
-from knn_dask.learners.network.predictor import BLOCK_ROWS, Network, activate
+from knn_dask.learners.network.predictor import Network, activate
 
 _PATIENCE = 4
+#: The activations of this many validation rows stay in the processor's cache.
+_SCORED_ROWS = 512
 _WARM_UP_STEPS = 10
 #: The learning rate falls linearly from about half way, to this share of itself at the last step.
 _FINAL_RATE_SHARE = 0.1
@@ -138,7 +140,7 @@ class NetworkParameters:
         """Return the rows' raw scores. Unlike `Network`, this uses BLAS."""
         table = self._table()
         n_rows = len(indices.slot)
-        blocks = np.array_split(np.arange(n_rows), n_rows // BLOCK_ROWS + 1)
+        blocks = np.array_split(np.arange(n_rows), n_rows // _SCORED_ROWS + 1)
         return np.vstack([self._forward(indices.take(rows).embed(table))[0] for rows in blocks])
 
     def backpropagate(

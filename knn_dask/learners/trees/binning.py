@@ -16,8 +16,7 @@ from knn_dask.neighbors.layout import Layout
 
 BinArray: TypeAlias = NDArray[np.uint8]
 
-_BITS = 8
-BINS = 1 << _BITS
+BINS = 256
 #: The first and last bins are for missing values, which leaves room for this many edges.
 MAX_EDGES = BINS - 3
 #: An edge lies this share of the way from one value to the next.
@@ -163,7 +162,7 @@ def _find_bins(
             column = np.uint64(source[j])
             for i in range(len(block)):
                 numbers[i] = block[i, column]
-            _count_edges_below(edges[j], numbers[: len(block)], below)
+            count_edges_below(edges[j], numbers[: len(block)], below)
             for i in range(len(block)):
                 bins[i, j] = missing_bin[j] if np.isnan(numbers[i]) else below[i] + 1
         for j in range(len(edges), len(source)):
@@ -172,14 +171,18 @@ def _find_bins(
 
 
 @step
-def _count_edges_below(edges: FloatArray, numbers: FloatArray, below: BinArray) -> None:
-    """Write each number's count of smaller edges to `below`: a binary search without branches."""
+def count_edges_below(edges: FloatArray, numbers: FloatArray, below: NDArray[Any]) -> None:
+    """Write each number's count of smaller edges to `below`: a binary search without branches.
+
+    The edges are padded with infinity, at least once, to a power of 2.
+    """
     for i in range(len(numbers)):
         below[i] = 0
-    for level in range(_BITS):
-        stride = BINS >> (level + 1)
+    stride = len(edges)
+    while stride > 1:
+        stride >>= 1
         probes = edges[stride - 1 :]
-        if probes[0] == np.inf:  # the feature has fewer edges than this stride
+        if probes[0] == np.inf:  # there are fewer edges than this stride
             continue
         for i in range(len(numbers)):
             below[i] += stride * (probes[below[i]] < numbers[i])

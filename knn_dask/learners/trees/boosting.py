@@ -11,16 +11,8 @@ from knn_dask.common.jit import kernel
 from knn_dask.learners.base import Examples, TrainingHistory, checkpoints, should_stop_early
 from knn_dask.learners.trees.binning import BINS, BinArray, BinMapper
 from knn_dask.learners.trees.grower import SplitSettings, TreeSample, grow_tree
-from knn_dask.learners.trees.predictor import (
-    BLOCK_ROWS,
-    FEATURE,
-    LEAF_THRESHOLD,
-    THRESHOLD,
-    TreeEnsemble,
-    add_by_descent,
-    find_leaves,
-    zero_sums,
-)
+from knn_dask.learners.trees.predictor import TreeEnsemble
+from knn_dask.learners.trees.sums import FEATURE, LEAF_THRESHOLD, LEFT_CHILD, THRESHOLD
 
 _PATIENCE = 3
 #: Newton's step is far too long in a leaf whose rows are almost impossible under the model.
@@ -34,6 +26,8 @@ MAX_SAMPLED_ROWS = 150_000
 _ROW_SAMPLES = 32
 MIN_FEATURES = 4
 MAX_FEATURES = 100
+#: This many rows descend a tree together, so that the processor can overlap their steps.
+_DESCENT_ROWS = 128
 
 
 class _FittedTree(NamedTuple):
@@ -81,22 +75,19 @@ class BoostingLearner:
     def train(self, training: Examples, validation: Examples, seed: int) -> BoostingHistory:
         booster = _TreeBooster(self, training, seed)
         bins = booster.mapper.to_bins(validation.values)
-        sums = zero_sums(len(validation), validation.outputs)
-        scores = sums[:, : validation.outputs]
-        scores[:] = booster.baseline
+        scores = np.repeat(booster.baseline, len(validation), axis=0)
         single_leaf = np.array([[0, LEAF_THRESHOLD, 0]], np.int32)
         trees = [_FittedTree(single_leaf, depth=0, scores=booster.baseline)]
         losses = [validation.mean_loss(scores)]
         counts = checkpoints(min_interval=6, last=self.max_trees, growth=0.1)
-        root = np.zeros(1, np.int64)
-        leaves = np.empty(BLOCK_ROWS, np.int32)
+        leaves = np.empty(len(validation), np.int32)
         for count in counts[1:]:
             if should_stop_early(losses, _PATIENCE) or len(booster.usable_features) == 0:
                 break
             while len(trees) <= count:
                 tree = booster.next_tree()
-                depth = np.array([tree.depth])
-                add_by_descent(bins, root, depth, tree.nodes, tree.scores, sums, leaves)
+                _find_leaves(bins, tree.nodes, tree.depth, leaves)
+                scores += tree.scores.take(leaves, axis=0)
                 trees.append(tree)
             losses.append(validation.mean_loss(scores))
         # The histories of all folds are held at once, and a wide table's bins would dwarf them.
@@ -141,7 +132,8 @@ class _TreeBooster:
         settings = SplitSettings(l2, learner.min_leaf_rows * mean_hessian, learner.random_splits)
         nodes, depth = grow_tree(self._draw_sample(), settings, self.histograms)
         sums = np.zeros((len(nodes), examples.outputs, 2))
-        _sum_by_leaf(self.bins, nodes, depth, gradient, hessian, self.leaves, sums)
+        _find_leaves(self.bins, nodes, depth, self.leaves)
+        _sum_by_leaf(gradient, hessian, self.leaves, sums)
         newton_step = (-sums[..., 0] / (sums[..., 1] + l2)).clip(-MAX_NEWTON_STEP, MAX_NEWTON_STEP)
         leaf_scores = (learner.learning_rate * newton_step).astype(np.float32)
         self.scores += leaf_scores.take(self.leaves, axis=0)
@@ -169,19 +161,25 @@ class _TreeBooster:
 
 
 @kernel
+def _find_leaves(bins: BinArray, nodes: Int32Array, depth: int, leaves: Int32Array) -> None:
+    """Write the node of each row's leaf in one tree to `leaves`."""
+    for start in range(0, len(bins), _DESCENT_ROWS):
+        block, current = bins[start : start + _DESCENT_ROWS], leaves[start:]
+        for i in range(len(block)):
+            current[i] = 0
+        for _ in range(depth):
+            for i in range(len(block)):
+                node = np.uint32(current[i])
+                goes_right = block[i, np.uint32(nodes[node, FEATURE])] > nodes[node, THRESHOLD]
+                current[i] = nodes[node, LEFT_CHILD] + (1 if goes_right else 0)
+
+
+@kernel
 def _sum_by_leaf(
-    bins: BinArray,
-    nodes: Int32Array,
-    depth: int,
-    gradient: Float32Array,
-    hessian: Float32Array,
-    leaves: Int32Array,
-    sums: FloatArray,
+    gradient: Float32Array, hessian: Float32Array, leaves: Int32Array, sums: FloatArray
 ) -> None:
-    """Find each row's leaf, and add the row's gradients and hessians to that leaf's `sums`."""
-    for start in range(0, len(bins), BLOCK_ROWS):
-        find_leaves(bins[start : start + BLOCK_ROWS], nodes, depth, leaves[start:])
+    """Add each row's gradients and hessians to its leaf's `sums`."""
     for output in range(gradient.shape[1]):
-        for i in range(len(bins)):
+        for i in range(len(leaves)):
             sums[np.uint32(leaves[i]), output, 0] += gradient[i, output]
             sums[np.uint32(leaves[i]), output, 1] += hessian[i, output]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from knn_dask.common.arrays import Float32Array, FloatArray, Int32Array, IntArray
 from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.learners.trees.binning import BinArray
-from knn_dask.learners.trees.predictor import FEATURE, LEAF_THRESHOLD, LEFT_CHILD, THRESHOLD
+from knn_dask.learners.trees.sums import FEATURE, LEAF_THRESHOLD, LEFT_CHILD, THRESHOLD
 
 GradientPairs: TypeAlias = NDArray[np.complex64]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray, HashArray, IntArray
-from knn_dask.learners.cross_fitting import NO_FOLD, CrossFittedEnsemble
+from knn_dask.learners.ensembles import NO_FOLD, CrossFittedEnsemble
 from knn_dask.learners.transform import (
     Transform,
     apply_in_turn,

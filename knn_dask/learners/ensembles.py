@@ -1,0 +1,110 @@
+"""The fitted ensembles of each fold and of all folds, as they are stored."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from knn_dask.common.arrays import FloatArray, IntArray
+from knn_dask.learners.packed.cells import Number
+from knn_dask.learners.packed.ensemble import PackedEnsemble, WeightedModel
+from knn_dask.learners.packed.inputs import ModelInput, encoded_inputs
+from knn_dask.learners.transform import Transform, normalize_rows, require_shape
+from knn_dask.neighbors.layout import Layout
+
+#: The fold of a row that no model was trained on.
+NO_FOLD = -1
+
+
+@dataclass(frozen=True)
+class FoldEnsemble(Transform):
+    """The weighted sum of the scores of one fold's models. They read the `encoder`'s output."""
+
+    encoder: Transform
+    models: tuple[Transform, ...]
+    weights: FloatArray
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        encoded = self.encoder(values)
+        total = np.zeros((len(values), 1))
+        for weight, model in zip(self.weights, self.models, strict=True):
+            total = total + weight * model(encoded)
+        return total
+
+    def layout(self, given: Layout) -> Layout:
+        require_shape((len(self.models),), self.weights)
+        return _common_layout(self.models, self.encoder.layout(given))
+
+
+@dataclass(frozen=True)
+class CrossFittedEnsemble(Transform):
+    """Maps a row to the mean of the folds' scores."""
+
+    #: The `FoldEnsemble` of each fold, which was trained on the other folds.
+    fold_ensembles: tuple[Transform, ...]
+    #: By fold, once it has been needed.
+    _packed: dict[int, PackedEnsemble] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        return self._scores(values, NO_FOLD)
+
+    def out_of_fold(self, values: FloatArray, fold: IntArray) -> FloatArray:
+        """Score each row by the models that did not see its fold: by all, if it has `NO_FOLD`."""
+        folds = np.unique(fold).tolist() or [0]
+        by_fold = np.vstack([self._scores(values[fold == one], one) for one in folds])
+        scores = np.empty(by_fold.shape)
+        scores[np.argsort(fold, kind="stable")] = by_fold
+        return scores
+
+    def _scores(self, values: FloatArray, fold: int) -> FloatArray:
+        if fold not in self._packed:
+            chosen = self.fold_ensembles if fold == NO_FOLD else [self.fold_ensembles[fold]]
+            columns = [ModelInput(Number(j)) for j in range(values.shape[1])]
+            models = (_weighted_models(one, 1 / len(chosen), columns) for one in chosen)
+            self._packed[fold] = PackedEnsemble.pack([one for own in models for one in own])
+        return self._packed[fold](values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The packed form is as large as the models, and suits only this processor."""
+        return CrossFittedEnsemble, (self.fold_ensembles,)
+
+    def layout(self, given: Layout) -> Layout:
+        return _common_layout(self.fold_ensembles, given)
+
+
+@dataclass(frozen=True)
+class ScoresToProbabilities(Transform):
+    """The softmax of the scores, or the sigmoid of a single score."""
+
+    def __call__(self, values: FloatArray) -> FloatArray:
+        if values.shape[1] == 1:
+            return np.asarray((1 + np.tanh(values / 2)) / 2)
+        return normalize_rows(np.exp(values - values.max(axis=1, keepdims=True)))
+
+    def layout(self, given: Layout) -> Layout:
+        return given
+
+
+def _weighted_models(
+    model: Transform, weight: float, inputs: Sequence[ModelInput]
+) -> Iterator[WeightedModel]:
+    """The single models within a model, each with its whole weight and the columns it reads."""
+    if not isinstance(model, FoldEnsemble):
+        yield WeightedModel(model, weight, inputs)
+        return
+    encoded = encoded_inputs(model.encoder, inputs)
+    for member, share in zip(model.models, model.weights.tolist(), strict=True):
+        yield from _weighted_models(member, weight * share, encoded)
+
+
+def _common_layout(models: tuple[Transform, ...], given: Layout) -> Layout:
+    layouts = {model.layout(given) for model in models}
+    if len(layouts) != 1:
+        raise ValueError("the models of an ensemble do not agree on their outputs")
+    (layout,) = layouts
+    if layout.levels:  # A weighted sum of category codes could be out of bounds.
+        raise ValueError("the models of an ensemble give categories instead of scores")
+    return layout
