@@ -379,7 +379,7 @@ class Estimator(Searchable):
         """
         model = self._model_with_feature_statistics()
         check = ShiftCheck.from_model(model)
-        shifts = check.shifts(check.count(model.schema.encode(self._select(computed(X)))))
+        shifts = check.shifts(check.count(self._encode(computed(X)).values))
         return pd.DataFrame(map(asdict, shifts), columns=[field.name for field in fields(Shift)])
 
     def write_report(self, path: PathLike) -> None:
@@ -438,7 +438,7 @@ class Estimator(Searchable):
         """An array that is computed from the answer. For a Dask X, a lazy one like the example."""
         model = self._fitted_model()
         if not is_lazy(X):
-            queries = encode(model.schema, self._select(X))
+            queries = self._encode(X)
             return postprocess(queries.values, predict_rows(model, queries, outputs))
         self._select(empty_like(X))
         warn_if_shuffled(X)

@@ -14,7 +14,8 @@ from knn_dask.common.arrays import Answer
 from knn_dask.common.errors import InputError, require_count
 from knn_dask.engine.model import Model
 from knn_dask.engine.outputs import Outputs
-from knn_dask.engine.predict import encode, make_runner, predict_rows
+from knn_dask.engine.predict import make_runner, predict_rows
+from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import empty_like, is_lazy, lazy_arrays, warn_if_shuffled
 from knn_dask.parallel.running import dumps_with_results
 from knn_dask.parallel.shards import process_has_room
@@ -80,18 +81,22 @@ class Searchable(BaseEstimator, ABC):  # type: ignore[misc]
         return np.array([column.name for column in schema.columns], object)
 
     def _fitted_model(self) -> Model:
-        check_is_fitted(self, "model_")
+        if not hasattr(self, "model_"):  # The check is slow beside the prediction of one row.
+            check_is_fitted(self, "model_")
         return self.model_
 
     def _select(self, X: Any) -> Any:
         """The model's columns of X, in their training order."""
         return self._fitted_model().schema.select(X, type(self).__name__)
 
+    def _encode(self, X: Any) -> Rows:
+        return Rows.unlabelled(self._fitted_model().schema.encode(X, owner=type(self).__name__))
+
     def _predict_outputs(self, X: Any, outputs: Outputs, examples: Answer) -> dict[str, Any]:
         """The model's answer. For a Dask X, lazy arrays of the types that the `examples` have."""
         model = self._fitted_model()
         if not is_lazy(X):
-            return predict_rows(model, encode(model.schema, self._select(X)), outputs)
+            return predict_rows(model, self._encode(X), outputs)
         self._select(empty_like(X))
         runner = make_runner(model, outputs)
         return lazy_arrays(X, partial(runner.task, lazy=True), examples, runner.max_block_rows)

@@ -1,7 +1,7 @@
 """A block of encoded rows: a whole table, one shard of it, or some queries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -66,10 +66,10 @@ class Rows:
         return np.empty((len(self), 0)) if self.baseline is None else self.baseline
 
     def with_values(self, values: FloatArray) -> "Rows":
-        return replace(self, values=values)
+        return Rows(**vars(self) | {"values": values})
 
     def with_baseline(self, baseline: FloatArray | None) -> "Rows":
-        return replace(self, baseline=baseline)
+        return Rows(**vars(self) | {"baseline": baseline})
 
     def _arrays(self) -> dict[str, Any]:
         return {name: array for name, array in vars(self).items() if array is not None}

@@ -57,10 +57,10 @@ class NeighborTable:
         entry_bytes = 3 * self.distance.nbytes + self.sums.nbytes
         return entry_bytes + sum(array.nbytes for array in point_arrays)
 
-    @property
+    @cached_property
     def query(self) -> IntArray:
         """The query that each entry belongs to."""
-        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+        return np.arange(len(self)).repeat(self.offsets[1:] - self.offsets[:-1])
 
     @cached_property
     def label(self) -> IntArray:
@@ -136,6 +136,8 @@ class NeighborTable:
 
     def only(self, keep: BoolArray) -> Self:
         """Keep the flagged entries."""
+        if keep.all():
+            return self
         kept = np.flatnonzero(keep)
         return self._entries(kept, np.searchsorted(kept, self.offsets))
 

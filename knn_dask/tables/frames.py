@@ -1,7 +1,7 @@
 """In-memory tables: conversion of DataFrames, arrays and Arrow types, and metadata from files."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 from uuid import UUID
@@ -96,6 +96,10 @@ def as_table(data: Any) -> Any:
     """Return a DataFrame, or else a 2-D array in which numbers are not converted to strings."""
     if isinstance(data, pd.DataFrame):
         return _with_plain_types(data)
+    if records := as_records(data):
+        return pd.DataFrame(list(map(dict, records)))
+    if isinstance(data, Mapping):
+        return _frame_from_columns(data)
     if hasattr(data, "to_pandas"):  # Arrow and Polars tables
         return data.to_pandas()
     if hasattr(data, "toarray"):
@@ -109,6 +113,22 @@ def as_table(data: Any) -> Any:
             "X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row."
         )
     return matrix
+
+
+def as_records(data: Any) -> Sequence[Mapping[Any, Any]]:
+    """The rows of a list of dicts, or of a dict that is one row. Other data have none."""
+    if isinstance(data, Mapping):
+        holds_columns = all(map(pd.api.types.is_list_like, data.values()))
+        return () if holds_columns else [data]
+    is_list = isinstance(data, list | tuple)
+    return data if is_list and all(isinstance(row, Mapping) for row in data) else ()
+
+
+def _frame_from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(dict(columns))
+    except ValueError as error:
+        raise InputError(f"X is a dict of columns that do not form a table: {error}") from None
 
 
 def _with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
@@ -145,3 +165,9 @@ def columns_of(table: Any) -> list[pd.Series]:
     names = column_names(table)
     pairs = zip(columns, names, strict=True)
     return [cells if cells.name == name else cells.rename(name) for cells, name in pairs]
+
+
+def column_at(table: Any, position: int) -> pd.Series:
+    """One of `columns_of`."""
+    cells = table.iloc[:, position] if isinstance(table, pd.DataFrame) else table[:, position]
+    return pd.Series(cells, name=column_names(table)[position])

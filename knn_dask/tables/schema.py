@@ -15,10 +15,12 @@ from knn_dask.common.wording import quoted
 from knn_dask.neighbors.layout import Layout
 from knn_dask.tables.columns.base import Column, Role
 from knn_dask.tables.columns.nominal import FIRST_CATEGORY, MISSING, UNSEEN, NominalColumn
-from knn_dask.tables.columns.number import NumberColumn
+from knn_dask.tables.columns.number import MIN_FRACTIONS, NumberColumn
 from knn_dask.tables.frames import (
     FrameMetadata,
+    as_records,
     as_table,
+    column_at,
     column_names,
     columns_of,
     has_names,
@@ -28,6 +30,9 @@ from knn_dask.tables.inference import COLUMN_CLASSES, TableSurvey, fit_column, s
 from knn_dask.tables.limits import LARGEST_NUMBER
 from knn_dask.tables.names import require_names
 from knn_dask.tables.parsing.numbers import max_abs
+
+#: So few rows are encoded cell by cell. They are too few to be refused as fractions.
+MAX_FEW_ROWS = MIN_FRACTIONS - 1
 
 
 class Feature(NamedTuple):
@@ -160,10 +165,16 @@ class Schema:
 
     def select(self, data: Any, owner: str = "the model") -> Any:
         """Return the schema's columns of `data`, in training order."""
+        wanted = self._names
+        if isinstance(data, Mapping) and all(column.kind == "list" for column in self.columns):
+            data = [data]  # Its lists are cells, and not columns.
+        records = as_records(data)
+        if 0 < len(records) <= MAX_FEW_ROWS and all(map(self._has_all_columns, records)):
+            cells = (record[name] for record in records for name in wanted)
+            return np.fromiter(cells, object).reshape(len(records), -1)
         table = as_table(data)
         if isinstance(table, pd.DataFrame):
             present = column_names(table)
-            wanted = [column.name for column in self.columns]
             if present == wanted:
                 return table
             if self.named or (not has_names(table) and set(wanted) <= set(present)):
@@ -177,18 +188,23 @@ class Schema:
             )
         return table
 
-    def encode(self, data: Any, *, warn: bool = True) -> FloatArray:
+    @cached_property
+    def _names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def _has_all_columns(self, record: Mapping[Any, Any]) -> bool:
+        return all(map(record.__contains__, self._names))
+
+    def encode(self, data: Any, *, warn: bool = True, owner: str = "the model") -> FloatArray:
         """Encode a table as a new matrix. With `warn`, warn of columns with no known category."""
-        table = self.select(data)
+        table = self.select(data, owner)
         self._reject_fractions(table)
-        if all(column.kind == "number" for column in self.columns) and has_only_numeric_dtypes(
-            table
-        ):
+        if self._has_only_numbers and has_only_numeric_dtypes(table):
             values: FloatArray = np.array(table, np.float64, order="C")
         else:
             values = np.empty((len(table), self.width))
-            parts = zip(self.columns, self.feature_indices, columns_of(table), strict=True)
-            for column, indices, cells in parts:
+            for position, cells in self._fill_plain_columns(table, values):
+                column, indices = self.columns[position], self.feature_indices[position]
                 features = column.encode(cells)
                 n_numeric = len(column.roles)
                 values[:, indices[0] : indices[0] + n_numeric] = features[:, :n_numeric]
@@ -204,6 +220,23 @@ class Schema:
                 "use a smaller number, or NaN for a gap."
             )
         return values
+
+    @cached_property
+    def _has_only_numbers(self) -> bool:
+        return all(column.kind == "number" for column in self.columns)
+
+    def _fill_plain_columns(self, table: Any, values: FloatArray) -> list[tuple[int, pd.Series]]:
+        """Of a few rows, encode the columns that need no parsing. Return the others' cells."""
+        is_cellwise = isinstance(table, pd.DataFrame) or table.dtype == object
+        if len(table) > MAX_FEW_ROWS or not is_cellwise:
+            return list(enumerate(columns_of(table)))
+        first_features = [indices[0] for indices in self.feature_indices]
+        remaining = set()
+        for row, cells in zip(values, np.asarray(table, object).tolist(), strict=True):
+            plain = [c.encode_plain(cell) for c, cell in zip(self.columns, cells, strict=True)]
+            row[first_features] = plain
+            remaining.update(j for j, feature in enumerate(plain) if feature is None)
+        return [(position, column_at(table, position)) for position in sorted(remaining)]
 
     @cached_property
     def _percentages(self) -> dict[int, NumberColumn]:

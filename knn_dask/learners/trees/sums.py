@@ -37,7 +37,8 @@ MAX_SCAN_LEAVES = 256
 #: Scanning fewer rows is slower than their descent.
 MIN_SCAN_ROWS = 8
 #: A row descends this many trees together, so that the processor can overlap their steps.
-_DESCENT_TREES = 32
+_DESCENT_TREES = 64
+_MAX_UINT16 = np.iinfo(np.uint16).max
 _BYTES = ir.VectorType(ir.IntType(8), SCAN_LANES)
 
 
@@ -47,7 +48,8 @@ class TreeArrays(NamedTuple):
     #: Where each tree starts in `nodes`, and then their number.
     roots: IntArray
     depths: IntArray
-    nodes: Int32Array
+    #: In 16 bits if they suffice, since one row's descent mostly waits for memory.
+    nodes: NDArray[np.uint16] | Int32Array
     #: (nodes, outputs)
     scores: Float32Array
     #: Where each tree starts among the splits, and then their number.
@@ -71,7 +73,7 @@ class TreeArrays(NamedTuple):
         trees = cls(
             roots,
             np.array(depths, np.int64),
-            nodes,
+            nodes.astype(np.uint16) if nodes.max() <= _MAX_UINT16 else nodes,
             scores,
             split_starts,
             split_features=nodes[is_split, FEATURE],

@@ -66,6 +66,13 @@ class Column(ABC):
     def encode(self, cells: pd.Series) -> FloatArray | Float32Array:
         """Return a row of features for each cell, which depends on that cell alone."""
 
+    def encode_plain(self, cell: Any) -> float | None:
+        """The only feature of a cell that needs no parsing, as `encode` gives it. Otherwise None.
+
+        For a few rows this is far quicker than any call of pandas.
+        """
+        return None
+
     def decode(self, features: FloatArray) -> Any:
         """Invert `encode`, or return None if the cells cannot be recovered."""
         return None

@@ -1,5 +1,6 @@
 """Categorical columns."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.tables.categories import (
     Vocabulary,
+    category_text,
     factorize_as_text,
     may_have_variants,
     merge_variants,
@@ -110,6 +112,13 @@ class NominalColumn(Column):
         if self.topics:
             features = np.hstack([self.topics.transform(pa.array(names, pa.string())), features])
         return features[indices]
+
+    def encode_plain(self, cell: Any) -> float | None:
+        if self.topics or not isinstance(cell, str | float | int | None):
+            return None
+        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+            return MISSING if self.gaps or not self._vocabulary.missing_marker else None
+        return self._codes.get(category_text(cell))
 
     def _respell(self, cells: pd.Series) -> tuple[IntArray, list[str | None]]:
         """Return each cell's index into a list of matched names. The last is for missing values."""

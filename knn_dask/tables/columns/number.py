@@ -13,6 +13,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.common.wording import quoted
 from knn_dask.tables.categories import as_strings
 from knn_dask.tables.columns.base import Column, ValueFormat
+from knn_dask.tables.limits import LARGEST_NUMBER
 from knn_dask.tables.parsing.cells import Cells, string_cells
 from knn_dask.tables.parsing.numbers import PERCENT, PERCENT_PADDING
 from knn_dask.tables.parsing.strings import matches
@@ -103,6 +104,12 @@ class NumberColumn(Column):
 
     def encode(self, cells: pd.Series) -> FloatArray:
         return self._numbers(cells)[:, None]
+
+    def encode_plain(self, cell: Any) -> float | None:
+        if cell is None:
+            return np.nan
+        is_plain = isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < LARGEST_NUMBER)
+        return float(cell) if is_plain else None
 
     def _numbers(self, cells: pd.Series) -> FloatArray:
         if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiub":
