@@ -15,10 +15,15 @@ import pandas as pd
 from timing import gaussian, hardware, heading, race, row
 
 from knn_dask import KNNClassifier, save_model
+from knn_dask.engine.blocks import BlockRunner
+from knn_dask.engine.search import SearchRequest
+from knn_dask.engine.sharded_search import ShardedSearcher
+from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.table import merge
 from knn_dask.parallel.running import gather
 from knn_dask.parallel.scheduler import use_scheduler
 from knn_dask.parallel.tasks import task, value
+from knn_dask.workflows.predict.parts import chunk_size
 from knn_dask.workflows.predict.run import predict
 
 ROWS, COLUMNS, K = 1_000_000, 20, 10
@@ -52,6 +57,13 @@ def file_constant(rows=500_000):
         return seconds(lambda: predict(model, data, out, chunk_rows=CHUNK_ROWS)) / rows
 
 
+def sharded_chunk_rows():
+    """The rows that `predict` puts in a chunk, given shards of this size."""
+    model = KNNClassifier(K).fit(*gaussian(10 * K, COLUMNS)).model_
+    searcher = ShardedSearcher(None, model.target, Metric(), SearchRequest(K), (ROWS, COLUMNS))
+    return chunk_size(BlockRunner(None, [searcher]), 0, COLUMNS + model.target.width, None)
+
+
 def task_constant(tasks=500):
     with use_scheduler("local", 2):
         return seconds(lambda: gather([task(value, i) for i in range(tasks)], window=200)) / tasks
@@ -73,8 +85,9 @@ def main():
     row("scheduling", f"{per_task * 1e3:.1f} ms a task")
     row("a table", f"{table_bytes:.0f} bytes a query")
     row("the index", f"{index_bytes / 1e6:.0f} MB")
+    row("a chunk", f"{CHUNK_ROWS:,} queries, or {sharded_chunk_rows():,} on shards")
 
-    chunks, query_bytes = queries / CHUNK_ROWS, 8 * (COLUMNS + 2)
+    query_bytes = 8 * (COLUMNS + 2)
     plans = {
         "replicated": (1, search + files, TASKS_A_CHUNK, workers * index_bytes),
         "sharded": (
@@ -99,6 +112,7 @@ def main():
     )
     heading(f"Projected: {queries:,} queries, {workers} workers of one thread", "plan", *names)
     for plan, (parts, work, tasks, traffic) in plans.items():
+        chunks = queries / (CHUNK_ROWS if parts == 1 else sharded_chunk_rows())
         busy = queries * work / workers
         figures = (
             busy / 60,

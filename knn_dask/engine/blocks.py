@@ -56,6 +56,11 @@ class BlockRunner:
         """The largest block that keeps a task's memory bounded, if there is such a limit."""
         return min((searcher.max_queries for searcher in self._sharded), default=None)
 
+    @property
+    def shard_cells(self) -> int:
+        """The size of a shard, which a worker has room for. It is 0 without shards."""
+        return min((math.prod(searcher.shard_shape) for searcher in self._sharded), default=0)
+
     def block_rows(self, n_queries: int, fixed: bool = True) -> int:
         """A block size for this many queries.
 

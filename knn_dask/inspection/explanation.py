@@ -215,7 +215,8 @@ def explanation_table(model: Model, table: Any, n_rows: int) -> pd.DataFrame:
 
 def given_cells(schema: Schema, table: Any) -> pd.DataFrame:
     """The queries' cells as given, so that a category which training lacked still shows."""
-    return pd.DataFrame(table).set_axis([column.name for column in schema.columns], axis=1)
+    frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table).infer_objects()
+    return frame.set_axis([column.name for column in schema.columns], axis=1)
 
 
 def _as_text(schema: Schema, adjustments: list[Adjustment]) -> str:

@@ -77,8 +77,11 @@ def merge_variants(counts: Mapping[str, int]) -> dict[str, str]:
 def may_have_variants(spellings: Iterable[str]) -> bool:
     """A quick check that lets clean categories skip `merge_variants`."""
     names = list(spellings)
-    if not "".join(names).isascii():
+    joined = "".join(names)
+    if not joined.isascii():
         names = list(map(_normalize, names))
+    elif "." not in joined and joined in (joined.lower(), joined.upper()):
+        return False
     return len({name.casefold().rstrip(".") for name in names}) < len(names)
 
 

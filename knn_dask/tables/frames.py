@@ -167,7 +167,7 @@ def columns_of(table: Any) -> list[pd.Series]:
     return [cells if cells.name == name else cells.rename(name) for cells, name in pairs]
 
 
-def column_at(table: Any, position: int) -> pd.Series:
-    """One of `columns_of`."""
+def column_at(table: Any, position: int, name: str) -> pd.Series:
+    """One column of a DataFrame or a matrix."""
     cells = table.iloc[:, position] if isinstance(table, pd.DataFrame) else table[:, position]
-    return pd.Series(cells, name=column_names(table)[position])
+    return pd.Series(cells, name=name)

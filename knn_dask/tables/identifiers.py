@@ -45,7 +45,7 @@ _MEASURE_WORDS = re.compile(
 
 
 class DistinctValues:
-    """CategoryCounts the distinct values of a column by their hashes, until there are too many."""
+    """Counts the distinct values of a column by their hashes, until there are too many."""
 
     def __init__(self) -> None:
         self.n_values = 0

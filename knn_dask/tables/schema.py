@@ -236,7 +236,7 @@ class Schema:
             plain = [c.encode_plain(cell) for c, cell in zip(self.columns, cells, strict=True)]
             row[first_features] = plain
             remaining.update(j for j, feature in enumerate(plain) if feature is None)
-        return [(position, column_at(table, position)) for position in sorted(remaining)]
+        return [(j, column_at(table, j, self._names[j])) for j in sorted(remaining)]
 
     @cached_property
     def _percentages(self) -> dict[int, NumberColumn]:

@@ -265,13 +265,14 @@ def _are_leaks(
 def _order_and_ranks(values: FloatArray) -> tuple[IntArray, IntArray]:
     """Sort and rank along axis 1. Ties share their lowest rank, and missing values come last."""
     values = np.where(np.isnan(values), np.inf, values)
-    order = np.argsort(values, axis=1, kind="stable")
-    ordered = np.take_along_axis(values, order, axis=1)
-    starts = np.zeros(values.shape, np.int64)
-    starts[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) * np.arange(1, values.shape[1])
+    ordered = np.sort(values, axis=1)
+    positions = np.arange(values.shape[1], dtype=np.min_scalar_type(-values.shape[1]))
+    starts = np.zeros(values.shape, positions.dtype)
+    starts[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) * positions[1:]
     ranks = np.empty_like(starts)
-    np.put_along_axis(ranks, order, np.maximum.accumulate(starts, axis=1), axis=1)
-    return order, ranks
+    np.put_along_axis(ranks, np.argsort(values), np.maximum.accumulate(starts, axis=1), axis=1)
+    # A stable sort is quick only for small integers.
+    return np.argsort(ranks, kind="stable"), ranks
 
 
 def _dependence(

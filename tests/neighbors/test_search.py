@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from knn_dask.neighbors.index import Index
 from knn_dask.neighbors.kernels import quantization
 from knn_dask.neighbors.kernels.point_search import PointSearch
-from knn_dask.neighbors.kernels.vectors import HAS_BYTE_PRODUCTS
+from knn_dask.neighbors.kernels.vectors import _FEATURES, HAS_BYTE_PRODUCTS
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
 from knn_dask.neighbors.table import merge
@@ -257,8 +257,11 @@ def test_a_search_sent_to_another_process_leaves_its_filters_behind():
     np.testing.assert_equal(after, before)
 
 
-def test_a_processor_without_wide_vectors_and_a_read_only_install(pytestconfig):
-    """Compiles for the generic processor, with nowhere to keep the compiled code."""
+@pytest.mark.parametrize("features", ["", "+avx2", "+avx2,+avxvnni"])
+def test_a_processor_without_wide_vectors_and_a_read_only_install(pytestconfig, features):
+    """Compiles for a plainer processor, with nowhere to keep the compiled code."""
+    if not set(filter(None, features.split(","))) <= _FEATURES:
+        pytest.skip("this processor cannot run that code")
     script = (
         "from tests.neighbors.test_search import *\n"
         "from knn_dask.neighbors.kernels.tile import TILE_POINTS\n"
@@ -266,9 +269,12 @@ def test_a_processor_without_wide_vectors_and_a_read_only_install(pytestconfig):
         "points = np.random.default_rng(0).integers(0, 9, (320, 7)).astype(float)\n"
         "assert_exact(points[:300], points[300:], 5, 'euclidean', 2)\n"
         "assert_exact(points[:300], points[300:], 5, 'manhattan')\n"
+        "wide = np.random.default_rng(0).normal(size=(3020, 32))\n"
+        "assert_exact(wide[:3000], wide[3000:], 2, 'euclidean')\n"
+        "assert_exact(wide[:3000], wide[3000:], 2, 'manhattan')\n"
     )
     root = str(pytestconfig.rootpath)
     nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
-    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "PYTHONPATH": root}
+    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "PYTHONPATH": root}
     done = subprocess.run([sys.executable, "-c", script], env=os.environ | generic | nowhere)
     assert done.returncode == 0

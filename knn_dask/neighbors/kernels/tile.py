@@ -7,10 +7,12 @@ compared with each query's threshold while in registers, and read only if one of
 from collections.abc import Callable
 from functools import reduce
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
 from knn_dask.neighbors.kernels.vectors import (
+    HAS_AVX2,
     HAS_BYTE_PRODUCTS,
     HAS_WIDE_REGISTERS,
     I32,
@@ -20,9 +22,11 @@ from knn_dask.neighbors.kernels.vectors import (
     Array,
     Builder,
     Value,
+    as_bits,
     broadcast,
     call,
     count_true,
+    halves,
     llvm_intrinsic,
     load,
     shuffled,
@@ -84,7 +88,7 @@ class _Tile:
         """Multiply 16-bit integers, and add each word's two products."""
         builder = self.builder
         if HAS_BYTE_PRODUCTS:
-            return call(builder, "llvm.x86.avx512.vpdpwssd.512", VECTOR, total, value, vector)
+            return self.call_vnni("vpdpwssd", total, value, vector)
         wide = ir.VectorType(I32, 2 * PANEL)
         a, b = (
             builder.sext(builder.bitcast(words, _INT16_VECTOR), wide) for words in (value, vector)
@@ -95,7 +99,15 @@ class _Tile:
 
     def add_int8_products(self, total: Value, unsigned: Value, signed: Value) -> Value:
         """Multiply the bytes, and add each word's four products."""
-        return call(self.builder, "llvm.x86.avx512.vpdpbusd.512", VECTOR, total, unsigned, signed)
+        return self.call_vnni("vpdpbusd", total, unsigned, signed)
+
+    def call_vnni(self, instruction: str, *vectors: Value) -> Value:
+        builder, name = self.builder, f"llvm.x86.avx512.{instruction}"
+        if HAS_WIDE_REGISTERS:
+            return call(builder, f"{name}.512", VECTOR, *vectors)
+        by_half = zip(*(halves(builder, vector) for vector in vectors), strict=True)
+        low, high = (call(builder, f"{name}.256", half[0].type, *half) for half in by_half)
+        return builder.shuffle_vector(low, high, VECTOR(list(range(LANES))))
 
     def add_maximum(self, kind: ir.VectorType, add_products: _Term) -> _Term:
         builder = self.builder
@@ -130,8 +142,7 @@ class _Tile:
             store(builder, vector, scores, I64(i * PANEL))
         minimum = reduce(lambda a, b: builder.select(builder.icmp_signed("<", a, b), a, b), vectors)
         passes = builder.icmp_signed("<=", minimum, broadcast(builder, threshold))
-        bits = builder.bitcast(passes, ir.IntType(PANEL))
-        return builder.zext(builder.icmp_unsigned("!=", bits, bits.type(0)), I64)
+        return builder.zext(builder.icmp_unsigned("!=", as_bits(builder, passes), I64(0)), I64)
 
 
 def _row(builder: Builder, array: Array, row: Value, length: Value) -> Value:
@@ -193,15 +204,35 @@ def _passes(
 
 
 def _append(builder: Builder, vector: Value, passes: Value, out: Array, size: Value) -> None:
+    """Write the lanes that pass from ``out[size]`` on."""
     if HAS_WIDE_REGISTERS:
         packed = call(
             builder, "llvm.x86.avx512.mask.compress.v16i32", VECTOR, vector, vector, passes
         )
         store(builder, packed, out.data, size)
-        return
-    for lane in map(I64, range(LANES)):
-        store(builder, builder.extract_element(vector, lane), out.data, size)
-        size = builder.add(size, builder.zext(builder.extract_element(passes, lane), I64))
+    elif HAS_AVX2:
+        for half, flags in zip(halves(builder, vector), halves(builder, passes), strict=True):
+            order = _flagged_lanes_first(builder, flags)
+            packed = call(builder, "llvm.x86.avx2.permd", half.type, half, order)
+            store(builder, packed, out.data, size)
+            size = builder.add(size, count_true(builder, flags))
+    else:
+        for lane in map(I64, range(LANES)):
+            store(builder, builder.extract_element(vector, lane), out.data, size)
+            size = builder.add(size, builder.zext(builder.extract_element(passes, lane), I64))
+
+
+def _flagged_lanes_first(builder: Builder, flags: Value) -> Value:
+    """The order of the lanes that puts the flagged ones first, from a table of all patterns."""
+    n_lanes = flags.type.count
+    is_flagged = np.arange(1 << n_lanes)[:, None] >> np.arange(n_lanes) & 1
+    orders = np.argsort(-is_flagged, axis=1, kind="stable").astype(np.uint8)
+    table = cgutils.global_constant(builder, "orders", cgutils.make_bytearray(orders.tobytes()))
+    start = builder.mul(as_bits(builder, flags), I64(n_lanes))
+    byte = ir.IntType(8)
+    data = builder.bitcast(table, byte.as_pointer())
+    order = load(builder, data, start, ir.VectorType(byte, n_lanes))
+    return builder.zext(order, ir.VectorType(I32, n_lanes))
 
 
 @llvm_intrinsic

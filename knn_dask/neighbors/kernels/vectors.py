@@ -1,7 +1,7 @@
 """Helpers for vectorised loops, and for those that are written as LLVM instructions.
 
 Numba cannot keep sums in registers across a tile, nor compress or shuffle a vector, so those loops
-are written in portable LLVM instructions. Where LLVM would not find an AVX-512 instruction by
+are written in portable LLVM instructions. Where LLVM would not find an x86 instruction by
 itself, it is called by name, with a portable fallback.
 """
 
@@ -38,14 +38,13 @@ LANES = 16
 I32 = ir.IntType(32)
 I64 = ir.IntType(64)
 VECTOR = ir.VectorType(I32, LANES)
-#: Disabling any of these features also disables AVX-512, which depends on them.
-_DISABLE_AVX512 = ("-avx", "-avx2", "-fma", "-f16c", "-avx512f")
 
 
-def _has_avx512_feature(name: str) -> bool:
-    """Whether Numba compiles for a feature. Its settings may disable one that the processor has.
+def _enabled_features() -> set[str]:
+    """The features that Numba compiles for, as +name, and those that it may not use, as -name.
 
-    Numba keys its cache by these features, so a shared cache never mixes two processors.
+    Its settings may disable one that the processor has. Numba keys its cache by these features, so
+    a shared cache never mixes two processors.
     """
     settings = vars(numba.config)
     features = settings.get("CPU_FEATURES")
@@ -54,12 +53,20 @@ def _has_avx512_feature(name: str) -> bool:
             features = binding.get_host_cpu_features().flatten() if settings["ENABLE_AVX"] else ""
         except RuntimeError:  # LLVM does not know this processor.
             features = ""
-    listed = set(features.split(","))
-    return f"+{name}" in listed and listed.isdisjoint(_DISABLE_AVX512)
+    return set(features.split(","))
 
 
-HAS_WIDE_REGISTERS = _has_avx512_feature("avx512bw")
-HAS_BYTE_PRODUCTS = HAS_WIDE_REGISTERS and _has_avx512_feature("avx512vnni")
+_FEATURES = _enabled_features()
+
+
+def _has_feature(name: str, *prerequisites: str) -> bool:
+    return f"+{name}" in _FEATURES and not any(f"-{other}" in _FEATURES for other in prerequisites)
+
+
+HAS_AVX2 = _has_feature("avx2", "avx")
+HAS_WIDE_REGISTERS = _has_feature("avx512bw", "avx", "avx2", "fma", "f16c", "avx512f")
+#: Whether it has the VNNI instructions, at the width of its registers.
+HAS_BYTE_PRODUCTS = _has_feature("avx512vnni" if HAS_WIDE_REGISTERS else "avxvnni", "avx", "avx2")
 
 
 def llvm_intrinsic(emit: Callable[..., Value]) -> Callable[..., int]:
@@ -113,6 +120,12 @@ def shuffled(builder: Builder, vector: Value, lanes: Iterable[int]) -> Value:
     return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(chosen))(chosen))
 
 
+def halves(builder: Builder, vector: Value) -> list[Value]:
+    """The two halves of a vector, each of which fills an AVX2 register."""
+    middle = LANES // 2
+    return [shuffled(builder, vector, lanes) for lanes in (range(middle), range(middle, LANES))]
+
+
 def broadcast(builder: Builder, value: Value) -> Value:
     """A vector with the same integer in every lane."""
     word = value if value.type == I32 else builder.trunc(value, I32)
@@ -122,7 +135,12 @@ def broadcast(builder: Builder, value: Value) -> Value:
 
 def count_true(builder: Builder, flags: Value) -> Value:
     """Count the set flags of a vector."""
-    return builder.ctpop(builder.zext(builder.bitcast(flags, ir.IntType(LANES)), I64))
+    return builder.ctpop(as_bits(builder, flags))
+
+
+def as_bits(builder: Builder, flags: Value) -> Value:
+    """An int64 with a bit for each flag of a vector."""
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), I64)
 
 
 @llvm_intrinsic

@@ -186,7 +186,7 @@ class DelimitedFile(TableFile):
             parsed = self._parse(text, row)
         except (InputError, pa.ArrowInvalid):
             return None
-        return parsed if parsed.next_row - row == text.count("\n", 0, -1) + 1 else None
+        return parsed if parsed.next_row - row == _count_lines(text) else None
 
     def _complete_record(self, text: str, stream: TextIO, row: int) -> str:
         """Extend `text` to the end of its last record, which may have quoted line breaks."""
@@ -214,7 +214,7 @@ class DelimitedFile(TableFile):
         """Parse `text`, whose first row has the number `row`."""
         if self._padded:
             text = _remove_padding(text, self._separator)
-        if text.count("\n") * self._width > len(text):  # pyarrow gives empty lines every field.
+        if _count_lines(text) * self._width > len(text):  # pyarrow gives empty lines every field.
             text = _fill_empty_lines(text, self._separator)
         if self._width == 1:
             text = _mark_quoted_empty(text, self._separator)
@@ -273,6 +273,11 @@ class DelimitedFile(TableFile):
             f"{self._source.name}, row {row}, column {quoted(column)}: the row has "
             f"{counted(width, 'field')} instead of {self._width}; {remedy}, or state --separator."
         )
+
+
+def _count_lines(text: str) -> int:
+    """Several times as fast as `str.count`."""
+    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8)[:-1] == ord("\n"))) + 1
 
 
 def _block_characters(width: int) -> int:

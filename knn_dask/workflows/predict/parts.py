@@ -62,7 +62,9 @@ def chunk_size(runner: BlockRunner, n_queries: int, cells_per_row: int, asked: i
     """The rows of a chunk: as many as were `asked` for, if the runner can take them."""
     if asked is not None:
         return min(asked, runner.max_block_rows or asked)
-    max_rows = max(MAX_CHUNK_CELLS // cells_per_row, MIN_CHUNK_ROWS)
+    # A chunk costs tasks for every shard, so it may be as large as one.
+    max_cells = max(MAX_CHUNK_CELLS, runner.shard_cells)
+    max_rows = max(max_cells // cells_per_row, MIN_CHUNK_ROWS)
     return min(runner.block_rows(max(n_queries, MIN_ESTIMATED_ROWS)), max_rows)
 
 
