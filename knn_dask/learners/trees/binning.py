@@ -12,6 +12,7 @@ from knn_dask.common.jit import kernel, step
 from knn_dask.learners.base import Examples
 from knn_dask.learners.categories import MAX_LOW_CARDINALITY, mean_targets
 from knn_dask.learners.transform import Transform, require_indices, require_offsets, require_shape
+from knn_dask.neighbors.kernels.vectors import lowest_bit
 from knn_dask.neighbors.layout import Layout
 
 BinArray: TypeAlias = NDArray[np.uint8]
@@ -178,11 +179,9 @@ def count_edges_below(edges: FloatArray, numbers: FloatArray, below: NDArray[Any
     """
     for i in range(len(numbers)):
         below[i] = 0
-    stride = len(edges)
-    while stride > 1:
-        stride >>= 1
-        probes = edges[stride - 1 :]
-        if probes[0] == np.inf:  # there are fewer edges than this stride
+    for level in range(lowest_bit(len(edges)) - 1, -1, -1):
+        probes = edges[(1 << level) - 1 :]
+        if probes[0] == np.inf:  # there are too few edges for this level
             continue
         for i in range(len(numbers)):
-            below[i] += stride * (probes[below[i]] < numbers[i])
+            below[i] += (probes[below[i]] < numbers[i]) << level

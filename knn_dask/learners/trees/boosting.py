@@ -9,10 +9,17 @@ import numpy as np
 from knn_dask.common.arrays import Float32Array, FloatArray, Int32Array
 from knn_dask.common.jit import kernel
 from knn_dask.learners.base import Examples, TrainingHistory, checkpoints, should_stop_early
-from knn_dask.learners.trees.binning import BINS, BinArray, BinMapper
+from knn_dask.learners.trees.binning import BINS, BinMapper
 from knn_dask.learners.trees.grower import SplitSettings, TreeSample, grow_tree
 from knn_dask.learners.trees.predictor import TreeEnsemble
-from knn_dask.learners.trees.sums import FEATURE, LEAF_THRESHOLD, LEFT_CHILD, THRESHOLD
+from knn_dask.learners.trees.sums import (
+    FEATURE,
+    LEAF_THRESHOLD,
+    MAX_SCAN_LEAVES,
+    THRESHOLD,
+    by_feature,
+    find_leaves,
+)
 
 _PATIENCE = 3
 #: Newton's step is far too long in a leaf whose rows are almost impossible under the model.
@@ -26,8 +33,6 @@ MAX_SAMPLED_ROWS = 150_000
 _ROW_SAMPLES = 32
 MIN_FEATURES = 4
 MAX_FEATURES = 100
-#: This many rows descend a tree together, so that the processor can overlap their steps.
-_DESCENT_ROWS = 128
 
 
 class _FittedTree(NamedTuple):
@@ -72,9 +77,12 @@ class BoostingLearner:
     random_splits: bool = False
     max_trees: int = 1000
 
+    def __post_init__(self) -> None:
+        assert self.max_leaves <= MAX_SCAN_LEAVES
+
     def train(self, training: Examples, validation: Examples, seed: int) -> BoostingHistory:
         booster = _TreeBooster(self, training, seed)
-        bins = booster.mapper.to_bins(validation.values)
+        bins = by_feature(booster.mapper.to_bins(validation.values))
         scores = np.repeat(booster.baseline, len(validation), axis=0)
         single_leaf = np.array([[0, LEAF_THRESHOLD, 0]], np.int32)
         trees = [_FittedTree(single_leaf, depth=0, scores=booster.baseline)]
@@ -86,7 +94,7 @@ class BoostingLearner:
                 break
             while len(trees) <= count:
                 tree = booster.next_tree()
-                _find_leaves(bins, tree.nodes, tree.depth, leaves)
+                find_leaves(bins, tree.nodes, leaves)
                 scores += tree.scores.take(leaves, axis=0)
                 trees.append(tree)
             losses.append(validation.mean_loss(scores))
@@ -106,6 +114,7 @@ class _TreeBooster:
         self.rng = np.random.default_rng(seed)
         self.mapper = BinMapper.fit(examples)
         self.bins = self.mapper.to_bins(examples.values)
+        self.bins_by_feature = by_feature(self.bins)
         self.n_bins = self.bins.max(axis=0).astype(np.int64) + 1
         self.usable_features = np.flatnonzero(self.bins.min(axis=0) < self.n_bins - 1)
         n_usable = len(self.usable_features)
@@ -132,7 +141,7 @@ class _TreeBooster:
         settings = SplitSettings(l2, learner.min_leaf_rows * mean_hessian, learner.random_splits)
         nodes, depth = grow_tree(self._draw_sample(), settings, self.histograms)
         sums = np.zeros((len(nodes), examples.outputs, 2))
-        _find_leaves(self.bins, nodes, depth, self.leaves)
+        find_leaves(self.bins_by_feature, nodes, self.leaves)
         _sum_by_leaf(gradient, hessian, self.leaves, sums)
         newton_step = (-sums[..., 0] / (sums[..., 1] + l2)).clip(-MAX_NEWTON_STEP, MAX_NEWTON_STEP)
         leaf_scores = (learner.learning_rate * newton_step).astype(np.float32)
@@ -158,20 +167,6 @@ class _TreeBooster:
         draws = self.rng.random((2 * self.learner.max_leaves, self.n_features), np.float32)
         n_bins = self.n_bins[features]
         return TreeSample(self.bins, self.gradient_pairs, features, n_bins, rows, draws)
-
-
-@kernel
-def _find_leaves(bins: BinArray, nodes: Int32Array, depth: int, leaves: Int32Array) -> None:
-    """Write the node of each row's leaf in one tree to `leaves`."""
-    for start in range(0, len(bins), _DESCENT_ROWS):
-        block, current = bins[start : start + _DESCENT_ROWS], leaves[start:]
-        for i in range(len(block)):
-            current[i] = 0
-        for _ in range(depth):
-            for i in range(len(block)):
-                node = np.uint32(current[i])
-                goes_right = block[i, np.uint32(nodes[node, FEATURE])] > nodes[node, THRESHOLD]
-                current[i] = nodes[node, LEFT_CHILD] + (1 if goes_right else 0)
 
 
 @kernel

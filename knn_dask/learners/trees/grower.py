@@ -13,10 +13,13 @@ from knn_dask.common.arrays import Float32Array, FloatArray, Int32Array, IntArra
 from knn_dask.common.jit import inlined, kernel, step
 from knn_dask.learners.trees.binning import BinArray
 from knn_dask.learners.trees.sums import FEATURE, LEAF_THRESHOLD, LEFT_CHILD, THRESHOLD
+from knn_dask.neighbors.kernels.vectors import prefetch_line
 
 GradientPairs: TypeAlias = NDArray[np.complex64]
 
 MAX_DEPTH = 10
+#: A large table's rows are fetched from memory this long before a histogram needs them.
+_ROWS_AHEAD = 32
 #: With more bins than this, adjacent thresholds differ little, so a coarse search comes first.
 MAX_EXHAUSTIVE_BINS = 128
 #: A bin whose hessian is under this share of `min_hessian` holds only rounding errors.
@@ -139,9 +142,12 @@ def _build_histogram(histogram: GradientPairs, sample: TreeSample, rows: Int32Ar
     for j in range(len(features)):
         for b in range(sample.n_bins[j]):
             histogram[j, b] = 0
-    for row in rows:  # unsigned indices spare Numba's test for negative ones
-        bins = sample.bins[np.uint32(row)]
-        pair = sample.gradient_pairs[np.uint32(row)]
+    for i in range(len(rows)):  # unsigned indices spare Numba's test for negative ones
+        upcoming = np.uint32(rows[min(i + _ROWS_AHEAD, len(rows) - 1)])
+        prefetch_line(sample.gradient_pairs, upcoming)
+        prefetch_line(sample.bins[upcoming], 0)
+        bins = sample.bins[np.uint32(rows[i])]
+        pair = sample.gradient_pairs[np.uint32(rows[i])]
         for j in range(len(features)):
             histogram[j, bins[np.uint64(features[j])]] += pair
 

@@ -14,6 +14,7 @@ from knn_dask.learners.trees.sums import (
     THRESHOLD,
     TreeArrays,
     add_trees,
+    by_feature,
     zero_sums,
 )
 from knn_dask.neighbors.layout import Layout
@@ -41,10 +42,8 @@ class TreeEnsemble(Transform):
         sums = zero_sums(len(values), outputs)
         for start in range(0, len(values), BLOCK_ROWS):
             block = slice(start, start + BLOCK_ROWS)
-            bins = self.bins.to_bins(values[block])
-            by_feature = arrays.bin_buffer(bins.shape[1], len(bins))
-            by_feature[:, : len(bins)] = bins.T
-            add_trees(by_feature, arrays, 0, len(self.roots), sums[block])
+            bins = by_feature(self.bins.to_bins(values[block]))
+            add_trees(bins, arrays, 0, len(self.roots), sums[block])
         return sums[:, :outputs].astype(np.float64)
 
     def _tree_sizes(self) -> IntArray:

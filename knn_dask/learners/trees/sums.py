@@ -1,4 +1,4 @@
-"""Adding up the leaves of many trees for a block of binned rows.
+"""Finding and adding up the leaves of trees for a block of binned rows.
 
 The *scan* visits each split once and compares many rows with it in vector instructions, so its cost
 follows the number of splits. The *descent* moves one row down several trees a level at a time, and
@@ -22,6 +22,7 @@ from knn_dask.neighbors.kernels.vectors import (
     Array,
     Builder,
     Value,
+    aligned,
     llvm_intrinsic,
     load,
 )
@@ -76,12 +77,12 @@ class TreeArrays(NamedTuple):
             nodes.astype(np.uint16) if nodes.max() <= _MAX_UINT16 else nodes,
             scores,
             split_starts,
-            split_features=nodes[is_split, FEATURE],
+            split_features=np.empty(split_starts[-1], np.int32),
             split_bytes=np.empty((split_starts[-1], 3), np.uint8),
             leaf_scores=np.zeros((split_starts[-1] + len(depths), scores.shape[1]), np.float32),
             may_scan=bool(np.diff(split_starts).max() < MAX_SCAN_LEAVES),
         )
-        _number_leaves(trees, np.zeros(len(nodes), np.int32))
+        _fill_scan_form(nodes, trees, np.empty(len(nodes), np.int32))
         return trees
 
     @classmethod
@@ -96,28 +97,72 @@ class TreeArrays(NamedTuple):
 
     def bin_buffer(self, n_features: int, n_rows: int) -> BinArray:
         """The (features, rows) that `add_trees` reads, padded to whole vectors if it will scan."""
-        scans = self.may_scan and n_rows >= MIN_SCAN_ROWS
-        return np.zeros((n_features, n_rows + -n_rows % SCAN_LANES * scans), np.uint8)
+        if self.may_scan and n_rows >= MIN_SCAN_ROWS:
+            return scan_buffer(n_features, n_rows)
+        return np.empty((n_features, n_rows), np.uint8)
+
+
+def by_feature(bins: BinArray) -> BinArray:
+    """Transpose the bins of some rows into a `scan_buffer`."""
+    transposed = scan_buffer(bins.shape[1], len(bins))
+    transposed[:, : len(bins)] = bins.T
+    return transposed
+
+
+def scan_buffer(n_features: int, n_rows: int) -> BinArray:
+    """The (features, rows) of bins that the scan reads, padded to whole vectors."""
+    return aligned((n_features, n_rows + -n_rows % SCAN_LANES), np.uint8)
+
+
+@step
+def _list_splits(
+    nodes: Int32Array, features: Int32Array, split_bytes: BinArray, leaf_of_node: Int32Array
+) -> int:
+    """Write and count one tree's splits for the scan. A left child keeps its parent's leaf."""
+    n_splits = 0
+    leaf_of_node[0] = 0
+    for node in range(len(nodes)):
+        if nodes[node, THRESHOLD] != LEAF_THRESHOLD:
+            features[n_splits] = nodes[node, FEATURE]
+            split, leaf = split_bytes[n_splits], leaf_of_node[node]
+            n_splits += 1
+            split[0], split[1], split[2] = nodes[node, THRESHOLD], leaf, n_splits
+            left = nodes[node, LEFT_CHILD]
+            leaf_of_node[left], leaf_of_node[left + 1] = leaf, n_splits
+    return n_splits
 
 
 @kernel
-def _number_leaves(trees: TreeArrays, leaf_of_node: Int32Array) -> None:
-    """Fill in the splits and the leaves' scores. A left child keeps its parent's number."""
+def _fill_scan_form(nodes: Int32Array, trees: TreeArrays, leaf_of_node: Int32Array) -> None:
     for tree in range(len(trees.depths)):
-        root, first_split = trees.roots[tree], trees.split_starts[tree]
-        n_splits = 0
-        for node in range(root, trees.roots[tree + 1]):
-            leaf = leaf_of_node[node]
-            if trees.nodes[node, THRESHOLD] == LEAF_THRESHOLD:
-                scores = trees.leaf_scores[first_split + tree + leaf]
+        root, first = trees.roots[tree], trees.split_starts[tree]
+        own = nodes[root : trees.roots[tree + 1]]
+        _list_splits(own, trees.split_features[first:], trees.split_bytes[first:], leaf_of_node)
+        for node in range(len(own)):
+            if own[node, THRESHOLD] == LEAF_THRESHOLD:
+                scores = trees.leaf_scores[first + tree + leaf_of_node[node]]
                 for output in range(len(scores)):
-                    scores[output] = trees.scores[node, output]
-                continue
-            split = trees.split_bytes[first_split + n_splits]
-            n_splits += 1
-            split[0], split[1], split[2] = trees.nodes[node, THRESHOLD], leaf, n_splits
-            left = root + trees.nodes[node, LEFT_CHILD]
-            leaf_of_node[left], leaf_of_node[left + 1] = leaf, n_splits
+                    scores[output] = trees.scores[root + node, output]
+
+
+@kernel
+def find_leaves(bins: BinArray, nodes: Int32Array, leaves: Int32Array) -> None:
+    """Write the node of each row's leaf in one tree, which has at most `MAX_SCAN_LEAVES`.
+
+    The `bins` come from `by_feature`.
+    """
+    features, leaf_of_node = np.empty(len(nodes), np.int32), np.empty(len(nodes), np.int32)
+    split_bytes = np.empty((len(nodes), 3), np.uint8)
+    n_splits = _list_splits(nodes, features, split_bytes, leaf_of_node)
+    node_of_leaf = np.empty(len(nodes), np.int32)
+    for node in range(len(nodes)):  # Children come after their parents, and so prevail.
+        node_of_leaf[leaf_of_node[node]] = node
+    scanned = np.empty(SCAN_LANES, np.uint8)
+    for row in range(0, len(leaves), SCAN_LANES):
+        _scan_splits(bins, row, features, split_bytes, 0, n_splits, scanned)
+        block = leaves[row : row + SCAN_LANES]
+        for i in range(len(block)):
+            block[i] = node_of_leaf[scanned[i]]
 
 
 def zero_sums(n_rows: int, outputs: int) -> Float32Array:
@@ -141,7 +186,8 @@ def _add_by_scan(
     for tree in range(first, stop):
         start, end = trees.split_starts[tree], trees.split_starts[tree + 1]
         for row in range(0, len(sums), SCAN_LANES):
-            _scan_splits(bins, row, trees.split_features, trees.split_bytes, start, end, leaves)
+            own = leaves[row:]
+            _scan_splits(bins, row, trees.split_features, trees.split_bytes, start, end, own)
         _add_leaf_scores(trees.leaf_scores[start + tree :], leaves, sums)
 
 
@@ -172,13 +218,12 @@ def _scan_splits(
         threshold, leaf, new_leaf = (
             repeated(builder, load(builder, split_bytes.data, at), SCAN_LANES) for at in places
         )
+        # The children do not depend on the earlier splits, so the processor can run ahead.
+        children = builder.select(builder.icmp_unsigned(">", row_bins, threshold), new_leaf, leaf)
         before = builder.load(current)
-        moves = builder.and_(
-            builder.icmp_unsigned("==", before, leaf),
-            builder.icmp_unsigned(">", row_bins, threshold),
-        )
-        builder.store(builder.select(moves, new_leaf, before), current)
-    builder.store(builder.load(current), vector_at(leaves, row), align=1)
+        is_in_leaf = builder.icmp_unsigned("==", before, leaf)
+        builder.store(builder.select(is_in_leaf, children, before), current)
+    builder.store(builder.load(current), vector_at(leaves, I64(0)), align=1)
 
 
 @step

@@ -150,7 +150,7 @@ def lowest_bit(builder: Builder, bits: Value) -> Value:
 
 
 @llvm_intrinsic
-def _prefetch_line(builder: Builder, array: Array, at: Value) -> None:
+def prefetch_line(builder: Builder, array: Array, at: Value) -> None:
     pointer = builder.bitcast(builder.gep(array.data, [at]), cgutils.voidptr_t)
     for_reading = I32(0)
     to_nearest_cache = I32(3)
@@ -164,7 +164,7 @@ def _prefetch_line(builder: Builder, array: Array, at: Value) -> None:
 def prefetch(row: FloatArray) -> None:
     """Start to bring a row into the cache, ROWS_AHEAD rows before it is read."""
     for column in range(0, len(row), _FLOATS_PER_CACHE_LINE):
-        _prefetch_line(row, column)
+        prefetch_line(row, column)
 
 
 @inlined
