@@ -33,11 +33,11 @@ SECTIONS = {
         whole_jobs.growth,
         waits.commands,
         waits.estimators,
-        waits.auto_prediction,
+        waits.methods,
         waits.start_up,
     )
 }
-NEED_DATA = {"real-tables", "geometric", "auto-prediction"}
+NEED_DATA = {"real-tables", "geometric"}
 PEERS = ["scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scipy", "dask-ml", "dask", "numba"]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from knn_dask.neighbors.kernels.vectors import HAS_AVX2, HAS_BYTE_PRODUCTS, HAS_WIDE_REGISTERS
 from knn_dask.tables.files.corpus import list_corpus
 from knn_dask.tables.files.labelled import read_labelled
 from knn_dask.tables.files.table import TableRequest
@@ -74,7 +75,6 @@ def row(*cells):
 def hardware():
     lines = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    wide = "AVX-512" if any("avx512f" in line for line in lines) else "no AVX-512"
-    if any("avx512_vnni" in line for line in lines):
-        wide += " with VNNI"
+    vectors = "AVX-512" if HAS_WIDE_REGISTERS else "AVX2" if HAS_AVX2 else "no AVX2"
+    wide = f"compiled for {vectors}{' with VNNI' if HAS_BYTE_PRODUCTS else ''}"
     return f"{names[0] if names else platform.processor()}, {os.cpu_count()} cores, {wide}"

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from lightgbm import LGBMClassifier
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from timing import as_matrix, gaussian, heading, race, row
 
@@ -19,6 +18,8 @@ import knn_dask
 SIZES = 500, 50_000
 PROGRAM = Path(sys.executable).with_name("knn-dask")
 PENGUINS = Path(__file__).parents[2] / "data" / "samples" / "penguins.csv"
+N_METHOD_QUERIES = 1000
+QUERY_METHODS = "predict_proba", "predict_set", "kneighbors", "explain", "contributions"
 COMMANDS = [
     "fit classes.csv --model auto",
     "fit classes.csv --model quick --effort quick --report report.html",
@@ -27,7 +28,15 @@ COMMANDS = [
     "predict auto new.csv --out out.csv",
     "predict auto new.csv --out more.csv --explain 3 --coverage 0.9",
     "predict knn new.csv --out out.csv",
+    "predict auto new.csv --out parts.csv --contributions",
+    "explain auto new.csv --report cases.html",
+    "neighbors classes.csv --drop y --out pairs",
+    "neighbors auto new.csv --out similar",
+    "suspects auto",
     "update knn new.csv",
+    "update auto new.csv",
+    "remove auto --rows 3 --keep-learned",
+    "remove auto --rows 4",
     "sweep classes.csv",
     "recommend classes.csv",
     "profile classes.csv",
@@ -89,22 +98,17 @@ def estimators(_):
             row(f"`{name}`", f"{rows:,}", f"{ours:.4f}", f"{theirs / ours:.2f}")
 
 
-def auto_prediction(data):
-    names = "ours (us a query)", "300 LightGBM trees (us)", "ratio"
-    heading("Prediction by the automatic rule, from 10,000 rows", "table", *names)
-    for name in ("adult", "higgs", "connect_4", "eye_movements", "give_me_some_credit"):
-        X = pd.read_parquet(data / "modern" / f"{name}.parquet")
-        y = X.pop("target")[:10_000]
-        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-        X.columns = [f"x{j}" for j in range(X.shape[1])]
-        queries = X[-10_000:]
-        models = (
-            knn_dask.AutoKNNClassifier(),
-            LGBMClassifier(n_estimators=300, n_jobs=1, verbose=-1),
-        )
-        runners = [partial(model.fit(X[:10_000], y).predict_proba, queries) for model in models]
-        ours, theirs = race(dict(enumerate(runners)), 3, 2)[0].values()
-        row(name, f"{ours * 100:.0f}", f"{theirs * 100:.0f}", f"{ours / theirs:.2f}")
+def methods(_):
+    """The quicker of two calls counts, so what a model computes only once is left out."""
+    heading("Methods of the automatic classifier, in ms", "call", *(f"{n:,} rows" for n in SIZES))
+    times = []
+    for rows in SIZES:
+        (X, classes, _), (new, _, _) = mixed(rows), mixed(N_METHOD_QUERIES, seed=1)
+        model = knn_dask.AutoKNNClassifier().fit(X, classes)
+        calls = {name: partial(getattr(model, name), new) for name in QUERY_METHODS}
+        times.append(race(calls | {"suspects": model.suspects}, 2)[0])
+    for name in times[0]:
+        row(f"`{name}`", *(f"{1e3 * spent[name]:.0f}" for spent in times))
 
 
 def start_up(_):
