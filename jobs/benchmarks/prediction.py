@@ -66,11 +66,8 @@ def modern_tables(folder):
             X, y, queries, _ = split(pd.read_parquet(folder / file), uncut=False)
             results.append(compare(estimator("normal", task).fit(X, y), task, X, y, queries))
             show(Path(file).stem, results[-1])
-    for label, summary in (
-        ("geometric mean", geometric_mean),
-        ("median", np.median),
-        ("most", max),
-    ):
+    summaries = {"geometric mean": geometric_mean, "median": np.median, "most": max}
+    for label, summary in summaries.items():
         show(label, map(summary, np.transpose(results)))
 
 

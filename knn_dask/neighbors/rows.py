@@ -66,10 +66,14 @@ class Rows:
         return np.empty((len(self), 0)) if self.baseline is None else self.baseline
 
     def with_values(self, values: FloatArray) -> "Rows":
-        return Rows(**vars(self) | {"values": values})
+        return self._with(values=values)
 
     def with_baseline(self, baseline: FloatArray | None) -> "Rows":
-        return Rows(**vars(self) | {"baseline": baseline})
+        return self._with(baseline=baseline)
+
+    def _with(self, **changes: Any) -> "Rows":
+        """As `dataclasses.replace`, which is slow beside the prediction of one row."""
+        return Rows(**vars(self) | changes)
 
     def _arrays(self) -> dict[str, Any]:
         return {name: array for name, array in vars(self).items() if array is not None}

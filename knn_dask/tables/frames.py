@@ -96,14 +96,14 @@ def as_table(data: Any) -> Any:
     """Return a DataFrame, or else a 2-D array in which numbers are not converted to strings."""
     if isinstance(data, pd.DataFrame):
         return _with_plain_types(data)
+    if hasattr(data, "toarray"):
+        raise TypeError("Sparse input is not supported: pass X.toarray().")
     if records := as_records(data):
         return pd.DataFrame(list(map(dict, records)))
     if isinstance(data, Mapping):
         return _frame_from_columns(data)
     if hasattr(data, "to_pandas"):  # Arrow and Polars tables
         return data.to_pandas()
-    if hasattr(data, "toarray"):
-        raise TypeError("Sparse input is not supported: pass X.toarray().")
     matrix = np.asarray(data)
     if matrix.dtype.kind in "US":
         matrix = np.asarray(data, dtype=object)

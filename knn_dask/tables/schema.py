@@ -231,7 +231,7 @@ class Schema:
         if len(table) > MAX_FEW_ROWS or not is_cellwise:
             return list(enumerate(columns_of(table)))
         first_features = [indices[0] for indices in self.feature_indices]
-        remaining = set()
+        remaining = set[int]()
         for row, cells in zip(values, np.asarray(table, object).tolist(), strict=True):
             plain = [c.encode_plain(cell) for c, cell in zip(self.columns, cells, strict=True)]
             row[first_features] = plain

@@ -65,8 +65,8 @@ def test_cells_as_people_type_them_are_read_as_in_a_frame(schema, cells):
 def test_every_method_that_takes_queries_takes_a_dict(tmp_path):
     X, y, queries = made.mixed(0, rows=150)
     model = AutoKNNClassifier(effort="quick").fit(X, y)
-    frame = queries[:1].reset_index(drop=True)
-    (record,) = frame.to_dict("records")
+    record = queries.dropna().iloc[0].to_dict()
+    frame = pd.DataFrame([record])
     for name in ("predict", "predict_proba", "predict_set", "unfamiliar", "kneighbors"):
         np.testing.assert_equal(getattr(model, name)(record), getattr(model, name)(frame))
     for name in ("explain", "contributions", "shifted_columns"):

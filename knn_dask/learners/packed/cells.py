@@ -34,7 +34,7 @@ class Number(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class CellSource:
     """Something that is located. Its cells are known only once all models have asked for bounds."""
 
     index: int
@@ -43,7 +43,7 @@ class Source:
     #: Each bound is the least value of a cell.
     bounds: list[FloatArray]
     #: For a cross, the sources of its two columns.
-    parts: tuple["Source", ...] = ()
+    parts: tuple["CellSource", ...] = ()
 
     def lows(self) -> FloatArray:
         """The least value of each cell of a number. The last cell is that of NaN."""
@@ -68,13 +68,13 @@ class Locator(NamedTuple):
     key_terms: FloatArray
 
 
-class SourceSet:
+class CellSources:
     """Collects the distinct sources that models read."""
 
     def __init__(self) -> None:
-        self._sources: dict[object, Source] = {}
+        self._sources: dict[object, CellSource] = {}
 
-    def codes(self, origin: Number | Cross) -> Source:
+    def codes(self, origin: Number | Cross) -> CellSource:
         """The source whose cell is the code of a nominal column or of a cross."""
         if isinstance(origin, Number):
             return self._source((origin, _CODE), _CODE, origin)
@@ -84,23 +84,23 @@ class SourceSet:
         parts = tuple(self.binned(Number(column), edges) for column, edges in pairs)
         return self._source(id(origin), _CROSS, origin, parts)
 
-    def binned(self, number: Number, edges: FloatArray) -> Source:
+    def binned(self, number: Number, edges: FloatArray) -> CellSource:
         """A source whose cells tell how many of these edges are under the number."""
         source = self._source((number, _BINNED), _BINNED, number)
         source.bounds.append(np.nextafter(edges[np.isfinite(edges)], np.inf))
         return source
 
-    def interpolated(self, number: Number, knots: FloatArray) -> Source:
+    def interpolated(self, number: Number, knots: FloatArray) -> CellSource:
         """A source within whose cells a function with these knots is linear."""
         source = self._source((number, _INTERPOLATED), _INTERPOLATED, number)
         source.bounds.append(knots)
         return source
 
     def _source(
-        self, key: object, kind: int, origin: Number | Cross, parts: tuple[Source, ...] = ()
-    ) -> Source:
+        self, key: object, kind: int, origin: Number | Cross, parts: tuple[CellSource, ...] = ()
+    ) -> CellSource:
         if key not in self._sources:
-            self._sources[key] = Source(len(self._sources), kind, origin, [], parts)
+            self._sources[key] = CellSource(len(self._sources), kind, origin, [], parts)
         return self._sources[key]
 
     def finish(self) -> tuple[Locator, list[FloatArray]]:

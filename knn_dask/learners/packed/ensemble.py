@@ -11,7 +11,7 @@ from knn_dask.common.arrays import Float32Array, FloatArray, Int32Array, IntArra
 from knn_dask.common.jit import kernel, step
 from knn_dask.learners.network.embedding import embed
 from knn_dask.learners.network.predictor import Network, run_network
-from knn_dask.learners.packed.cells import CellArray, Locator, SourceSet, locate
+from knn_dask.learners.packed.cells import CellArray, CellSources, Locator, locate
 from knn_dask.learners.packed.inputs import Lookup, ModelInput, bin_lookups, slot_lookups
 from knn_dask.learners.ridge import AdditiveModel
 from knn_dask.learners.transform import Transform
@@ -73,7 +73,7 @@ class PackedEnsemble:
 
     @classmethod
     def pack(cls, models: Sequence[WeightedModel]) -> Self:
-        sources = SourceSet()
+        sources = CellSources()
         trees, networks, slots = [], [], {}
         for one in models:
             model = one.model

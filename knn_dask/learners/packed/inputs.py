@@ -11,7 +11,7 @@ from knn_dask.common.arrays import FloatArray
 from knn_dask.learners.categories import TargetEncoder
 from knn_dask.learners.generated import Cross, FeatureGenerator
 from knn_dask.learners.network.embedding import EmbeddingIndexer
-from knn_dask.learners.packed.cells import Number, Source, SourceSet
+from knn_dask.learners.packed.cells import CellSource, CellSources, Number
 from knn_dask.learners.transform import Pipeline, Transform
 from knn_dask.learners.trees.binning import BinMapper
 
@@ -27,7 +27,7 @@ class ModelInput(NamedTuple):
 class Lookup(NamedTuple):
     """A function of one source."""
 
-    source: Source
+    source: CellSource
     #: From the least values of the source's cells, the result at each. Codes ignore the argument.
     table: Callable[[FloatArray], FloatArray]
     is_linear_in_cells: bool = False
@@ -52,7 +52,7 @@ def encoded_inputs(encoder: Transform, inputs: Sequence[ModelInput]) -> Sequence
 
 
 def bin_lookups(
-    mapper: BinMapper, inputs: Sequence[ModelInput], sources: SourceSet
+    mapper: BinMapper, inputs: Sequence[ModelInput], sources: CellSources
 ) -> list[Lookup]:
     """The bin of each feature of some trees."""
     columns = [inputs[j] for j in mapper.source.tolist()]
@@ -69,7 +69,7 @@ def bin_lookups(
 
 
 def slot_lookups(
-    indexer: EmbeddingIndexer, inputs: Sequence[ModelInput], sources: SourceSet
+    indexer: EmbeddingIndexer, inputs: Sequence[ModelInput], sources: CellSources
 ) -> list[Lookup]:
     """For each column of a network, its slot plus its fraction of the way to the next."""
     n_numeric = len(inputs) - len(indexer.code_starts)
@@ -97,5 +97,5 @@ def _slots(knots: FloatArray, missing_slot: int, numbers: FloatArray) -> FloatAr
     return np.where(np.isnan(numbers), missing_slot, positions)
 
 
-def _by_code(sources: SourceSet, column: ModelInput, table: NDArray[Any]) -> Lookup:
+def _by_code(sources: CellSources, column: ModelInput, table: NDArray[Any]) -> Lookup:
     return Lookup(sources.codes(column.origin), lambda _: table)
