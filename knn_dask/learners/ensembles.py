@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from knn_dask.common.arrays import FloatArray, IntArray
-from knn_dask.learners.packed.cells import Number
-from knn_dask.learners.packed.ensemble import PackedEnsemble, WeightedModel
-from knn_dask.learners.packed.inputs import ModelInput, encoded_inputs
+from knn_dask.learners.packed.ensemble import PackedEnsemble, SingleModel, WeightedModel
+from knn_dask.learners.packed.inputs import ModelInput, encoded_inputs, input_columns
 from knn_dask.learners.transform import Transform, normalize_rows, require_shape
 from knn_dask.neighbors.layout import Layout
 
@@ -53,7 +52,9 @@ class CrossFittedEnsemble(Transform):
 
     def out_of_fold(self, values: FloatArray, fold: IntArray) -> FloatArray:
         """Score each row by the models that did not see its fold: by all, if it has `NO_FOLD`."""
-        folds = np.unique(fold).tolist() or [0]
+        if not len(values):
+            return self._scores(values, NO_FOLD)
+        folds = np.unique(fold).tolist()
         by_fold = np.vstack([self._scores(values[fold == one], one) for one in folds])
         scores = np.empty(by_fold.shape)
         scores[np.argsort(fold, kind="stable")] = by_fold
@@ -61,18 +62,22 @@ class CrossFittedEnsemble(Transform):
 
     def _scores(self, values: FloatArray, fold: int) -> FloatArray:
         if fold not in self._packed:
-            chosen = self.fold_ensembles if fold == NO_FOLD else [self.fold_ensembles[fold]]
-            columns = [ModelInput(Number(j)) for j in range(values.shape[1])]
-            models = (_weighted_models(one, 1 / len(chosen), columns) for one in chosen)
-            self._packed[fold] = PackedEnsemble.pack([one for own in models for one in own])
+            self._packed[fold] = PackedEnsemble.pack(self._single_models(fold, values.shape[1]))
         return self._packed[fold](values)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The packed form is as large as the models, and suits only this processor."""
-        return CrossFittedEnsemble, (self.fold_ensembles,)
+    def _single_models(self, fold: int, n_columns: int) -> list[WeightedModel]:
+        chosen = self.fold_ensembles if fold == NO_FOLD else [self.fold_ensembles[fold]]
+        columns = input_columns(n_columns)
+        return [one for own in chosen for one in _weighted_models(own, 1 / len(chosen), columns)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The packed form is as large as the models, and is quickly made again."""
+        return vars(self) | {"_packed": {}}
 
     def layout(self, given: Layout) -> Layout:
-        return _common_layout(self.fold_ensembles, given)
+        layout = _common_layout(self.fold_ensembles, given)
+        self._single_models(NO_FOLD, given.width)  # This refuses what cannot be packed.
+        return layout
 
 
 @dataclass(frozen=True)
@@ -92,9 +97,11 @@ def _weighted_models(
     model: Transform, weight: float, inputs: Sequence[ModelInput]
 ) -> Iterator[WeightedModel]:
     """The single models within a model, each with its whole weight and the columns it reads."""
-    if not isinstance(model, FoldEnsemble):
+    if isinstance(model, SingleModel):
         yield WeightedModel(model, weight, inputs)
         return
+    if not isinstance(model, FoldEnsemble):
+        raise ValueError(f"an ensemble cannot have the model {type(model).__name__}")
     encoded = encoded_inputs(model.encoder, inputs)
     for member, share in zip(model.models, model.weights.tolist(), strict=True):
         yield from _weighted_models(member, weight * share, encoded)

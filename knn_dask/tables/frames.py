@@ -118,16 +118,20 @@ def as_table(data: Any) -> Any:
 def as_records(data: Any) -> Sequence[Mapping[Any, Any]]:
     """The rows of a list of dicts, or of a dict that is one row. Other data have none."""
     if isinstance(data, Mapping):
-        holds_columns = all(map(pd.api.types.is_list_like, data.values()))
+        holds_columns = data and all(map(pd.api.types.is_list_like, data.values()))
         return () if holds_columns else [data]
-    is_list = isinstance(data, list | tuple)
-    return data if is_list and all(isinstance(row, Mapping) for row in data) else ()
+    if not (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
+        return ()
+    for position, row in enumerate(data):
+        if not isinstance(row, Mapping):
+            raise InputError(f"Row {position} of X is not a dict, unlike the first.")
+    return data
 
 
 def _frame_from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     try:
         return pd.DataFrame(dict(columns))
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"X is a dict of columns that do not form a table: {error}") from None
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ from knn_dask.tables.limits import LARGEST_NUMBER
 from knn_dask.tables.names import require_names
 from knn_dask.tables.parsing.numbers import max_abs
 
-#: So few rows are encoded cell by cell. They are too few to be refused as fractions.
+#: So few rows are encoded cell by cell, which skips the check for fractions that more would need.
 MAX_FEW_ROWS = MIN_FRACTIONS - 1
 
 
@@ -168,16 +169,15 @@ class Schema:
         wanted = self._names
         if isinstance(data, Mapping) and all(column.kind == "list" for column in self.columns):
             data = [data]  # Its lists are cells, and not columns.
-        records = as_records(data)
-        if 0 < len(records) <= MAX_FEW_ROWS and all(map(self._has_all_columns, records)):
-            cells = (record[name] for record in records for name in wanted)
-            return np.fromiter(cells, object).reshape(len(records), -1)
+        if records := as_records(data):
+            return self._table_from_records(records, owner)
         table = as_table(data)
         if isinstance(table, pd.DataFrame):
             present = column_names(table)
             if present == wanted:
                 return table
-            if self.named or (not has_names(table) and set(wanted) <= set(present)):
+            has_same_numbers = not has_names(table) and set(wanted) <= set(present)
+            if self.named or has_same_numbers or isinstance(data, Mapping):
                 indices = {name: j for j, name in enumerate(present)}
                 names = require_names(wanted, present, "X", owner)
                 return table.iloc[:, [indices[name] for name in names]]
@@ -192,8 +192,18 @@ class Schema:
     def _names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def _has_all_columns(self, record: Mapping[Any, Any]) -> bool:
-        return all(map(record.__contains__, self._names))
+    def _table_from_records(self, records: Sequence[Mapping[Any, Any]], owner: str) -> Any:
+        """A DataFrame; or for a few rows a matrix of objects, which is far quicker to make."""
+        rows = []
+        for position, record in enumerate(records):
+            names = self._names
+            if not all(map(record.__contains__, names)):
+                record = {str(key): cell for key, cell in record.items()}
+                names = require_names(names, list(record), f"Row {position} of X", owner)
+            rows.append([record[name] for name in names])
+        if len(rows) > MAX_FEW_ROWS:
+            return pd.DataFrame(rows, columns=self._names)
+        return np.fromiter(chain(*rows), object).reshape(len(rows), -1)
 
     def encode(self, data: Any, *, warn: bool = True, owner: str = "the model") -> FloatArray:
         """Encode a table as a new matrix. With `warn`, warn of columns with no known category."""
@@ -232,7 +242,8 @@ class Schema:
             return list(enumerate(columns_of(table)))
         first_features = [indices[0] for indices in self.feature_indices]
         remaining = set[int]()
-        for row, cells in zip(values, np.asarray(table, object).tolist(), strict=True):
+        objects = table.to_numpy(object) if isinstance(table, pd.DataFrame) else table
+        for row, cells in zip(values, objects.tolist(), strict=True):
             plain = [c.encode_plain(cell) for c, cell in zip(self.columns, cells, strict=True)]
             row[first_features] = plain
             remaining.update(j for j, feature in enumerate(plain) if feature is None)

@@ -266,7 +266,8 @@ def _order_and_ranks(values: FloatArray) -> tuple[IntArray, IntArray]:
     """Sort and rank along axis 1. Ties share their lowest rank, and missing values come last."""
     values = np.where(np.isnan(values), np.inf, values)
     ordered = np.sort(values, axis=1)
-    positions = np.arange(values.shape[1], dtype=np.min_scalar_type(-values.shape[1]))
+    smallest_signed_type = np.min_scalar_type(-values.shape[1])
+    positions = np.arange(values.shape[1], dtype=smallest_signed_type)
     starts = np.zeros(values.shape, positions.dtype)
     starts[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) * positions[1:]
     ranks = np.empty_like(starts)

@@ -84,14 +84,25 @@ def test_a_dict_is_one_row_of_a_model_that_has_only_lists():
     assert KNNRegressor(1).fit(X, [0.0, 1.0, 5.0]).predict({"vector": [4, 5]}).tolist() == [5.0]
 
 
-def test_a_key_that_only_some_dicts_have_is_missing_in_the_others():
-    X, y, _ = made.mixed(0)
-    model = KNNClassifier(3).fit(X, y)
-    whole = {"count": 1, "colour": "red", "length": 0.5}
-    np.testing.assert_array_equal(
-        model.predict_proba([whole, {"count": 1, "colour": "red"}]),
-        model.predict_proba([whole, whole | {"length": None}]),
-    )
+@pytest.mark.parametrize("codes", [[2**53, 2**53 + 1, 5], np.float32([0.1, 0.2, 0.3])])
+def test_codes_beside_floats_keep_their_own_type_in_one_row(codes):
+    frame = pd.DataFrame({"real": np.arange(9) / 2, "code": np.tile(codes, 3)})
+    schema = Schema.fit([Schema.survey(frame.astype({"code": "category"}))])
+    alone = np.vstack([schema.encode(frame[i : i + 1]) for i in range(len(frame))])
+    np.testing.assert_array_equal(alone, schema.encode(frame, warn=False))
+
+
+def test_the_order_of_keys_never_matters_to_a_model_without_names():
+    X, y, _ = made.gaussian(0, columns=2)
+    model = KNNRegressor(3).fit(X, y + X[:, 0])
+    expected = model.predict([[1, 2]])[0]
+    for query in ({"x1": 2, "x0": 1}, [{"x1": 2, "x0": 1}] * 9, {"x1": [2], "x0": [1]}):
+        assert set(model.predict(query)) == {expected}
+    with pytest.raises(InputError, match="x0"):
+        model.predict({"u": 1, "v": 2})
+
+
+GOOD = {"count": 1, "colour": "red", "length": 1}
 
 
 @pytest.mark.parametrize(
@@ -99,6 +110,9 @@ def test_a_key_that_only_some_dicts_have_is_missing_in_the_others():
     [
         ({"count": 1, "colour": "red"}, "length"),
         ({}, "count"),
+        ([GOOD] * 9 + [{"count": 1, "colour": "red"}], "Row 9 of X.*length"),
+        ([GOOD, 3], "Row 1 of X is not a dict"),
+        (GOOD | {"count": 10**400}, "count"),
         ({"count": "many", "colour": "red", "length": 1}, "count"),
         ({"count": np.inf, "colour": "red", "length": 1}, "infinity"),
         ({"count": [1, 2], "colour": ["red"], "length": [1]}, "do not form a table"),

@@ -9,12 +9,13 @@ import pytest
 from knn_dask.learners.base import Examples, LogLoss, SquaredLoss
 from knn_dask.learners.cross_fitting import Candidate, TrainingFolds, _train_fold
 from knn_dask.learners.ensembles import NO_FOLD, CrossFittedEnsemble, FoldEnsemble
-from knn_dask.learners.generated import fit_generators
+from knn_dask.learners.generated import SUM, FeatureGenerator, fit_generators
 from knn_dask.learners.hyperparameters import network_learners
 from knn_dask.learners.ridge import RidgeLearner
 from knn_dask.learners.screening import ResidualScreen
 from knn_dask.learners.transform import Pipeline
 from knn_dask.learners.trees.boosting import BoostingLearner
+from knn_dask.neighbors.layout import Layout
 
 LEVELS = 4, 40
 FOLDS = 2
@@ -97,3 +98,13 @@ def test_a_pickle_leaves_the_packed_form_out(fitted):
     pickled = pickle.dumps(ensemble)
     assert b"PackedEnsemble" not in pickled
     np.testing.assert_array_equal(pickle.loads(pickled)(values), scores)
+
+
+@pytest.mark.parametrize(
+    ("n_generators", "message"), [(1, "cannot have the model"), (2, "input's own columns")]
+)
+def test_an_ensemble_that_cannot_be_packed_is_refused(n_generators, message):
+    generator = FeatureGenerator(np.array([[0, SUM, 1]]), np.ones((1, 2)), crosses=())
+    fold = FoldEnsemble(Pipeline((generator,) * n_generators), (Pipeline(()),), np.ones(1))
+    with pytest.raises(ValueError, match=message):
+        CrossFittedEnsemble((fold,)).layout(Layout(2))

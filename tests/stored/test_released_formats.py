@@ -1,6 +1,7 @@
 """What a release stored opens in every later one. Never write these folders again: add new ones."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,10 @@ from knn_dask import load_model, read_table, recommend_k, save_model
 
 HERE = Path(__file__).parent
 DATA = HERE.parents[1] / "data"
+
+
+def answers(model, queries):
+    return getattr(model, "predict_proba", model.predict)(queries)
 
 
 def expected(release, name):
@@ -32,13 +37,17 @@ def test_a_model_of_format_1_predicts_as_it_did_and_when_saved_again(name, tmp_p
 def test_a_model_of_format_2_predicts_as_it_did_and_when_saved_again(name, tmp_path):
     queries = read_table(HERE / "format-2" / "queries.csv")
     model = load_model(HERE / "format-2" / name)
-    found = getattr(model, "predict_proba", model.predict)(queries)
+    found = answers(model, queries)
     # Networks and topics sum in float32, which rounds differently on another processor.
     tolerance = 1e-4 if name.startswith("auto") else 1e-9
     np.testing.assert_allclose(found, expected("format-2", name), rtol=0, atol=tolerance)
     save_model(model, tmp_path / "again")
     again = load_model(tmp_path / "again")
-    np.testing.assert_allclose(getattr(again, "predict_proba", again.predict)(queries), found)
+    np.testing.assert_allclose(answers(again, queries), found)
+    pickled = pickle.loads(pickle.dumps(model))
+    for rows in (queries[:0], model.model_.schema.decode(model.model_.rows.collected().values)):
+        if set(rows) >= set(model.feature_names_in_):  # Free text cannot be decoded.
+            np.testing.assert_array_equal(answers(pickled, rows), answers(model, rows))
     assert model.unfamiliar(queries).shape == (len(queries),)
     fitted = model.model_
     counts = fitted.statistics.category_counts

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,9 @@ from knn_dask.common.arrays import Float32Array, FloatArray, Int32Array, IntArra
 from knn_dask.common.jit import kernel, step
 from knn_dask.learners.network.embedding import embed
 from knn_dask.learners.network.predictor import Network, run_network
-from knn_dask.learners.packed.cells import CellArray, CellSources, Locator, locate
+from knn_dask.learners.packed.buckets import BucketArray, BucketSources, Locator, locate
 from knn_dask.learners.packed.inputs import Lookup, ModelInput, bin_lookups, slot_lookups
 from knn_dask.learners.ridge import AdditiveModel
-from knn_dask.learners.transform import Transform
 from knn_dask.learners.trees.binning import BinArray
 from knn_dask.learners.trees.predictor import BLOCK_ROWS, TreeEnsemble
 from knn_dask.learners.trees.sums import FEATURE, TreeArrays, add_trees, zero_sums
@@ -27,8 +26,11 @@ _NO_LAYERS = -1
 _SLOT, _FRACTION, _RISE = range(3)
 
 
+SingleModel: TypeAlias = TreeEnsemble | Network | AdditiveModel
+
+
 class WeightedModel(NamedTuple):
-    model: Transform
+    model: SingleModel
     weight: float
     inputs: Sequence[ModelInput]
 
@@ -36,7 +38,7 @@ class WeightedModel(NamedTuple):
 class PackedTrees(NamedTuple):
     """The trees of several models, which share their distinct features."""
 
-    #: For each feature, its source and where its bins by cell start in `tables`.
+    #: For each feature, its source and where its bins by bucket start in `tables`.
     sources: IntArray
     table_starts: IntArray
     tables: BinArray
@@ -50,10 +52,10 @@ class PackedNetworks(NamedTuple):
 
     #: Where each indexer's columns start, and then their number.
     indexer_starts: IntArray
-    #: For each column, its source and where its cells start in `tables`.
+    #: For each column, its source and where its buckets start in `tables`.
     sources: IntArray
     table_starts: IntArray
-    #: By cell: the slot, and the fraction at the cell's least value and its rise over the cell.
+    #: By bucket: the slot, the fraction at the least value, and the fraction's rise from there.
     tables: Float32Array
     shapes: IntArray
     #: From each model's `_START` on: its embedding table, hidden matrices, biases and head.
@@ -73,26 +75,20 @@ class PackedEnsemble:
 
     @classmethod
     def pack(cls, models: Sequence[WeightedModel]) -> Self:
-        sources = CellSources()
-        trees, networks, slots = [], [], {}
-        for one in models:
-            model = one.model
-            if isinstance(model, TreeEnsemble):
-                trees.append((model, one.weight, bin_lookups(model.bins, one.inputs, sources)))
-            elif isinstance(model, Network | AdditiveModel):
-                key = id(one.inputs), *(part.tobytes() for part in model.indexer.parts().values())
-                if key not in slots:
-                    slots[key] = slot_lookups(model.indexer, one.inputs, sources)
-                networks.append((list(slots).index(key), model, one.weight))
-            else:
-                raise ValueError(f"an ensemble cannot have the model {type(model).__name__}")
+        sources = BucketSources()
+        trees = [
+            (model, weight, bin_lookups(model.bins, inputs, sources))
+            for model, weight, inputs in models
+            if isinstance(model, TreeEnsemble)
+        ]
+        networks, indexers = _with_shared_indexers(models, sources)
         locator, lows = sources.finish()
         outputs = trees[0][0].scores.shape[1] if trees else len(networks[0][1].head_bias)
         biases = (weight * model.head_bias.astype(float) for _, model, weight in networks)
         return cls(
             locator,
             _pack_trees(trees, lows) if trees else None,
-            _pack_networks(networks, list(slots.values()), lows) if networks else None,
+            _pack_networks(networks, indexers, lows) if networks else None,
             sum(biases, np.zeros(outputs)),
         )
 
@@ -105,14 +101,32 @@ class PackedEnsemble:
 
     def _add_scores(self, values: FloatArray, scores: FloatArray) -> None:
         shape = len(self.locator.sources), len(values)
-        cells, positions = np.empty(shape, np.uint32), np.zeros(shape, np.float32)
-        locate(np.array(values.T, float, order="C"), self.locator, cells, positions)
+        buckets, positions = np.empty(shape, np.uint32), np.zeros(shape, np.float32)
+        locate(np.array(values.T, float, order="C"), self.locator, buckets, positions)
         if self.trees is not None:
             packed, arrays = self.trees
             bins = arrays.bin_buffer(len(packed.sources), len(values))
-            _add_tree_scores(cells, packed, arrays, bins, zero_sums(*scores.shape), scores)
+            _add_tree_scores(buckets, packed, arrays, bins, zero_sums(*scores.shape), scores)
         if self.networks is not None:
-            _add_network_scores(cells, positions, self.networks, scores)
+            _add_network_scores(buckets, positions, self.networks, scores)
+
+
+def _with_shared_indexers(
+    models: Sequence[WeightedModel], sources: BucketSources
+) -> tuple[list[tuple[int, Network | AdditiveModel, float]], list[list[Lookup]]]:
+    """The networks and additive models, each with its indexer's position; and those indexers."""
+    networks = []
+    indexers: list[list[Lookup]] = []
+    positions: dict[object, int] = {}
+    for model, weight, inputs in models:
+        if isinstance(model, TreeEnsemble):
+            continue
+        key = id(inputs), *(part.tobytes() for part in model.indexer.parts().values())
+        if key not in positions:
+            positions[key] = len(indexers)
+            indexers.append(slot_lookups(model.indexer, inputs, sources))
+        networks.append((positions[key], model, weight))
+    return networks, indexers
 
 
 def _starts(parts: Sequence[Sequence[Any] | NDArray[Any]]) -> IntArray:
@@ -178,14 +192,14 @@ def _slot_table(lookup: Lookup, lows: FloatArray) -> Float32Array:
     positions = lookup.table(lows)
     table = np.zeros((len(positions), 3), np.float32)
     table[:, _FRACTION], table[:, _SLOT] = np.modf(positions)
-    if lookup.is_linear_in_cells:
+    if lookup.is_linear_in_buckets:
         table[:-2, _RISE] = positions[1:-1] - positions[:-2]
     return table
 
 
 @kernel
 def _add_tree_scores(
-    cells: CellArray,
+    buckets: BucketArray,
     packed: PackedTrees,
     trees: TreeArrays,
     bins: BinArray,
@@ -193,7 +207,7 @@ def _add_tree_scores(
     scores: FloatArray,
 ) -> None:
     for feature in range(len(bins)):
-        own, out = cells[packed.sources[feature]], bins[feature]
+        own, out = buckets[packed.sources[feature]], bins[feature]
         table = packed.tables[packed.table_starts[feature] :]
         for i in range(len(own)):
             out[i] = table[own[i]]
@@ -207,7 +221,7 @@ def _add_tree_scores(
 
 @kernel
 def _add_network_scores(
-    cells: CellArray, positions: Float32Array, packed: PackedNetworks, scores: FloatArray
+    buckets: BucketArray, positions: Float32Array, packed: PackedNetworks, scores: FloatArray
 ) -> None:
     n_rows, outputs = scores.shape
     own_scores = np.empty((n_rows, outputs), np.float32)
@@ -215,7 +229,7 @@ def _add_network_scores(
         first, stop = packed.indexer_starts[indexer], packed.indexer_starts[indexer + 1]
         slot = np.empty((n_rows, stop - first), np.int32)
         fraction = np.empty((n_rows, stop - first), np.float32)
-        _look_up_slots(cells, positions, packed, first, slot, fraction)
+        _look_up_slots(buckets, positions, packed, first, slot, fraction)
         for model in range(len(packed.shapes)):
             shape = packed.shapes[model]
             if shape[_INDEXER] != indexer:
@@ -237,7 +251,7 @@ def _add_network_scores(
 
 @step
 def _look_up_slots(
-    cells: CellArray,
+    buckets: BucketArray,
     positions: Float32Array,
     packed: PackedNetworks,
     first: int,
@@ -246,12 +260,12 @@ def _look_up_slots(
 ) -> None:
     for j in range(slot.shape[1]):
         source = packed.sources[first + j]
-        own, within = cells[source], positions[source]
+        own, within = buckets[source], positions[source]
         table = packed.tables[packed.table_starts[first + j] :]
         for i in range(len(slot)):
-            cell = own[i]
-            slot[i, j] = np.int32(table[cell, _SLOT])
-            fraction[i, j] = table[cell, _FRACTION] + table[cell, _RISE] * within[i]
+            bucket = own[i]
+            slot[i, j] = np.int32(table[bucket, _SLOT])
+            fraction[i, j] = table[bucket, _FRACTION] + table[bucket, _RISE] * within[i]
 
 
 @step

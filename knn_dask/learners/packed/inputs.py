@@ -11,7 +11,7 @@ from knn_dask.common.arrays import FloatArray
 from knn_dask.learners.categories import TargetEncoder
 from knn_dask.learners.generated import Cross, FeatureGenerator
 from knn_dask.learners.network.embedding import EmbeddingIndexer
-from knn_dask.learners.packed.cells import CellSource, CellSources, Number
+from knn_dask.learners.packed.buckets import BucketSource, BucketSources, Number
 from knn_dask.learners.transform import Pipeline, Transform
 from knn_dask.learners.trees.binning import BinMapper
 
@@ -27,24 +27,33 @@ class ModelInput(NamedTuple):
 class Lookup(NamedTuple):
     """A function of one source."""
 
-    source: CellSource
-    #: From the least values of the source's cells, the result at each. Codes ignore the argument.
+    source: BucketSource
+    #: From the least values of the source's buckets, the result at each. Codes ignore the argument.
     table: Callable[[FloatArray], FloatArray]
-    is_linear_in_cells: bool = False
+    is_linear_in_buckets: bool = False
+
+
+def input_columns(n_columns: int) -> list[ModelInput]:
+    return [ModelInput(Number(j)) for j in range(n_columns)]
 
 
 def encoded_inputs(encoder: Transform, inputs: Sequence[ModelInput]) -> Sequence[ModelInput]:
     """The columns that an encoder makes of these."""
     if isinstance(encoder, Pipeline):
-        for step in encoder.steps:
-            inputs = encoded_inputs(step, inputs)
+        for transform in encoder.steps:
+            inputs = encoded_inputs(transform, inputs)
         return inputs
     if isinstance(encoder, FeatureGenerator):
+        if not all(one.by_code is None and one.origin == Number(j) for j, one in enumerate(inputs)):
+            raise ValueError("features can be generated only from the input's own columns")
         pairs = zip(encoder.combinations.tolist(), encoder.resolutions.tolist(), strict=True)
         numbers = [ModelInput(Number(*combination, *steps)) for combination, steps in pairs]
         crosses = [ModelInput(cross) for cross in encoder.crosses if isinstance(cross, Cross)]
+        if len(crosses) < len(encoder.crosses):
+            raise ValueError("a generated category is not a cross")
         return [*numbers, *inputs, *crosses]
     if isinstance(encoder, TargetEncoder):
+        # It encodes only category codes, and so no column that has a `by_code` itself.
         tables = zip(encoder.columns, np.split(encoder.encodings, encoder.starts[1:]), strict=False)
         encodings = [ModelInput(inputs[j].origin, one) for j, table in tables for one in table.T]
         return [*encodings, *inputs]
@@ -52,7 +61,7 @@ def encoded_inputs(encoder: Transform, inputs: Sequence[ModelInput]) -> Sequence
 
 
 def bin_lookups(
-    mapper: BinMapper, inputs: Sequence[ModelInput], sources: CellSources
+    mapper: BinMapper, inputs: Sequence[ModelInput], sources: BucketSources
 ) -> list[Lookup]:
     """The bin of each feature of some trees."""
     columns = [inputs[j] for j in mapper.source.tolist()]
@@ -69,7 +78,7 @@ def bin_lookups(
 
 
 def slot_lookups(
-    indexer: EmbeddingIndexer, inputs: Sequence[ModelInput], sources: CellSources
+    indexer: EmbeddingIndexer, inputs: Sequence[ModelInput], sources: BucketSources
 ) -> list[Lookup]:
     """For each column of a network, its slot plus its fraction of the way to the next."""
     n_numeric = len(inputs) - len(indexer.code_starts)
@@ -80,7 +89,7 @@ def slot_lookups(
         slots = partial(_slots, knots, missing)
         if column.by_code is None and isinstance(column.origin, Number):
             source = sources.interpolated(column.origin, knots)
-            lookups.append(Lookup(source, slots, is_linear_in_cells=True))
+            lookups.append(Lookup(source, slots, is_linear_in_buckets=True))
         else:
             lookups.append(_by_code(sources, column, slots(np.asarray(column.by_code))))
     tables = np.split(indexer.code_slot, indexer.code_starts[1:])
@@ -97,5 +106,5 @@ def _slots(knots: FloatArray, missing_slot: int, numbers: FloatArray) -> FloatAr
     return np.where(np.isnan(numbers), missing_slot, positions)
 
 
-def _by_code(sources: CellSources, column: ModelInput, table: NDArray[Any]) -> Lookup:
+def _by_code(sources: BucketSources, column: ModelInput, table: NDArray[Any]) -> Lookup:
     return Lookup(sources.codes(column.origin), lambda _: table)

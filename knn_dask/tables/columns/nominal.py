@@ -114,11 +114,13 @@ class NominalColumn(Column):
         return features[indices]
 
     def encode_plain(self, cell: Any) -> float | None:
-        if self.topics or not isinstance(cell, str | float | int | None):
+        if self.topics:
             return None
         if cell is None or (isinstance(cell, float) and math.isnan(cell)):
             return MISSING if self.gaps or not self._vocabulary.missing_marker else None
-        return self._codes.get(category_text(cell))
+        # The text of a fraction depends on its column's dtype.
+        is_plain = isinstance(cell, str | int) or (isinstance(cell, float) and cell.is_integer())
+        return self._codes.get(category_text(cell)) if is_plain else None
 
     def _respell(self, cells: pd.Series) -> tuple[IntArray, list[str | None]]:
         """Return each cell's index into a list of matched names. The last is for missing values."""

@@ -122,7 +122,12 @@ class NumberColumn(Column):
         elif content not in (*NUMBER_DTYPES, "boolean"):
             return self.read(string_cells(self.name, as_strings(cells), self.decimal), None)
         elif cells.dtype.kind not in "fiub":
-            cells = pd.to_numeric(cells.astype(object))
+            try:
+                cells = pd.to_numeric(cells.astype(object))
+            except OverflowError:
+                raise InputError(
+                    f"Column {quoted(self.name)} has a number beyond {LARGEST_NUMBER:g}."
+                ) from None
         return np.asarray(cells.to_numpy(np.float64, na_value=np.nan))
 
     def decode(self, features: FloatArray) -> FloatArray:

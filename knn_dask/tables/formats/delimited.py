@@ -276,7 +276,7 @@ class DelimitedFile(TableFile):
 
 
 def _count_lines(text: str) -> int:
-    """Several times as fast as `str.count`."""
+    """Count the lines, with or without a final line break. `str.count` is several times slower."""
     return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8)[:-1] == ord("\n"))) + 1
 
 
