@@ -121,9 +121,8 @@ def require_names(
     matches = match_names(wanted, present)
     if absent := [name for name in wanted if name not in matches]:
         near = get_close_matches(absent[0], sorted(set(present) - set(matches.values())), 1, 0.8)
-        hint = (
-            f"did you mean {quoted(near[0])}?" if near else f"it has {listed(present) or 'none'}."
-        )
+        others = listed(present) or "none"
+        hint = f"did you mean {quoted(near[0])}?" if near else f"it has {others}."
         raise InputError(f"{file} has no column {listed(absent)} (needed by {needed_by}); {hint}")
     return [matches[name] for name in wanted]
 
