@@ -17,7 +17,12 @@ from knn_dask.spaces.registry import STEPS
 from knn_dask.spaces.scaling import SCALES
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+    ROOT / "tests" / "stored" / "examples-0.2.md",
+]
 
 
 def restore(registry, entries):
@@ -25,25 +30,22 @@ def restore(registry, entries):
     registry.update(entries)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/tutorial.md",
-        "docs/choosing.md",
-        "docs/neighbors.md",
-        "docs/architecture.md",
-    ],
-)
+def examples(page):
+    """The blocks to run. A `console` block needs a cluster or a bucket."""
+    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, cli, tmp_path, monkeypatch, request):
-    shutil.copytree(ROOT / "data", tmp_path / "data")
+    for folder in ("data", "jobs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     for registry in RULES, STEPS, SCALES:  # which the architecture page adds to
         request.addfinalizer(partial(restore, registry, dict(registry)))
     names, ran = {"__name__": __name__}, 0
-    for language, code in re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.S):
+    for language, code in examples(page):
         if language == "python":
-            exec(compile(code, page, "exec"), names)
+            exec(compile(code, page.name, "exec"), names)
             ran += 1
         for line in code.replace("\\\n", "").splitlines():
             if line.startswith("knn-dask "):

@@ -75,6 +75,17 @@ def shared_importance(model, X, y):
     return np.minimum(model.feature_importances_, fresh / fresh.sum()).sum()
 
 
+def first_house(folder):
+    """The README's explanation: of the table's first house, by a model of the others."""
+    X = pd.read_parquet(folder / "king_county.parquet")
+    y = X.pop("target")
+    model = estimator("normal", "regression").fit(X[1:], y[1:])
+    shown = model.explain(X[:1])
+    print(f"\nSold for {y[0]:,.0f}. The rows cut the error by {model.neighbor_gain_:.1%}.")
+    columns = ["baseline", "answer", "query_sqft_living", "neighbor_sqft_living", "label"]
+    print(shown[[*columns, "adjusted", "weight", "adjusted_for"]].round(2).to_string())
+
+
 def ranges(figures):
     return [f"{column.min():.1%} to {column.max():.1%}" for column in np.transpose(figures)]
 
@@ -105,6 +116,7 @@ def main():
     heading("The five houses shown", "table", "fair", "over 5 km away")
     fits = (fitted(folder, "king_county", "regression", seed, given.uncut) for seed in seeds)
     row("king_county", *ranges([fairness(model, X, queries) for model, X, queries, _ in fits]))
+    first_house(folder)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     pip install ".[benchmarks]"
     python jobs/benchmarks/compare.py [--data FOLDER] [SECTION ...]
 
-FOLDER holds corpus/ and modern/ (see docs/accuracy.md). Without it, the real tables are skipped.
+FOLDER holds corpus/ and modern/ (see data/README.md). Without it, the real tables are skipped.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Exact search beside the peers, in processor time on one thread. docs/speed.md has the method.
+"""Exact search beside the peers, in processor time on one thread. docs/results.md has the method.
 
     python jobs/benchmarks/search.py [SECTION ...]
 

@@ -39,7 +39,7 @@ def run(
     parser.add_argument("--workers", type=int, help="threads (default: one a core)")
     arguments = parser.parse_args()
     if not (arguments.data / "corpus").is_dir():
-        parser.error(f"{arguments.data} has no corpus/ folder; see docs/reproductions.md")
+        parser.error(f"{arguments.data} has no corpus/ folder; see data/README.md")
     with use_scheduler(workers=arguments.workers):
         for name in arguments.only:
             made = parts[name](arguments.data)

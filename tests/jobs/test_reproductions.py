@@ -13,7 +13,7 @@ from knn_dask.study.splits import Splitting
 from knn_dask.validation.scoring import RuleAtKs
 from tests import made
 
-# This cell moves by three points with the seed; docs/reproductions.md gives the figures.
+# This cell moves by three points with the seed.
 SEED_DEPENDENT = ("cleveland", "fuzzy-genetic")
 
 
