@@ -1,4 +1,4 @@
-"""Versioned folders of Parquet and JSON, and single files, published atomically."""
+"""Open a published folder, and publish a folder or a single file atomically."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -30,7 +30,8 @@ from knn_dask.storage.staging import destination_for, lock_and_stage
 
 #: The subfolder for files that are needed only while a folder is being made.
 SCRATCH = "_input"
-_HEAD_BYTES = 65536
+#: How much of an existing file `is_ours` is given.
+_HEAD_BYTES = 2**16
 
 
 @dataclass(frozen=True)

@@ -231,7 +231,7 @@ def is_temporary(name: str) -> bool:
 
 
 def refuse_inputs(destination: Location, inputs: Iterable[PathLike]) -> None:
-    """Raise `InputError` if writer to `destination` would replace one of the `inputs`."""
+    """Raise `InputError` if writing to `destination` would replace one of the `inputs`."""
     for path in inputs:
         if destination.holds(Location.from_path(path)):
             raise InputError(

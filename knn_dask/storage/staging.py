@@ -23,6 +23,8 @@ _GUARD = "0-being-replaced"
 # Linux's constants for renameat2.
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+#: The length of the hexadecimal token in a staging folder's name.
+_TOKEN_DIGITS = 16
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Destination(ABC):
 
     @abstractmethod
     def staging(self, token: str) -> Location:
-        """The staging folder that a token of 16 hexadecimal digits names."""
+        """The staging folder that `token` names."""
 
     @abstractmethod
     def commit(self, staging: Location, marker: Marker) -> None:
@@ -53,7 +55,7 @@ class Destination(ABC):
     def staging_folders(self) -> list[Location]:
         """Staging folders that runs have left for this destination."""
         stem = self.staging("")
-        pattern = re.compile(re.escape(stem.name) + "[0-9a-f]{16}")
+        pattern = re.compile(re.escape(stem.name) + f"[0-9a-f]{{{_TOKEN_DIGITS}}}")
         return [stem.parent / name for name in stem.parent.children() if pattern.fullmatch(name)]
 
     def remove_staging_folders(self) -> None:
@@ -135,7 +137,7 @@ class RenamedDestination(Destination):
         folder.remove_folder()
         if os.path.exists(folder.url):
             with suppress(StorageError):  # As a staging folder, it is cleared by a later run.
-                folder.rename(self.staging(uuid.uuid4().hex[:16]))
+                folder.rename(self.staging(uuid.uuid4().hex[:_TOKEN_DIGITS]))
 
     def _sibling(self, suffix: str) -> Location:
         return self.folder.parent / f".{self.folder.name}.{suffix}"
@@ -212,7 +214,7 @@ def lock_and_stage(
     """
     target.refuse_foreign_files()
     key = uuid.uuid4().hex if resume_key is None else f"{target.kind} {target.version} {resume_key}"
-    staging = target.staging(hashlib.sha256(key.encode()).hexdigest()[:16])
+    staging = target.staging(hashlib.sha256(key.encode()).hexdigest()[:_TOKEN_DIGITS])
     with lock_folder(output, target.lock) as confirm_lock:
         target.recover()
         if resume_key is None:

@@ -25,7 +25,8 @@ def category_text(cell: Any) -> str:
         return str(int(float(cell)))
     else:
         text = str(cell)
-    return text.lower() if len(text) <= 5 and text.lower() in ("true", "false") else str(text)
+    is_boolean = len(text) <= len("false") and text.lower() in ("true", "false")
+    return text.lower() if is_boolean else str(text)
 
 
 def factorize_as_text(cells: pd.Series) -> tuple[IntArray, list[str]]:

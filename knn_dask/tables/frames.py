@@ -116,7 +116,7 @@ def as_table(data: Any) -> Any:
 
 
 def as_records(data: Any) -> Sequence[Mapping[Any, Any]]:
-    """The rows of a list of dicts, or of a dict that is one row. Other data have none."""
+    """The rows of a list of dicts, or of a dict that is one row. Empty for other data."""
     if isinstance(data, Mapping):
         holds_columns = data and all(map(pd.api.types.is_list_like, data.values()))
         return () if holds_columns else [data]

@@ -25,7 +25,13 @@ MIN_UNIQUE_SHARE = 0.9
 #: The share of the values between its minimum and maximum that a serial number must take.
 MIN_SERIAL_DENSITY = 0.95
 _SAMPLE_ROWS = 200
+#: Unix times from 1979 to 2096, and the ticks per second of the units in which they are written.
 _EPOCH_SECONDS = (3e8, 4e9)
+_TICKS_PER_SECOND = (1, 1e3, 1e6, 1e9)
+#: Differences of smaller numbers fit int64.
+_MAX_IDENTIFIER = 2.0**62
+#: A number with decimals, perhaps with a currency or a unit.
+_DECIMAL_AMOUNT = r"^\W*\d[\d ,]*[.,]\d+\D*$"
 #: What a row may represent. Unique numbers in a column with such a name are identifiers.
 _ENTITY_NAMES = (
     "user|cust|customer|client|account|member|employee|student|person|passenger|patient|subject|"
@@ -86,7 +92,7 @@ class NumberIdentifierCheck:
 
     def __init__(self, name: str, n_rows: int) -> None:
         self.possible = n_rows >= MIN_ROWS
-        self._words = name_words(name)
+        self._name_words = name_words(name)
         self._n_rows = n_rows
         self._distinct = DistinctValues()
         self._n_duplicates = 0
@@ -114,7 +120,7 @@ class NumberIdentifierCheck:
         self._next_row = int(rows[-1]) + 1
         self._file = file
         filled = values[~np.isnan(values)]
-        if (filled != np.floor(filled)).any() or (np.abs(filled) >= 2.0**62).any():
+        if (filled != np.floor(filled)).any() or (np.abs(filled) >= _MAX_IDENTIFIER).any():
             self.possible = False
             return
         distinct = pd.unique(filled)
@@ -136,20 +142,16 @@ class NumberIdentifierCheck:
             return "it only counts the rows"
         if self._distinct.unique_share < MIN_UNIQUE_SHARE:
             return None
-        if _ID_WORDS.search(self._words):
+        if _ID_WORDS.search(self._name_words):
             return "its name and its distinct numbers are those of an identifier"
         n_possible = (self._max - self._min) / self._step + 1
         n_distinct = self._distinct.unique_share * self._distinct.n_values
-        if (
-            n_distinct + self._n_skipped >= MIN_SERIAL_DENSITY * n_possible
-            and not self._may_be_measurement()
-        ):
-            if self._may_be_serial_dates():
-                return (
-                    "it only numbers the rows, unless these are a spreadsheet's numbers for dates"
-                )
-            return "it only numbers the rows"
-        return None
+        is_dense = n_distinct + self._n_skipped >= MIN_SERIAL_DENSITY * n_possible
+        if not is_dense or self._may_be_measurement():
+            return None
+        if self._may_be_serial_dates():
+            return "it only numbers the rows, unless these are a spreadsheet's numbers for dates"
+        return "it only numbers the rows"
 
     def _may_be_serial_dates(self) -> bool:
         return from_serial_dates(np.array([self._min, self._max])) is not None
@@ -157,10 +159,12 @@ class NumberIdentifierCheck:
     def _may_be_measurement(self) -> bool:
         """Whether the evenly spaced values could be timestamps or settings of an experiment."""
         first, last = _EPOCH_SECONDS
-        clock = any(first <= self._min / scale <= last for scale in (1, 1e3, 1e6, 1e9))
-        clock |= self._may_be_serial_dates()
-        symbol = len(self._words) == 1
-        return bool(_MEASURE_WORDS.search(self._words)) or (self._step > 1 and (clock or symbol))
+        may_be_times = any(first <= self._min / ticks <= last for ticks in _TICKS_PER_SECOND)
+        may_be_times |= self._may_be_serial_dates()
+        has_one_letter_name = len(self._name_words) == 1
+        if self._step > 1 and (may_be_times or has_one_letter_name):
+            return True
+        return bool(_MEASURE_WORDS.search(self._name_words))
 
 
 class CategoryIdentifierCheck:
@@ -220,9 +224,7 @@ def _is_identifier(name: str, cells: pd.Series) -> bool:
         numbers.add(cells.to_numpy(np.float64, na_value=np.nan))
         return numbers.reason() is not None
     sample = pa.array(head.astype(str).tolist(), pa.string())
-    is_value = are_times(StringShapes.from_text(sample)) | matches(
-        sample, r"^\W*\d[\d ,]*[.,]\d+\D*$"
-    )
+    is_value = are_times(StringShapes.from_text(sample)) | matches(sample, _DECIMAL_AMOUNT)
     is_value |= matches(sample, DOTTED_CLOCK) | ~np.isnan(parse_durations(sample))
     if 2 * (len(phrases(sample)) + np.count_nonzero(is_value)) > len(sample):
         return False

@@ -71,9 +71,9 @@ def _column_class_for_dtype(cells: pd.Series) -> type[Column] | None:
 
 @dataclass(frozen=True)
 class TypedSummary:
-    """One shard of a column whose kind is known, with the statistics that `kind.fit` needs."""
+    """One shard of a column whose kind is known, with the statistics that fitting it needs."""
 
-    kind: type[Column]
+    column_class: type[Column]
     statistics: Any = None
     value_format: ValueFormat = ValueFormat()  # noqa: RUF009 (it is frozen)
 
@@ -132,31 +132,34 @@ def fit_column(
     """Fit a column to the summaries of its shards, which have `sizes` rows."""
     if all(summary is _PLAIN_NUMBERS for summary in summaries):
         return NumberColumn(name)
-    typed = [s for s in summaries if isinstance(s, TypedSummary) and s.kind is not EmptyColumn]
+    typed = [
+        s for s in summaries if isinstance(s, TypedSummary) and s.column_class is not EmptyColumn
+    ]
     if strings := _concatenate_strings(summaries, sizes):
-        if any(part.kind is TextColumn for part in typed):
+        if any(part.column_class is TextColumn for part in typed):
             typed.append(_summarise_text(strings.texts))
         else:
             known = _merge_formats(typed)
             cells, survey = _survey_strings(name, strings, known)
-            survey.formatted |= any(part.kind is NumberColumn for part in typed)
+            survey.formatted |= any(part.column_class is NumberColumn for part in typed)
             typed.append(_summarise_parsed(cells, survey, strings.row_counts, known))
-    typed = [part for part in typed if part.kind is not EmptyColumn]
-    kinds = {part.kind for part in typed} or {EmptyColumn}
-    if len(kinds) > 1:
+    typed = [part for part in typed if part.column_class is not EmptyColumn]
+    classes = {part.column_class for part in typed} or {EmptyColumn}
+    if len(classes) > 1:
         raise InputError(
             f"Column {quoted(name)} holds only numbers or dates in some partitions and text in "
             "others: use NaN for a gap, or make the whole column text."
         )
     statistics = [part.statistics for part in typed]
-    if NominalColumn in kinds and any(map(_is_all_missing, summaries, sizes)):
+    if NominalColumn in classes and any(map(_is_all_missing, summaries, sizes)):
         statistics.append(CategoryCounts([None]))
-    (kind,) = kinds
-    return (kind.fit_plain if plain else kind.fit)(name, statistics, _merge_formats(typed))
+    (column_class,) = classes
+    fit = column_class.fit_plain if plain else column_class.fit
+    return fit(name, statistics, _merge_formats(typed))
 
 
 def _is_all_missing(summary: ShardSummary, size: int) -> bool:
-    return size > 0 and isinstance(summary, TypedSummary) and summary.kind is EmptyColumn
+    return size > 0 and isinstance(summary, TypedSummary) and summary.column_class is EmptyColumn
 
 
 def _concatenate_strings(

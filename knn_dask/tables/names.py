@@ -19,6 +19,8 @@ _DATE_NAME = re.compile(
 _CLOCK_NAME = re.compile(r"\b(time|clock|hour|zeit|uhrzeit|heure|hora|ora|tid|tijd|aika|klo)\b")
 _DURATION_NAME = re.compile(r"\b(duration|elapsed|runtime|length|dauer|durée|duración|durata)\b")
 _VERSION_NAME = re.compile(r"\b(version|ver|firmware|build|revision)$")
+#: A name at least this similar to an absent one is suggested in its place.
+_MIN_TYPO_SIMILARITY = 0.8
 
 
 def positional_name(position: int) -> str:
@@ -120,7 +122,8 @@ def require_names(
     """The spelling in `present` of every wanted name, or an error that names the absent ones."""
     matches = match_names(wanted, present)
     if absent := [name for name in wanted if name not in matches]:
-        near = get_close_matches(absent[0], sorted(set(present) - set(matches.values())), 1, 0.8)
+        unmatched = sorted(set(present) - set(matches.values()))
+        near = get_close_matches(absent[0], unmatched, n=1, cutoff=_MIN_TYPO_SIMILARITY)
         others = listed(present) or "none"
         hint = f"did you mean {quoted(near[0])}?" if near else f"it has {others}."
         raise InputError(f"{file} has no column {listed(absent)} (needed by {needed_by}); {hint}")

@@ -32,7 +32,7 @@ from knn_dask.tables.limits import LARGEST_NUMBER
 from knn_dask.tables.names import require_names
 from knn_dask.tables.parsing.numbers import max_abs
 
-#: So few rows are encoded cell by cell, which skips the check for fractions that more would need.
+#: Up to this many rows are encoded cell by cell. More would need the check for fractions.
 MAX_FEW_ROWS = MIN_FRACTIONS - 1
 
 
@@ -60,7 +60,7 @@ class Schema:
 
     @classmethod
     def fit(cls, surveys: Sequence[TableSurvey], *, plain: bool = False) -> "Schema":
-        """Fit a schema to the surveys of all shards. With `plain`, fit only what `plain` keeps."""
+        """Fit a schema to the surveys of all shards. `plain` skips what `Schema.plain` drops."""
         sizes = [survey.n_rows for survey in surveys]
         by_column = zip(surveys[0].names, *(survey.summaries for survey in surveys), strict=True)
         columns = tuple(
@@ -122,7 +122,10 @@ class Schema:
     def with_nominal_columns(
         self, change: Callable[[NominalColumn, IntArray], Column], code_counts: IntArray
     ) -> "Schema":
-        """Replace each by ``change(column, its counts)``, given the counts of all in turn."""
+        """Replace each nominal column by ``change(column, counts)``.
+
+        `code_counts` holds the number of rows with each code, for one nominal column after another.
+        """
         by_column = iter(np.split(code_counts, np.cumsum(self.levels)))
         columns = (
             change(column, next(by_column)) if isinstance(column, NominalColumn) else column
@@ -236,7 +239,7 @@ class Schema:
         return all(column.kind == "number" for column in self.columns)
 
     def _fill_plain_columns(self, table: Any, values: FloatArray) -> list[tuple[int, pd.Series]]:
-        """Of a few rows, encode the columns that need no parsing. Return the others' cells."""
+        """If the rows are few, encode the columns that need no parsing. Return the others."""
         is_cellwise = isinstance(table, pd.DataFrame) or table.dtype == object
         if len(table) > MAX_FEW_ROWS or not is_cellwise:
             return list(enumerate(columns_of(table)))

@@ -60,7 +60,7 @@ class Target(ABC):
         return rows
 
     def reweighted(self, answers: FloatArray) -> FloatArray:
-        """The probabilities that the class weights would make of these. Numbers are unchanged."""
+        """Apply the class weights to probabilities. Regression answers are unchanged."""
         return answers
 
     @abstractmethod

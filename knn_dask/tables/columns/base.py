@@ -67,7 +67,7 @@ class Column(ABC):
         """Return a row of features for each cell, which depends on that cell alone."""
 
     def encode_plain(self, cell: Any) -> float | None:
-        """The only feature of a cell that needs no parsing, as `encode` gives it. Otherwise None.
+        """Encode a cell that needs no parsing and has one feature. Return None for any other.
 
         For a few rows this is far quicker than any call of pandas.
         """

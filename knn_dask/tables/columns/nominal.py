@@ -31,7 +31,7 @@ MISSING, UNSEEN, FIRST_CATEGORY = range(3)
 
 MAX_CATEGORY_TOPICS = 24
 _ROLE: Role = "text"
-#: Categories are dirty if they are many words, and enough rows have a rare one.
+#: Categories are dirty if there are many, they are words, and enough rows have a rare one.
 MIN_DIRTY_CATEGORIES = 30
 MAX_RARE_ROWS = 4
 MIN_RARE_SHARE = 0.02
@@ -40,6 +40,8 @@ MIN_LETTER_SHARE = 0.7
 #: Fewer categories are also dirty if they are as long as sentences.
 MIN_SENTENCES = 10
 MIN_SENTENCE_BYTES = 25
+#: The share of letters and the mean length are estimated from about this many categories.
+_SAMPLE_CATEGORIES = 1000
 
 #: The number of rows with each category. The key None counts missing values.
 CategoryCounts = Counter[str | None]
@@ -152,18 +154,14 @@ class NominalColumn(Column):
         return replace(self, names=(*self.names, *new), gaps=self.gaps or None in used)
 
     def refitted(self, code_counts: IntArray, *, plain: bool) -> "NominalColumn":
-        """The column that `fit` would give for rows with so many of each code."""
-        counts = CategoryCounts(
-            {
-                name: int(code_counts[code])
-                for name, code in self._codes.items()
-                if code_counts[code]
-            }
-        )
+        """The column that `fit` would give, from the number of rows with each code."""
+        used = {name: code for name, code in self._codes.items() if code_counts[code]}
+        counts = CategoryCounts({name: int(code_counts[code]) for name, code in used.items()})
         if not self.loose:
             names = sorted(name for name in counts if name is not None)
             return replace(self, names=tuple(names), gaps=None in counts)
-        return (self.fit_plain if plain else self.fit)(self.name, [counts], ValueFormat())
+        fit = self.fit_plain if plain else self.fit
+        return fit(self.name, [counts], ValueFormat())
 
     def without_unused_names(self, code_counts: IntArray) -> Self:
         """Rename the categories that no row has. They keep their codes, which models refer to."""
@@ -213,7 +211,8 @@ def _are_dirty(names: Sequence[str], summaries: Sequence[CategoryCounts]) -> boo
     """Whether queries will often have a category that only resembles the known ones."""
     if len(names) < MIN_SENTENCES:
         return False
-    sample = names[:: max(len(names) // 1000, 1)]
+    stride = max(len(names) // _SAMPLE_CATEGORIES, 1)
+    sample = names[::stride]
     characters = "".join(sample).replace(" ", "")
     letters = sum(map(str.isalpha, characters))
     if letters < MIN_LETTER_SHARE * len(characters):

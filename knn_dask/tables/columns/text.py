@@ -236,9 +236,8 @@ def _count_terms(texts: pa.Array) -> Any:
         norm=None,
         dtype=np.float32,
     )
-    ngrams = _count_matrix(text_index, word_index, (len(texts), len(words))) @ vectorizer.transform(
-        words
-    )
+    words_per_text = _count_matrix(text_index, word_index, (len(texts), len(words)))
+    ngrams = words_per_text @ vectorizer.transform(words)
     counts = sparse.hstack([word_counts, ngrams], format="csr")
     counts.sort_indices()
     return counts

@@ -33,7 +33,7 @@ class Block:
     #: Each record's number as a spreadsheet or an editor shows it.
     row_numbers: IntArray
     #: What `row_numbers` count: "row" or "line".
-    unit: str = "row"
+    row_unit: str = "row"
     #: The number formats (decimal and thousands marks) that the file may be using.
     styles: Styles = (POINT,)
     declared: Mapping[str, DeclaredType] = field(default_factory=dict)
@@ -82,13 +82,13 @@ class Block:
         return {record: self.ragged[int(self.row_numbers[record])] for record in records}
 
     def cell_address(self, record: int, column: str) -> str:
-        return f"{self.file}, {self.unit} {self.row_numbers[record]}, column {quoted(column)}"
+        return f"{self.file}, {self.row_unit} {self.row_numbers[record]}, column {quoted(column)}"
 
     def cells(self, name: str, missing: tuple[str, ...] = ()) -> Cells:
         """Return one column, in which the user's `missing` markers also count as missing."""
-        place = CellOrigin(name, self.row_numbers, self.file, self.unit)
+        origin = CellOrigin(name, self.row_numbers, self.file, self.row_unit)
         return Cells(
-            self.columns[name], place, Notation(self.styles, missing, self.declared.get(name))
+            self.columns[name], origin, Notation(self.styles, missing, self.declared.get(name))
         )
 
     def check_cell_sizes(self) -> None:

@@ -21,6 +21,7 @@ from knn_dask.tables.files.sources import (
 
 MANIFEST = "manifest.csv"
 _MANIFEST_COLUMNS = {"file", "family", "target", "drop"}
+_HEADER_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def _owning_table(parts: list[str]) -> list[str]:
 def _is_manifest(file: Location) -> bool:
     if not file.name.lower().endswith((".csv", ".tsv")):
         return False
-    header = file.head(1024).decode("utf-8-sig", "replace").partition("\n")[0]
+    header = file.head(_HEADER_BYTES).decode("utf-8-sig", "replace").partition("\n")[0]
     columns = set(re.findall(r"\w+", header.lower()))
     return "manifest" in file.name.lower() or {"file"} <= columns <= _MANIFEST_COLUMNS
 

@@ -157,7 +157,7 @@ class LabelledStream:
         """Leave out identifier columns, check the limits, and count the labelled rows."""
         n_kept = self._typed.n_kept
         groups = row_columns.get("--groups")
-        checks = {
+        row_checks = {
             row_columns[option]: check
             for option, check in _ROW_CHECKS.items()
             if row_columns.get(option) in self.features
@@ -173,32 +173,30 @@ class LabelledStream:
             for name, column in types.items()
             if column.kind == "nominal"
         }
-        names = list(dict.fromkeys([*numbers, *categories, *checks, *self._targets]))
+        names = list(dict.fromkeys([*numbers, *categories, *row_checks, *self._targets]))
         start = 0
         for block, labelled in self._typed.blocks(names) if names else ():
             positions = np.flatnonzero(labelled)
             if self._labels:
                 labels = self._typed.convert(block[self.target])
                 self._labels.add(labels)
-                for name, check in checks.items():
-                    check(block[name], self._typed.convert(block[name]), is_not_null(labels))
-            for name, watch in numbers.items():
-                if watch.possible:
-                    watch.add(block[name].numbers(), block[name].origin.file, start + positions)
-            for name, category_watch in categories.items():
+                for name, row_check in row_checks.items():
+                    row_check(block[name], self._typed.convert(block[name]), is_not_null(labels))
+            for name, number_check in numbers.items():
+                if number_check.possible:
+                    cells = block[name]
+                    number_check.add(cells.numbers(), cells.origin.file, start + positions)
+            for name, category_check in categories.items():
                 column = block[name].categories
-                category_watch.add(column.dictionary, len(column) - column.null_count)
-                distinct = category_watch.distinct
-                if distinct.overflowed and (name in kept or not category_watch.reason()):
+                category_check.add(column.dictionary, len(column) - column.null_count)
+                distinct = category_check.distinct
+                if distinct.overflowed and (name in kept or not category_check.reason()):
                     self._check_categories(name, len(distinct))
             start += len(labelled)
         n_rows = self._labels.n_labelled if self._labels else n_kept
         self._check_labelled(n_rows, self._typed.n_rows)
-        watches: dict[str, NumberIdentifierCheck | CategoryIdentifierCheck] = {
-            **numbers,
-            **categories,
-        }
-        reasons = {name: watch.reason() for name, watch in watches.items() if name not in kept}
+        checks = numbers | categories
+        reasons = {name: check.reason() for name, check in checks.items() if name not in kept}
         for reason in dict.fromkeys(filter(None, reasons.values())):
             self._leave_out([name for name, why in reasons.items() if why == reason], reason)
         for name in [name for name in self.features if name in categories]:

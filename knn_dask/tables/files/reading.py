@@ -196,10 +196,9 @@ class TypedTable:
         columns = zip(types.items(), batch.columns, strict=True)
         values = {name: _to_pandas(cells, column) for (name, column), cells in columns}
         frame = pd.DataFrame(values, copy=False)
+        text = [name for name, column in types.items() if column.kind == "text"]
         FrameMetadata(
-            text=[
-                n for n, column in types.items() if column.kind == "text" and n != self._row_names
-            ],
+            text=[name for name in text if name != self._row_names],
             units={name: column.unit for name, column in types.items() if column.unit},
             date_order=self.options.date_order,
         ).attach_to(frame)

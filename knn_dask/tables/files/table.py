@@ -30,6 +30,8 @@ from knn_dask.tables.parsing.cells import Cells
 from knn_dask.tables.parsing.strings import is_not_null
 from knn_dask.tables.parsing.times import detect_date_order, starts_with_day_and_month
 
+#: Parquet's magic number, and the byte with which its first page header starts.
+_PARQUET_START = b"PAR1\x15"
 _UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".feather", ".npy", ".pkl", ".sav")
 #: Notes about files after the first are capped, since each of a thousand files may have a footer.
 MAX_LATER_FILE_NOTES = 3
@@ -212,7 +214,7 @@ def _is_parquet(source: Source) -> bool:
     if source.suffix in PARQUET_SUFFIXES + TEXT_SUFFIXES:
         return source.suffix in PARQUET_SUFFIXES
     with source.open() as stream:
-        return stream.read(5) == b"PAR1\x15"
+        return stream.read(len(_PARQUET_START)) == _PARQUET_START
 
 
 def column_names(source: Source, file: TableFile) -> list[str]:

@@ -34,6 +34,8 @@ _JAVA_DATE_FIELDS = {
 MIN_BLOCK_ROWS = 64
 _BLOCK_CELLS = 2**19
 _BLOCK_CHARACTERS = 2**24
+#: Comments of up to this length may precede the header of a file without the suffix .arff.
+_HEAD_CHARACTERS = 2**16
 _MISSING_MARKERS = pa.array(["?", "<null>", ""])
 _needs_tokens = re.compile(r"""['"%{]""").search
 _WEIGHTS_NOTE = "The weights that the file gives its records are not used."
@@ -66,7 +68,7 @@ def is_arff(source: Source, options: ReadOptions) -> bool:
     if source.suffix == ".arff":
         return True
     with source.open_text(options.encoding) as stream:
-        head = stream.read(2**16)
+        head = stream.read(_HEAD_CHARACTERS)
     return bool(re.match(r"(?i)(?:\s++|%.*+)*+@(?:relation|attribute)\s", head))
 
 
@@ -182,7 +184,11 @@ class ArffFile(TableFile):
         positions = {name: position for position, name in enumerate(self.names)}
         columns = {name: cells.take(starts + positions[name]) for name in names}
         block = Block(
-            columns, self._source.name, np.array(line_numbers), "line", declared=self.declared
+            columns,
+            self._source.name,
+            np.array(line_numbers),
+            row_unit="line",
+            declared=self.declared,
         )
         return replace(block, columns={name: self._validated_column(block, name) for name in names})
 

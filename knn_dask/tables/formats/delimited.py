@@ -46,6 +46,8 @@ _QUOTED = r'"(?:[^"]++|"")*+"'
 _SAMPLE_CHARACTERS = 2**17
 _SAMPLE_LINES = 12
 _BLOCK_CHARACTERS = 2**22
+_BLOCK_CHARACTERS_PER_COLUMN = 2048
+_MAX_BLOCK_CHARACTERS = 8 * _BLOCK_CHARACTERS
 
 
 class _ParsedRows(NamedTuple):
@@ -282,7 +284,7 @@ def _count_lines(text: str) -> int:
 
 def _block_characters(width: int) -> int:
     """Each column of a block has a fixed cost, so wide tables take larger blocks."""
-    return min(max(_BLOCK_CHARACTERS, 2048 * width), 8 * _BLOCK_CHARACTERS)
+    return min(max(_BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN * width), _MAX_BLOCK_CHARACTERS)
 
 
 def _detect_separator(text: str) -> str:

@@ -107,7 +107,7 @@ class JsonLinesFile(TableFile):
             columns = {name: self._column(self._keys[name], rows) for name in names}
             lines = np.array(list(batch), np.int64)
             yield Block(
-                columns, self._source.name, lines, unit="line", styles=styles, ragged=ragged
+                columns, self._source.name, lines, row_unit="line", styles=styles, ragged=ragged
             )
 
     def _column(self, key: str, rows: Sequence[JsonRecord]) -> pa.Array:

@@ -38,6 +38,8 @@ MAX_FOOTER_ROWS = 50
 MIN_SENTENCE_WORDS = 3
 #: Enough to tell columns of numbers from columns of words.
 _TYPE_SAMPLE_ROWS = 5
+#: The first full row is looked for among this many rows that are at least half full.
+_MAX_HEADER_CANDIDATES = 20
 #: Qualtrics writes two, and data loggers up to three.
 MAX_SUBHEADERS = 3
 _QUALTRICS_MARK = '{"ImportId":'
@@ -132,7 +134,7 @@ def _first_table_row(rows: dict[int, Row]) -> int:
     # The first name may be blank, as above the index that pandas and R write.
     named = {number: fill[number] if row[0] else fill[number] + 1 for number, row in rows.items()}
     wide = [n for n, row in rows.items() if 2 * named[n] > usual]
-    for position, number in enumerate(wide[:20]):
+    for position, number in enumerate(wide[:_MAX_HEADER_CANDIDATES]):
         if named[number] >= usual:
             below = [rows[later] for later in wide[position + 1 :]]
             all_words = not any(map(is_value, rows[number]))

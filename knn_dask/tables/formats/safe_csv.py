@@ -4,6 +4,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from knn_dask.tables.frames import is_text
+
 # Some spreadsheets trim leading blanks, and East Asian editions accept the full-width signs.
 _FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
 _NUMBER_OR_LONE_SIGN = r"^ *[+-]((\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?%?)? *$"
@@ -15,8 +17,8 @@ def escape_formulas(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.Chunked
     Signed numbers and a lone ``+`` or ``-`` are common class labels and run nothing, so they stay
     as they are, as do nulls and columns that hold no text.
     """
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if kind not in (pa.string(), pa.large_string(), pa.string_view()):
+    dtype = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if not is_text(dtype):
         return column
     text = column.cast(pa.string())
     is_formula = pc.and_not(

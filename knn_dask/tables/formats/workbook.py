@@ -30,14 +30,18 @@ from knn_dask.tables.formats.layout import (
 )
 from knn_dask.tables.limits import MAX_WORKBOOK_BYTES
 from knn_dask.tables.names import match_names
-from knn_dask.tables.parsing.numbers import COMMA, DEFAULT_STYLES, PERCENT_PADDING, POINT
+from knn_dask.tables.parsing.numbers import (
+    DEFAULT_STYLES,
+    PERCENT_PADDING,
+    POINT,
+    in_comma_style,
+    in_point_style,
+)
 
 #: Parts of a number format that are only shown: quoted and escaped text, and [$ currencies].
 _LITERAL = r'"[^"]*"|\\.|\[[^]]*\]'
 #: `_x` leaves a space as wide as x, and `*x` fills the cell with x.
 _PADDING = r"[_*]."
-_in_comma_style = re.compile(COMMA.pattern, re.ASCII).match
-_in_point_style = re.compile(POINT.pattern, re.ASCII).match
 _BLOCK_ROWS = 4096
 _NOTES_TITLE = re.compile(
     r"(?i)\b(notes?|read ?me|info|about|cover|contents|instructions?|metadata|dictionary|codebook"
@@ -131,13 +135,13 @@ class Workbook:
     def _normalize_decimal(self, cell: Any) -> str:
         """Rewrite text such as "1,5" with a decimal point, which numeric cells also get."""
         text = str(cell.value)
-        if self._decimal == "." or not _in_comma_style(text.strip()):
+        if self._decimal == "." or not in_comma_style(text.strip()):
             return text
         if self._decimal == ",":
             return text.replace(".", "").replace(",", ".")
         if "," not in text:
             self._grouped_cell = self._grouped_cell or cell
-        elif not _in_point_style(text.strip()):
+        elif not in_point_style(text.strip()):
             self._comma_cell = text
         if self._grouped_cell and self._comma_cell:
             raise InputError(

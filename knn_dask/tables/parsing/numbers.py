@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from knn_dask.common.arrays import BoolArray, FloatArray
 from knn_dask.tables.parsing.strings import (
+    TRIAL_CAST_ROWS,
     StringShapes,
     joined_bytes,
     matches,
@@ -62,13 +63,13 @@ Styles = tuple[NumberStyle, ...]
 #: For an unknown decimal mark: 1.234 is read as a decimal, and 1,234 is ambiguous.
 DEFAULT_STYLES: Styles = (POINT, NumberStyle(",", SPACERS))
 
-_IN_POINT_STYLE = re.compile(POINT.pattern, re.ASCII).match
-_IN_COMMA_STYLE = re.compile(COMMA.pattern, re.ASCII).match
+in_point_style = re.compile(POINT.pattern, re.ASCII).match
+in_comma_style = re.compile(COMMA.pattern, re.ASCII).match
 
 
 def is_number(cell: str) -> bool:
     """Whether `cell` is a number in some style."""
-    return bool(_IN_POINT_STYLE(cell) or _IN_COMMA_STYLE(cell))
+    return bool(in_point_style(cell) or in_comma_style(cell))
 
 
 def style_for_decimal(decimal: str) -> NumberStyle:
@@ -108,7 +109,7 @@ def parse_plain(text: pa.Array, styles: Styles) -> FloatArray | None:
     if COMMA in styles and b"." in joined_bytes(text):
         return None
     try:
-        as_floats(text[:32])  # A cast is slow to fail on a whole column of words.
+        as_floats(text[:TRIAL_CAST_ROWS])
         return as_floats(text)
     except pa.ArrowInvalid:
         return None

@@ -13,6 +13,8 @@ from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 
 #: Arrow compiles a pattern at every call, so Python's `re` is quicker for this many strings.
 MAX_STRINGS_FOR_PYTHON = 100
+#: A cast is slow to fail on a whole column of words, so it is tried on this many rows first.
+TRIAL_CAST_ROWS = 32
 
 
 def matches(text: pa.Array, pattern: str) -> BoolArray:

@@ -192,10 +192,12 @@ class ColumnSurvey:
     phrases: set[str] = field(default_factory=set)
     #: The length of the first list.
     length: int = 0
+    #: Whether some numbers are not whole.
     fractions: bool = False
     amounts_with_fractions: bool = False
     #: Whether some whole numbers are stored or written as floats.
     inexact: bool = False
+    #: Whether some whole numbers are too large to be held exactly.
     huge: bool = False
     leading_zeros: bool = False
     plus_signs: bool = False

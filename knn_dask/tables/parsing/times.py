@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
-from knn_dask.tables.parsing.strings import StringShapes, matches, shape_of
+from knn_dask.tables.parsing.strings import TRIAL_CAST_ROWS, StringShapes, matches, shape_of
 from knn_dask.tables.parsing.time_patterns import (
     AM_WORDS,
     CLOCK_RANGE,
@@ -170,7 +170,7 @@ def parse_iso(text: pa.Array) -> Times | None:
     """The fast path: cast ISO 8601 strings to times, or return None if any is in another form."""
     for dtype in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
         try:
-            text[:32].cast(dtype)  # A cast is slow to fail on a whole column of words.
+            text[:TRIAL_CAST_ROWS].cast(dtype)
             times: Times = text.cast(dtype).to_numpy(False)
         except pa.ArrowInvalid:
             continue
