@@ -200,6 +200,15 @@ def test_a_stray_word_is_named_by_its_row_in_the_whole_table():
         learned(cells[:2], cells[2:])
 
 
+def test_the_typical_percentage_counts_each_row_and_not_each_spelling():
+    percentages = [45] * 98 + [0.01, 0.02]
+    schema = learned(pd.DataFrame({"share": [f"{value}%" for value in percentages]}))
+    geometric_mean = np.exp(np.log(percentages).mean())
+    assert schema.columns[0].typical_percent == pytest.approx(geometric_mean, rel=0.1)
+    with pytest.raises(InputError, match="looks like a fraction"):
+        schema.encode(pd.DataFrame({"share": [0.45] * 10}))
+
+
 def test_strings_of_integers_are_codes():
     assert learned(pd.DataFrame({"shop": list(map(str, range(50)))})).levels == (52,)
 
