@@ -29,6 +29,8 @@ MIN_SHARE_TO_EXCEED_BUDGET = 0.27
 MIN_SHARE_TO_KEEP = 0.05
 #: The stacking weights are shrunk towards equal ones by a prior worth this many rows.
 _PRIOR_ROWS = 20.0
+#: Weights need not sum to 1, so that stacking can also scale up scores that are too cautious.
+MAX_STACKING_WEIGHT = 2.0
 MAX_SCREENED_ROWS = 30_000
 MAX_VALIDATION_ROWS = 20_000
 #: Training takes up to this many times the memory of the examples.
@@ -46,14 +48,15 @@ class TrainingFolds(NamedTuple):
     generators: Sequence[FeatureGenerator] = ()
 
     @property
-    def folds(self) -> int:
+    def n_folds(self) -> int:
         return int(self.fold.max()) + 1
 
     @property
     def working_bytes(self) -> int:
         """The memory that training one model takes."""
-        generated_bytes = 8 * len(self.examples) * GENERATED_COLUMNS * bool(self.generators)
-        return _WORKING_COPIES * (self.examples.values.nbytes + generated_bytes)
+        values = self.examples.values
+        n_generated = GENERATED_COLUMNS if self.generators else 0
+        return _WORKING_COPIES * (values.nbytes + len(values) * n_generated * values.itemsize)
 
 
 @dataclass(frozen=True)
@@ -100,13 +103,17 @@ def fit_ensemble(
         weights = _stacking_weights([_validation_scores(data, 0, first)])
         costs = [fits[candidate, 0].history.cost for candidate in candidates]
         candidates = [candidates[i] for i in _within_budget(weights, costs, budget)]
-    fits |= _train(shared, candidates, range(1 if fits else 0, data.folds), "Learning models")
+    remaining_folds = range(1 if fits else 0, data.n_folds)
+    fits |= _train(shared, candidates, remaining_folds, "Learning models")
 
-    by_fold = _fold_models(fits, candidates, data.folds)
-    scores = [_validation_scores(data, *one) for one in enumerate(by_fold)]
-    # The other folds choose each one's weights, so that its residuals are those of new rows.
-    others = (scores[:fold] + scores[fold + 1 :] for fold in range(data.folds))
-    return CrossFittedEnsemble(tuple(map(_stack, by_fold, map(_stacking_weights, others))))
+    by_fold = _fold_models(fits, candidates, data.n_folds)
+    scores = [_validation_scores(data, fold, models) for fold, models in enumerate(by_fold)]
+    ensembles = []
+    for fold, models in enumerate(by_fold):
+        # The other folds choose this one's weights, so that its residuals are those of new rows.
+        weights = _stacking_weights(scores[:fold] + scores[fold + 1 :])
+        ensembles.append(_stack(models, weights))
+    return CrossFittedEnsemble(tuple(ensembles))
 
 
 def _screen(data: TrainingFolds) -> ResidualScreen:
@@ -120,7 +127,8 @@ def _screen(data: TrainingFolds) -> ResidualScreen:
         scores = ensemble.out_of_fold(examples.values, fold).astype(np.float32)
         residuals -= examples.loss.inverse_link(scores)
     weighted = residuals * examples.weight[:, None]
-    return replace(ResidualScreen.from_residuals(weighted, folds[fold]), n_folds=data.folds)
+    screen = ResidualScreen.from_residuals(weighted, data.fold[:MAX_SCREENED_ROWS])
+    return replace(screen, n_folds=data.n_folds)
 
 
 def _stack(models: Sequence[_FoldModel], weights: FloatArray) -> Transform:
@@ -133,9 +141,9 @@ def _stack(models: Sequence[_FoldModel], weights: FloatArray) -> Transform:
         for own in groups
         if own
     )
-    return (
-        ensembles[0] if len(ensembles) == 1 else FoldEnsemble(Pipeline(()), ensembles, np.ones(2))
-    )
+    if len(ensembles) == 1:
+        return ensembles[0]
+    return FoldEnsemble(Pipeline(()), ensembles, np.ones(len(ensembles)))
 
 
 def _train(shared: SharedInput, candidates: Sequence[Candidate], folds: range, label: str) -> _Fits:
@@ -227,7 +235,7 @@ def _stacking_weights(folds: Sequence[_ValidationScores]) -> FloatArray:
         offset = weights - equal
         return relative_loss + shrinkage * np.sum(offset**2), gradient + 2 * shrinkage * offset
 
-    bounds = [(0.0, 2.0)] * len(equal)
+    bounds = [(0.0, MAX_STACKING_WEIGHT)] * len(equal)
     return np.asarray(minimize(loss_and_gradient, equal, jac=True, bounds=bounds, method="SLSQP").x)
 
 

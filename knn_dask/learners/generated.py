@@ -32,9 +32,9 @@ SCREENED_CELLS_PER_TASK = 5_000_000
 #: A combination is screened in so many bins, at the quantiles of so many rows.
 N_BINS = 16
 N_QUANTILE_ROWS = 512
-#: A number with at most so many values is crossed as a category.
+#: A numeric column with at most so many values is crossed as a category.
 MAX_DISCRETE_VALUES = 32
-#: One with more becomes a category by itself, if a value recurs in so many rows on average.
+#: One with more becomes a category by itself if a value has over so many rows on average.
 MIN_ROWS_PER_VALUE = 3
 #: Differences under this share of a typical size are rounding errors, which must decide nothing.
 RESOLUTION = 2.0**-28
@@ -85,7 +85,7 @@ class Cross(Transform):
 
 
 def _edges(examples: Examples, column: int, is_training: BoolArray) -> FloatArray:
-    """The edges between a column's categories or training values, and infinity, before NaN."""
+    """Edges between a column's categories or training values. The last, infinity, sets NaN apart."""
     if column >= examples.numeric:
         return np.append(np.arange(examples.levels[column - examples.numeric]) + 0.5, np.inf)
     values = examples.values[is_training, column]
@@ -204,11 +204,11 @@ def fit_generators(
     candidates = _candidates(codes.max(axis=1) + 1, examples.numeric, columns.shape[1])
     scores = _score_in_tasks(_ScreenedRows(columns, codes, screen), candidates)
     generators = []
-    for number in range(int(fold.max()) + 1):
-        combinations = candidates.combinations[_best(scores.combinations, number, N_COMBINATIONS)]
+    for held_out in range(int(fold.max()) + 1):
+        combinations = candidates.combinations[_best(scores.combinations, held_out, N_COMBINATIONS)]
         resolutions, _ = _resolutions_and_edges(columns, combinations)
-        pairs = candidates.crosses[_best(scores.crosses, number, N_CROSSES)]
-        crosses = tuple(Cross.fit(pair, examples, fold != number) for pair in pairs)
+        pairs = candidates.crosses[_best(scores.crosses, held_out, N_CROSSES)]
+        crosses = tuple(Cross.fit(pair, examples, fold != held_out) for pair in pairs)
         generators.append(FeatureGenerator(combinations, resolutions, crosses))
     return generators
 

@@ -16,8 +16,11 @@ MAX_RESIDUAL = 3.5
 
 @dataclass(frozen=True)
 class ResidualScreen:
-    """The z-score of a partition is the sum of the products of residuals that share a cell, over
-    its standard deviation if they are independent."""
+    """Residuals against which partitions of their rows are scored.
+
+    A partition's z-score is the sum of the products of the residuals that share a cell, over the
+    standard deviation that this sum has if the residuals are independent.
+    """
 
     #: (rows, outputs), standardised.
     residuals: FloatArray
@@ -38,8 +41,9 @@ class ResidualScreen:
         sums = np.zeros((n_cells, self.n_folds + 1, self.residuals.shape[1] + 1))
         totals = np.zeros((self.n_folds + 1, 3))
         _add_up(cell, self.fold, self.residuals, sums, totals)
-        products, variance, fourth_powers = totals.T
-        variance = 2 * (variance - (fourth_powers.sum() - fourth_powers))
+        products, squared_sums, fourth_powers = totals.T
+        other_fourth_powers = fourth_powers.sum() - fourth_powers
+        variance = 2 * (squared_sums - other_fourth_powers)
         return np.asarray(products / np.sqrt(np.maximum(variance, 0) + 1))
 
 
@@ -47,10 +51,10 @@ class ResidualScreen:
 def _add_up(
     cell: IntArray, fold: IntArray, residuals: FloatArray, sums: FloatArray, totals: FloatArray
 ) -> None:
-    """Fill `totals`, which like the buffer `sums` has a place for each fold and for an empty one.
+    """Fill `totals`, which like the buffer `sums` has a row for each fold and for an empty fold.
 
-    Without each fold: the sum of the products of two rows in a cell, and of the squares of the
-    cells' squared residuals. Then within each fold: the sum of the fourth powers.
+    Its three columns are sums. Without the fold: of the products of two rows in one cell, and of
+    the square of each cell's sum of squares. Within the fold: of the rows' fourth powers.
     """
     n_outputs, n_folds = residuals.shape[1], len(totals) - 1
     for i in range(len(cell)):

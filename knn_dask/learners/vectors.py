@@ -20,6 +20,7 @@ from knn_dask.neighbors.kernels.vectors import (
     call,
     llvm_intrinsic,
     load,
+    repeated,
     store,
 )
 
@@ -34,12 +35,6 @@ _INTEGERS = ir.VectorType(I32, FLOAT_LANES)
 _FLOAT_BYTES = I32(4)
 
 
-def repeated(builder: Builder, value: Value, lanes: int = FLOAT_LANES) -> Value:
-    """A vector with `value` in every lane."""
-    vector = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, I32(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, lanes)(None))
-
-
 def _n_columns(builder: Builder, matrix: Array) -> Value:
     return builder.extract_value(matrix.shape, 1)
 
@@ -52,7 +47,7 @@ def _columns(builder: Builder, matrix: Array, row: Value, column: Value) -> tupl
     """The pointer, alignment and mask of ``matrix[row, column : column + FLOAT_LANES]``."""
     remaining = builder.trunc(builder.sub(_n_columns(builder, matrix), column), I32)
     lanes = _INTEGERS(list(range(FLOAT_LANES)))
-    mask = builder.icmp_signed("<", lanes, repeated(builder, remaining))
+    mask = builder.icmp_signed("<", lanes, repeated(builder, remaining, FLOAT_LANES))
     first = builder.gep(matrix.data, [_offset(builder, matrix, row, column)])
     return builder.bitcast(first, _FLOATS.as_pointer()), _FLOAT_BYTES, mask
 
@@ -111,7 +106,7 @@ def multiply_tile(
         vector = _load_columns(builder, right, loop.index, column)
         for row, total in zip(rows, totals, strict=True):
             factor = load(builder, left.data, _offset(builder, left, row, loop.index))
-            terms = (repeated(builder, factor), vector, builder.load(total))
+            terms = (repeated(builder, factor, FLOAT_LANES), vector, builder.load(total))
             builder.store(call(builder, multiply_add, _FLOATS, *terms), total)
     for row, total in zip(rows, totals, strict=True):
         _store_columns(builder, builder.load(total), out, row, column)

@@ -13,7 +13,7 @@ from knn_dask.neighbors.duplicates import group_duplicates, row_hashes, salted_h
 from knn_dask.neighbors.kernels.point_search import PointSearch
 from knn_dask.neighbors.metric import Metric
 from knn_dask.neighbors.rows import Rows
-from knn_dask.neighbors.table import BASELINE, NeighborTable, Points
+from knn_dask.neighbors.table import BASELINE, NO_ROW, NeighborTable, Points
 
 
 class ClassColumns(NamedTuple):
@@ -92,8 +92,8 @@ class Index:
     def expand_duplicates(self, table: NeighborTable, max_rows: int) -> NeighborTable:
         """Split each entry into separate entries for the first `max_rows` rows of its point.
 
-        The remaining rows share one further entry, whose row number is -1. The table must come from
-        a search that left no rows out.
+        The remaining rows share one further entry, whose row number is `NO_ROW`. The table must
+        come from a search that left no rows out.
         """
         if len(self.count) == len(self.rows):
             return table
@@ -108,13 +108,14 @@ class Index:
         sums = self._row_sums[:, position] * is_single
         rest = table.sums - _sum_by_group(sums, entry, len(pieces))
         sums[:, ~is_single] = rest[:, entry[~is_single]]
+        row = np.where(is_single, self.rows[position], NO_ROW)
         return NeighborTable(
             ends[table.offsets],
             table.distance[entry],
             np.arange(len(entry)),
             np.where(is_single, 1, table.count[entry] - max_rows),
             sums,
-            replace(table.points.take(point), row=np.where(is_single, self.rows[position], -1)),
+            replace(table.points.take(point), row=row),
         )
 
     def search(
@@ -150,11 +151,11 @@ class Index:
         """Find the rows to leave out: item i has each key's i-th point, or -1 if it has fewer."""
         totals = self._totals_by_group if by_group else self._totals_by_row
         first = np.searchsorted(totals.key, keys)
-        number = np.searchsorted(totals.key, keys, "right") - first
+        n_points = np.searchsorted(totals.key, keys, "right") - first
         exclusions = []
-        for i in range(number.max(initial=0)):
+        for i in range(n_points.max(initial=0)):
             at = np.minimum(first + i, len(totals.key) - 1)
-            point = np.where(i < number, totals.point[at], -1)
+            point = np.where(i < n_points, totals.point[at], -1)
             exclusions.append(_RowsAtPoints(keys, point, totals.n_rows[at], totals.sums[:, at]))
         return exclusions
 
@@ -168,10 +169,10 @@ class Index:
         assert self._duplicate_group is not None
         groups, group_of_row = np.unique(self._duplicate_group, return_inverse=True)
         pair = group_of_row * len(self.count) + self.point_of_row
-        pairs, pair_of_row, rows = np.unique(pair, return_inverse=True, return_counts=True)
+        pairs, pair_of_row, n_rows = np.unique(pair, return_inverse=True, return_counts=True)
         group, point = np.divmod(pairs, len(self.count))
         sums = _sum_by_group(self._row_sums, pair_of_row, len(pairs))
-        return _RowsAtPoints(groups[group], point, rows, sums)
+        return _RowsAtPoints(groups[group], point, n_rows, sums)
 
     @cached_property
     def _rows_by_point(self) -> tuple[IntArray, IntArray]:

@@ -24,15 +24,17 @@ _CHUNK_ROWS = 256
 #: A query that is `SEPARATED` from the rows that were searched may yet be in a hull with others.
 OUTSIDE, INSIDE, SEPARATED, _ACTIVE_SET_FULL = range(4)
 _FIRST_CAPACITY = 64
+#: In `Simplices`, the weight of a row that is no part of the nearest point. No other is negative.
+INACTIVE = -1.0
 
 
 class _ActiveSet(NamedTuple):
     """Affinely independent vectors U: Wolfe's "corral". The number in use is passed separately.
 
-    The point of their affine hull nearest the origin has the weights a / sum(a), where (U'U + 11')
-    a = 1. That system is solved with a QR factorisation of the vectors with a 1 appended, updated
-    as vectors are added and removed. Forming U'U would square the condition number, which is large
-    for unscaled columns.
+    The point of their affine hull nearest the origin has the weights a / sum(a), where
+    (U'U + 11') a = 1. That system is solved with a QR factorisation of the vectors with a 1
+    appended, updated as vectors are added and removed. Forming U'U would square the condition
+    number, which is large for unscaled columns.
     """
 
     vectors: FloatArray  # (capacity, dimensions + 1), each ending in 1
@@ -349,7 +351,7 @@ class Simplices(NamedTuple):
     """Test i has the rows ``columns[:, start[i]:start[i + 1]]``.
 
     First come those of its nearest point so far, with their convex `weights`. Any that are yet to
-    be taken in follow, with a weight of -1.
+    be taken in follow, with the weight `INACTIVE`.
     """
 
     columns: FloatArray
@@ -394,7 +396,7 @@ def entering_rows(
 def take_in_rows(tests: HullTests, simplices: Simplices) -> IntArray:
     """Move each nearest point towards its query, and return each test's status.
 
-    The weights and lengths are updated. Rows that are no longer needed get a weight of -1.
+    The weights and lengths are updated. Rows that are no longer needed become `INACTIVE`.
     """
     x = np.empty(_dimensions(tests))
     products = np.empty(_CHUNK_ROWS)
@@ -418,7 +420,7 @@ def take_in_rows(tests: HullTests, simplices: Simplices) -> IntArray:
         status[test], size, simplices.length[test] = _wolfe(
             rows, q, tests.tolerance[c], active, size, simplices.length[test], row, x, products
         )
-        weights[rows.start : rows.stop] = -1.0
+        weights[rows.start : rows.stop] = INACTIVE
         for i in range(size):
             weights[active.rows[i]] = active.weights[i]
     return status

@@ -11,7 +11,8 @@ from knn_dask.neighbors.table import NeighborTable
 from knn_dask.rules.base import Neighborhood, Rule
 from knn_dask.rules.vote import GIVEN, VoteSpec, entry_shares
 
-#: These are in units of `Correction.scale`. This one keeps the kernel finite at distance 0.
+# These four distances are in units of `Correction.scale`.
+#: Keeps the kernel finite at distance 0.
 DISTANCE_OFFSET = 0.05
 #: The kernel reaches 0 this far beyond the last row, so that rows which all tie have weight.
 EDGE_MARGIN = 1e-3
@@ -27,10 +28,18 @@ class Correction(Rule):
 
     No weight is negative, and they sum to at most 1. The rest of the weight is the baseline's.
 
-    Attributes:
-        scale: A typical distance between neighbours.
-        shrinkage: Leaves more to the baseline where the rows are far.
-        trust: m rows that equal the query first take the share m * trust / (m * trust + 1).
+    Attributes
+    ----------
+    scale : float
+        A typical distance between neighbours.
+    power, taper : float
+        The exponents of the kernel's inverse distance and of its taper.
+    shrinkage : float
+        Leaves more to the baseline where the rows are far.
+    strength : float
+        The most that the kernel's weights sum to.
+    trust : float
+        m rows that equal the query first take the share m * trust / (m * trust + 1).
     """
 
     needs_classes: ClassVar[bool] = False

@@ -23,6 +23,9 @@ from knn_dask.rules.base import (
 from knn_dask.rules.vote import INVERSE_POWER, UNIFORM, Ks, VoteSpec, probabilities
 
 MEMBERSHIPS = "memberships"
+#: Keller's split of a row's membership, under which its own class always has the most.
+_OWN_CLASS_SHARE = 0.51
+_NEIGHBORS_SHARE = 0.49
 
 
 def keller_memberships(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -> FloatArray:
@@ -31,8 +34,8 @@ def keller_memberships(ks: Ks, classes: int, table: NeighborTable, rows: Rows) -
     The shape is (rows, len(ks), classes).
     """
     memberships = probabilities(table, VoteSpec(UNIFORM), ks, np.ones(classes))
-    memberships *= 0.49
-    memberships[np.arange(len(rows)), :, rows.label] += 0.51
+    memberships *= _NEIGHBORS_SHARE
+    memberships[np.arange(len(rows)), :, rows.label] += _OWN_CLASS_SHARE
     return memberships
 
 

@@ -96,10 +96,8 @@ class Geometric(Fuzzy):
         return np.asarray(member & needs_angles[found.table.query])
 
     def vote_spec(self, found: Neighborhood, k: int) -> VoteSpec:
-        memberships = self.memberships(found) * distance_factor(found.second_pass_values) ** -float(
-            self.p
-        )
-        return VoteSpec(INVERSE_POWER, self.p, memberships)
+        weight_factor = distance_factor(found.second_pass_values) ** -float(self.p)
+        return VoteSpec(INVERSE_POWER, self.p, self.memberships(found) * weight_factor)
 
 
 def _needs_angles(table: NeighborTable, member: BoolArray) -> BoolArray:
@@ -191,9 +189,9 @@ def _most_informative(
 ) -> tuple[int, float]:
     """Find in a chunk the row s with the greatest cosine between q - x and s - x, or -1.
 
-    q is the query and x the neighbour, which is never chosen itself. Cosines are compared as cos
-    |cos|, which needs no square root, and must exceed `greatest`. `from_q` has the rows' mismatch
-    costs with q.
+    q is the query and x the neighbour, which is never chosen itself. Cosines are compared as
+    cos * |cos|, which needs no square root, and must exceed `greatest`. `from_q` has the rows'
+    mismatch costs with q.
     """
     numeric = len(q) - len(mismatch)
     scale = 1 / np.sqrt(reduced_distance(q, x, mismatch, False))

@@ -48,9 +48,8 @@ class Neutrosophic(Rule):
         return True
 
     def fit(self, training: RuleTrainingSet, k: int) -> Learned:
-        sums = np.sum(
-            training.map_shards(partial(class_sums, training.metric, training.n_classes)), 0
-        )
+        shard_sums = training.map_shards(partial(class_sums, training.metric, training.n_classes))
+        sums = np.sum(shard_sums, axis=0)
         centres = ClassCentres(training.metric, sums)
         if self.delta == "auto":
             break_even = np.concatenate(

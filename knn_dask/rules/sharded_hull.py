@@ -14,6 +14,7 @@ from knn_dask.common.arrays import BoolArray, FloatArray, IntArray
 from knn_dask.neighbors.index import Index
 from knn_dask.rules.base import ShardMap
 from knn_dask.rules.convex_hull import (
+    INACTIVE,
     INSIDE,
     SEPARATED,
     HullTests,
@@ -64,7 +65,8 @@ def in_sharded_hulls(map_shards: ShardMap, tests: HullTests) -> BoolArray:
 def _offer_rows(tests: HullTests, simplices: Simplices, index: Index) -> _TestRows:
     entering = entering_rows(index.by_class, tests, simplices, ROWS_PER_SHARD)
     test, place = np.nonzero(entering >= 0)
-    return _TestRows(test, index.by_class.columns[:, entering[test, place]], -np.ones(len(test)))
+    columns = index.by_class.columns[:, entering[test, place]]
+    return _TestRows(test, columns, np.full(len(test), INACTIVE))
 
 
 def _simplices(parts: Sequence[_TestRows], length: FloatArray) -> Simplices:

@@ -1,7 +1,7 @@
 """Finding a column, or a pair of them, in which rows that are very near share their residuals.
 
-Such are a subject's identifier and the coordinates of a map. Gradient descent on column weights
-misses them, because rows that are near in all the columns are far apart in those.
+Examples are a subject's identifier and the coordinates of a map. Gradient descent on column weights
+misses them, because rows that are near over all the columns are far apart in these few.
 """
 
 import math

@@ -15,12 +15,14 @@ from knn_dask.parallel.shards import ShardedRows
 _QUANTILES = 256
 #: This many rows are transposed at a time, which keeps the copy in the processor's cache.
 _TRANSPOSED_ROWS = 512
+#: Columns are sorted in groups of this many cells, but at least one cache line of a row wide.
 MAX_SORTED_CELLS = 1 << 19
+MIN_SORTED_COLUMNS = 8
 
 
 def sorted_columns(values: FloatArray) -> Iterator[FloatArray]:
     """Yield the columns as sorted rows with NaN last, a few at a time to bound memory."""
-    group = max(MAX_SORTED_CELLS // max(len(values), 1), 8)
+    group = max(MAX_SORTED_CELLS // max(len(values), 1), MIN_SORTED_COLUMNS)
     for first in range(0, max(values.shape[1], 1), group):
         some = values[:, first : first + group]
         columns = np.empty(some.shape[::-1])
@@ -32,9 +34,9 @@ def sorted_columns(values: FloatArray) -> Iterator[FloatArray]:
 
 def column_ranges(rows: Rows) -> FloatArray:
     """Return each column's minimum and maximum, (2, columns); infinite if all are missing."""
-    found = np.repeat([[np.inf], [-np.inf]], rows.values.shape[1], axis=1)
-    _update_ranges(np.require(rows.values, np.float64, ["C", "W"]), found[0], found[1])
-    return found
+    ranges = np.repeat([[np.inf], [-np.inf]], rows.values.shape[1], axis=1)
+    _update_ranges(np.require(rows.values, np.float64, ["C", "W"]), ranges[0], ranges[1])
+    return ranges
 
 
 @kernel

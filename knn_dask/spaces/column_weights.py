@@ -9,6 +9,9 @@ from knn_dask.neighbors.rows import Rows
 
 #: What differing categories add to the distance, where numeric columns have unit variance.
 MISMATCH_DISTANCE = 1.5
+#: Mutual information takes sqrt(rows / this) bins of a number, within `_BINS_RANGE`.
+_ROWS_PER_SQUARED_BIN = 5
+_BINS_RANGE = (3, 12)
 #: This share of the mutual information that is expected by chance is subtracted.
 _CHANCE_SHARE = 0.7
 #: Every column is credited with this share of the mean information, besides its own.
@@ -16,8 +19,10 @@ _INFORMATION_FLOOR = 0.12
 #: The initial weights sum to this, times the square root of their number.
 _INITIAL_SUM = 4.0
 
-#: NCA takes this many steps for each doubling of the rows.
+#: NCA takes this many steps for each doubling of the rows from `_NCA_BASE_ROWS`.
 _NCA_STEPS = 20
+_NCA_BASE_ROWS = 250
+_NCA_DOUBLINGS_RANGE = (1, 6)
 #: In a step, the first rows of a batch are anchors, which look for neighbours in all of it.
 _NCA_ANCHORS = 48
 _NCA_BATCH_SIZE = 512
@@ -46,7 +51,7 @@ class AdamMoments:
 
 def mutual_information_weights(rows: Rows, numeric: int) -> FloatArray:
     """Return weights from each column's information on the class. Numbers are normal scores."""
-    n_bins = int(np.clip(np.sqrt(len(rows) / 5), 3, 12))
+    n_bins = int(np.clip(np.sqrt(len(rows) / _ROWS_PER_SQUARED_BIN), *_BINS_RANGE))
     binned = rows.values.copy()
     binned[:, :numeric] = np.minimum(ndtr(binned[:, :numeric]) * n_bins, n_bins - 1)
     columns = np.ascontiguousarray(binned.T, np.int64)
@@ -74,7 +79,8 @@ def nca_weights(rows: Rows, numeric: int) -> FloatArray:
     The second half of its path is averaged.
     """
     initial = mutual_information_weights(rows, numeric)
-    n_steps = _NCA_STEPS * int(np.clip(np.log2(len(rows) / 250), 1, 6))
+    n_doublings = int(np.clip(np.log2(len(rows) / _NCA_BASE_ROWS), *_NCA_DOUBLINGS_RANGE))
+    n_steps = _NCA_STEPS * n_doublings
     values = rows.values.astype(np.float32)
     rng = np.random.default_rng(0)
     batch_size = min(len(rows), _NCA_BATCH_SIZE)

@@ -10,21 +10,25 @@ from knn_dask.common.arrays import Float32Array, FloatArray, IntArray
 
 #: The ridge penalty of the kernel regression in `gradient_outer_product`.
 _RIDGE = 0.1
-#: That regression takes a fifth of the rows within these limits, since its work is cubic in them.
+#: That regression takes one row in so many, within these limits, since its work is cubic in them.
+_ROWS_PER_GRADIENT_ROW = 5
 MIN_GRADIENT_ROWS = 600
 MAX_GRADIENT_ROWS = 3000
+#: Gradients are taken of this many combinations of its outputs, those with the largest weights.
 MAX_OUTPUTS = 12
+#: With more classes than this, its targets are random codes of this length.
 MAX_CODE_LENGTH = 100
 #: Distances under this share of the kernel's bandwidth are lost in float32 rounding.
 MIN_RELATIVE_DISTANCE = 2e-3
 #: The scale of the original features, relative to Fisher's directions, in `discriminant`.
 _FEATURE_SCALE = 0.7
+_SUBSPACE_ITERATIONS = 3
 
 
 def principal_axes(features: FloatArray, width: int) -> FloatArray:
     """Return about the `width` leading principal axes, by seeded subspace iteration."""
     axes = np.random.default_rng(0).normal(size=(features.shape[1], min(width, len(features))))
-    for _ in range(3):
+    for _ in range(_SUBSPACE_ITERATIONS):
         axes = np.linalg.qr(features.T @ (features @ axes))[0]
     return axes
 
@@ -89,19 +93,21 @@ def gradient_outer_product(features: FloatArray, label: IntArray) -> FloatArray:
 
 
 def discriminant_and_gradient(features: FloatArray, label: IntArray) -> FloatArray:
-    """The sum of those two metrics, each scaled to the same mean distance."""
-    n_rows = int(np.clip(len(label) // 5, MIN_GRADIENT_ROWS, MAX_GRADIENT_ROWS))
+    """Sum the metrics of `discriminant` and `gradient_outer_product`, at equal total variance."""
+    n_rows = int(
+        np.clip(len(label) // _ROWS_PER_GRADIENT_ROW, MIN_GRADIENT_ROWS, MAX_GRADIENT_ROWS)
+    )
     maps = discriminant(features, label), gradient_outer_product(features[:n_rows], label[:n_rows])
     variances = [(features[:n_rows] @ one).var(axis=0).sum() or 1.0 for one in maps]
     first, second = (one @ one.T / size for one, size in zip(maps, variances, strict=True))
     return _matrix_root(first + second)
 
 
-def _class_codes(classes: int) -> FloatArray:
+def _class_codes(n_classes: int) -> FloatArray:
     """Return one-hot codes or, for very many classes, random ones, which are nearly orthogonal."""
-    if classes <= MAX_CODE_LENGTH:
-        return np.eye(classes)
-    return np.random.default_rng(0).normal(size=(classes, MAX_CODE_LENGTH))
+    if n_classes <= MAX_CODE_LENGTH:
+        return np.eye(n_classes)
+    return np.random.default_rng(0).normal(size=(n_classes, MAX_CODE_LENGTH))
 
 
 def _laplace_kernel(rows: Float32Array) -> tuple[Float32Array, Float32Array]:

@@ -17,7 +17,10 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.spaces.column_weights import AdamMoments
 
 N_NEIGHBORS = 40
+#: Up to this many rows, a row's neighbours are half of the table or more, and nothing is refined.
+MAX_UNREFINED_ROWS = 2 * N_NEIGHBORS
 MAX_ANCHORS = 6000
+#: Anchors times neighbours times columns, which bounds the memory of `AnchorNeighbors`.
 MAX_CELLS = 6_000_000
 N_STEPS = 60
 BATCH_SIZE = 256
@@ -26,8 +29,11 @@ LEARNING_RATE = 0.15
 MATRIX_RATE_FACTOR = 0.2
 #: This share of a typical gradient is Adam's epsilon, so that useless columns do not drift.
 DAMPING = 0.2
+#: A neighbour's vote is its distance to the minus this, before the power is learned.
 INITIAL_POWER = 3.0
-#: Added to distances, in which neighbours differ by about 1 in all.
+#: No vote is under exp(-this) of the nearest neighbour's, which avoids slow denormal numbers.
+MAX_VOTE_EXPONENT = 30
+#: Added to distances, which are scaled so that the mean distance to a neighbour is 1.
 DISTANCE_FLOOR = 1e-3
 #: Neighbours are searched again in the new distance if they predict this share of the loss.
 MIN_ROUND_GAIN = 0.02
@@ -68,7 +74,7 @@ def refined_weights(
         gain, log_factors = _minimise(manhattan_distances, len(weights), neighbors)
         return gain, weights * np.exp(log_factors)
 
-    return _in_rounds(refine, starts, rounds if len(values) > 2 * N_NEIGHBORS else 0)
+    return _in_rounds(refine, starts, rounds, len(values))
 
 
 def neighbor_distance(values: FloatArray, levels: tuple[int, ...], weights: FloatArray) -> float:
@@ -97,15 +103,20 @@ def refined_map(
         gain, parameters = _minimise(euclidean_distances, matrix.shape[1] ** 2, neighbors)
         return gain, matrix @ _as_matrix(parameters)
 
-    return _in_rounds(refine, [start], rounds if len(features) > 2 * N_NEIGHBORS else 0)[1]
+    _, matrix = _in_rounds(refine, [start], rounds, len(features))
+    return matrix
 
 
 def _in_rounds(
     refine: Callable[[FloatArray], tuple[float, FloatArray]],
     starts: Sequence[FloatArray],
     rounds: int,
+    n_rows: int,
 ) -> tuple[float, FloatArray]:
+    """Refine each start, and then the best result again. Return its gain and the result."""
     gain = 0.0
+    if n_rows <= MAX_UNREFINED_ROWS:
+        return gain, starts[0]
     for _ in range(rounds):
         gain, best = max(map(refine, starts), key=itemgetter(0))
         starts = [best]
@@ -158,7 +169,7 @@ def loss_and_gradient(
     shrinkage = 1 / (1 + float(np.exp(-parameters[-1])))
     distance, backward = distances(parameters[:-2], differences)
     log_distance = np.log(distance / distance.min(axis=1, keepdims=True))
-    votes = np.exp(-np.minimum(power * log_distance, 30))
+    votes = np.exp(-np.minimum(power * log_distance, MAX_VOTE_EXPONENT))
     votes /= votes.sum(axis=1, keepdims=True)
     mean = np.einsum("ij,ijo->io", votes, neighbor_residuals)
     error = shrinkage * mean - anchor_residuals
@@ -198,7 +209,7 @@ def _minimise(
 def _anchor_neighbors(
     values: FloatArray, metric: Metric, residuals: Float32Array
 ) -> AnchorNeighbors:
-    """Categories that differ do so by their mismatch cost."""
+    """The anchors are the first rows. Unequal categories differ by their mismatch cost."""
     numeric = values.shape[1] - len(metric.levels)
     cells_per_anchor = N_NEIGHBORS * max(values.shape[1], residuals.shape[1])
     n_anchors = min(len(values), MAX_ANCHORS, max(MAX_CELLS // cells_per_anchor, 1))
@@ -217,10 +228,11 @@ def _nearest_others(
 ) -> tuple[IntArray, FloatArray]:
     """The positions of the nearest other rows of the first rows, and their distances."""
     k = N_NEIGHBORS + 1
-    positions = np.arange(len(values))
     index = Index(Rows.unlabelled(values), metric)
     distance, nearest = np.empty((n_anchors, k)), np.empty((n_anchors, k), np.int64)
     for queries, table in index.search(values[:n_anchors], k):
         distance[queries], nearest[queries] = index.expand_duplicates(table, k).first_rows(k)
-    others = np.where(nearest == positions[:n_anchors, None], nearest[:, -1:], nearest)[:, :-1]
+    # A row with copies need not be its own first neighbour. The last one takes its place.
+    is_anchor = nearest == np.arange(n_anchors)[:, None]
+    others = np.where(is_anchor, nearest[:, -1:], nearest)[:, :-1]
     return others, distance[:, 1:]

@@ -163,11 +163,11 @@ class NormalScores(Transform):
     def fit(cls, numeric: int, filled: Rows) -> Self:
         from scipy.special import ndtr, ndtri
 
-        ranks = SortedColumns.from_rows(numeric, filled)
+        ordered = SortedColumns.from_rows(numeric, filled)
         lowest = ndtri(0.5 / len(filled))
         positions = (ndtr(np.linspace(lowest, -lowest, KNOTS)) * len(filled)).astype(np.int64)
-        knots = np.ascontiguousarray(ranks.columns[:, positions])
-        quantiles = ranks.count(knots.T).T / (2 * len(filled))
+        knots = np.ascontiguousarray(ordered.columns[:, positions])
+        quantiles = ordered.count(knots.T).T / (2 * len(filled))
         return cls(knots, np.ascontiguousarray(ndtri(quantiles)))
 
     def __call__(self, values: FloatArray) -> FloatArray:

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from knn_dask.neighbors.metric import Metric
 from knn_dask.spaces.refinement import (
     AnchorNeighbors,
+    _anchor_neighbors,
     euclidean_distances,
     loss_and_gradient,
     manhattan_distances,
@@ -40,3 +42,11 @@ def test_refining_finds_the_direction_that_matters_at_close_range():
     residuals = np.sin(6 * (values[:, [0]] - values[:, [1]])).astype(np.float32)
     matrix = refined_map(values, np.eye(3), residuals, rounds=2)
     assert np.linalg.norm([1, -1, 0] @ matrix) > 3 * np.linalg.norm([1, 1, 0] @ matrix)
+
+
+@pytest.mark.parametrize("n_copies", [1, 3, 50])
+def test_a_row_with_copies_is_not_its_own_neighbour(n_copies):
+    values = np.random.default_rng(0).normal(size=(150 // n_copies, 2)).repeat(n_copies, axis=0)
+    row_numbers = np.arange(150, dtype=np.float32)[:, None]
+    neighbors = _anchor_neighbors(values, Metric(), residuals=row_numbers)
+    assert (neighbors.neighbor_residuals != neighbors.anchor_residuals[:, None]).all()

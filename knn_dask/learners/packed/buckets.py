@@ -52,7 +52,7 @@ class BucketSource:
 
 
 class Locator(NamedTuple):
-    """The arrays that `locate` reads. A source's own start at its entry in `starts`."""
+    """The arrays that `locate` reads. A source's buckets begin at its entry in `starts`."""
 
     sources: IntArray
     #: (sources, 2): the `step` and `min_divisor` of a `Number`.

@@ -114,18 +114,18 @@ class PackedEnsemble:
 def _with_shared_indexers(
     models: Sequence[WeightedModel], sources: BucketSources
 ) -> tuple[list[tuple[int, Network | AdditiveModel, float]], list[list[Lookup]]]:
-    """The networks and additive models, each with its indexer's position; and those indexers."""
+    """The networks and additive models, each with the index of its indexer; and the indexers."""
     networks = []
     indexers: list[list[Lookup]] = []
-    positions: dict[object, int] = {}
+    index_of_key: dict[object, int] = {}
     for model, weight, inputs in models:
         if isinstance(model, TreeEnsemble):
             continue
         key = id(inputs), *(part.tobytes() for part in model.indexer.parts().values())
-        if key not in positions:
-            positions[key] = len(indexers)
+        if key not in index_of_key:
+            index_of_key[key] = len(indexers)
             indexers.append(slot_lookups(model.indexer, inputs, sources))
-        networks.append((positions[key], model, weight))
+        networks.append((index_of_key[key], model, weight))
     return networks, indexers
 
 
@@ -189,11 +189,11 @@ def _pack_networks(
 
 
 def _slot_table(lookup: Lookup, lows: FloatArray) -> Float32Array:
-    positions = lookup.table(lows)
-    table = np.zeros((len(positions), 3), np.float32)
-    table[:, _FRACTION], table[:, _SLOT] = np.modf(positions)
+    slots = lookup.table(lows)
+    table = np.zeros((len(slots), 3), np.float32)
+    table[:, _FRACTION], table[:, _SLOT] = np.modf(slots)
     if lookup.is_linear_in_buckets:
-        table[:-2, _RISE] = positions[1:-1] - positions[:-2]
+        table[:-2, _RISE] = slots[1:-1] - slots[:-2]
     return table
 
 

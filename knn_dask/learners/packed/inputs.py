@@ -47,7 +47,7 @@ def encoded_inputs(encoder: Transform, inputs: Sequence[ModelInput]) -> Sequence
         if not all(one.by_code is None and one.origin == Number(j) for j, one in enumerate(inputs)):
             raise ValueError("features can be generated only from the input's own columns")
         pairs = zip(encoder.combinations.tolist(), encoder.resolutions.tolist(), strict=True)
-        numbers = [ModelInput(Number(*combination, *steps)) for combination, steps in pairs]
+        numbers = [ModelInput(Number(*operands, *resolution)) for operands, resolution in pairs]
         crosses = [ModelInput(cross) for cross in encoder.crosses if isinstance(cross, Cross)]
         if len(crosses) < len(encoder.crosses):
             raise ValueError("a generated category is not a cross")

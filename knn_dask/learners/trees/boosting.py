@@ -44,7 +44,7 @@ class _FittedTree(NamedTuple):
 @dataclass(frozen=True)
 class BoostingHistory(TrainingHistory):
     mapper: BinMapper
-    #: The first tree is the constant baseline, and `counts` more make up each checkpoint.
+    #: The first tree is the constant initial score, and `counts` more make up each checkpoint.
     trees: list[_FittedTree]
     counts: list[int]
 
@@ -83,9 +83,9 @@ class BoostingLearner:
     def train(self, training: Examples, validation: Examples, seed: int) -> BoostingHistory:
         booster = _TreeBooster(self, training, seed)
         bins = by_feature(booster.mapper.to_bins(validation.values))
-        scores = np.repeat(booster.baseline, len(validation), axis=0)
+        scores = np.repeat(booster.initial_scores, len(validation), axis=0)
         single_leaf = np.array([[0, LEAF_THRESHOLD, 0]], np.int32)
-        trees = [_FittedTree(single_leaf, depth=0, scores=booster.baseline)]
+        trees = [_FittedTree(single_leaf, depth=0, scores=booster.initial_scores)]
         losses = [validation.mean_loss(scores)]
         counts = checkpoints(min_interval=6, last=self.max_trees, growth=0.1)
         leaves = np.empty(len(validation), np.int32)
@@ -121,8 +121,8 @@ class _TreeBooster:
         wanted = np.clip(learner.feature_share * n_usable, MIN_FEATURES, MAX_FEATURES)
         self.n_features = min(round(wanted), n_usable)
         self.histograms = np.empty((learner.max_leaves, self.n_features, BINS), np.complex64)
-        self.baseline = examples.loss.link(examples.mean_target).astype(np.float32)[None]
-        self.scores = np.repeat(self.baseline, len(examples), axis=0)
+        self.initial_scores = examples.loss.link(examples.mean_target).astype(np.float32)[None]
+        self.scores = np.repeat(self.initial_scores, len(examples), axis=0)
         self.gradient_pairs = np.empty(len(examples), np.complex64)
         self.leaves = np.empty(len(examples), np.int32)
         self.row_samples: deque[Int32Array] = deque()

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from knn_dask.common.arrays import Float32Array, Int32Array, IntArray
 from knn_dask.common.jit import kernel, step
 from knn_dask.learners.trees.binning import BINS, BinArray
-from knn_dask.learners.vectors import FLOAT_LANES, add_columns, add_element, padded_width, repeated
+from knn_dask.learners.vectors import FLOAT_LANES, add_columns, add_element, padded_width
 from knn_dask.neighbors.kernels.vectors import (
     I64,
     Array,
@@ -25,6 +25,7 @@ from knn_dask.neighbors.kernels.vectors import (
     aligned,
     llvm_intrinsic,
     load,
+    repeated,
 )
 
 #: The columns of a table of nodes. A row goes to LEFT_CHILD if its bin of FEATURE is at most

@@ -83,9 +83,8 @@ def _node_ranges(points: int, leaf_size: int) -> tuple[IntArray, IntArray, IntAr
         starts.append(start)
         stops.append(stop)
         children.append(np.where(divided, nodes + 2 * (divided.cumsum() - 1), LEAF))
-        middle = (
-            start + (stop - start + NODE_ALIGNMENT - 1) // NODE_ALIGNMENT // 2 * NODE_ALIGNMENT
-        )[divided]
+        n_tiles = (stop - start + NODE_ALIGNMENT - 1) // NODE_ALIGNMENT
+        middle = (start + n_tiles // 2 * NODE_ALIGNMENT)[divided]
         start = start[divided].repeat(2)
         stop = stop[divided].repeat(2)
         start[1::2] = stop[::2] = middle

@@ -101,7 +101,7 @@ def call(builder: Builder, name: str, returns: Any, *arguments: Value) -> Value:
 
 
 def load(builder: Builder, data: Value, at: Value, dtype: Any = None) -> Value:
-    """``data[at]``, or the vector of some kind that starts there."""
+    """``data[at]``, or the vector of type `dtype` that starts there."""
     pointer = builder.gep(data, [at])
     if dtype is None:
         return builder.load(pointer)
@@ -126,11 +126,16 @@ def halves(builder: Builder, vector: Value) -> list[Value]:
     return [shuffled(builder, vector, lanes) for lanes in (range(middle), range(middle, LANES))]
 
 
+def repeated(builder: Builder, value: Value, lanes: int) -> Value:
+    """A vector with `value` in every lane."""
+    vector = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, lanes)(None))
+
+
 def broadcast(builder: Builder, value: Value) -> Value:
-    """A vector with the same integer in every lane."""
+    """A `VECTOR` with an integer, truncated to 32 bits, in every lane."""
     word = value if value.type == I32 else builder.trunc(value, I32)
-    vector = builder.insert_element(VECTOR(ir.Undefined), word, I32(0))
-    return builder.shuffle_vector(vector, vector, VECTOR(None))
+    return repeated(builder, word, LANES)
 
 
 def count_true(builder: Builder, flags: Value) -> Value:

@@ -178,6 +178,7 @@ def _hits_by_k(size: int, classes: int, table: NeighborTable, rows: Rows) -> Flo
 _LIST_LENGTH = "list_length"
 #: The distance at which a row's list ends, and the share that a query at that distance would get.
 _LIST_END = "list_end"
+#: Lists are first searched to this length, which doubles until it suffices.
 _FIRST_DEPTH = 16
 
 

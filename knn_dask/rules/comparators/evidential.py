@@ -60,10 +60,9 @@ class Evidential(Rule):
     def vote_spec(self, found: Neighborhood, k: int) -> VoteSpec:
         table = found.table
         shares = entry_shares(table, k)
+        class_distance = found.learned[_CLASS_DISTANCE][table.label]
         with np.errstate(over="ignore"):
-            scaled_distance = (
-                table.distance / found.learned[_CLASS_DISTANCE][table.label]
-            ) ** self.beta
+            scaled_distance = (table.distance / class_distance) ** self.beta
         evidence = -shares * np.log1p(-self.alpha * np.exp(-scaled_distance))
         belief, ignorance = _dempster(table, evidence, found.n_classes)
         # The pignistic probability: ignorance goes to all classes alike.
