@@ -85,7 +85,7 @@ class Cross(Transform):
 
 
 def _edges(examples: Examples, column: int, is_training: BoolArray) -> FloatArray:
-    """Edges between a column's categories or training values. The last, infinity, sets NaN apart."""
+    """Edges between a column's categories or training values, then infinity to set NaN apart."""
     if column >= examples.numeric:
         return np.append(np.arange(examples.levels[column - examples.numeric]) + 0.5, np.inf)
     values = examples.values[is_training, column]

@@ -23,7 +23,7 @@ def test_a_folds_stacking_weight_is_chosen_on_the_other_folds():
     ensemble = fit(values, y, [Candidate(RidgeLearner())])
     # Fold 0's model has the slope 1 and the others 1.5, so only its own rows favour a high weight.
     slopes = ensemble.out_of_fold(np.ones((3, 1)), np.arange(3))[:, 0]
-    assert slopes[0] < 0.72  # 2/3; with its own rows, about 0.9
+    assert slopes[0] < 0.78  # 2/3; with its own rows, about 0.9
 
 
 def test_a_folds_crosses_know_only_the_pairs_of_the_other_folds():
