@@ -24,10 +24,13 @@ from knn_dask.rules.base import one_hot
 from knn_dask.tables.targets import RegressionTarget
 from knn_dask.validation.splits import distinct_rows
 
-#: The rarest classes share one output beyond so many. Only a small table can afford the most.
+#: Beyond so many outputs, the rarest classes share one. Between these two limits, the number of
+#: outputs is what fits in `MAX_OUTPUT_CELLS`.
 MAX_OUTPUTS = 128
 MAX_OUTPUTS_OF_LARGE_TABLE = 32
 MAX_OUTPUT_CELLS = 400_000
+#: No model is trained if this share of the rows is of the classes that share an output.
+MAX_POOLED_SHARE = 0.5
 MAX_TRAINING_ROWS = 3_000_000
 MAX_TRAINING_CELLS = 40_000_000
 #: An output takes about as much memory as this many columns.
@@ -60,9 +63,8 @@ class TargetEncoding:
             mean = target.constant_answer(labels, weights)
             decoder = OutputDecoder(np.zeros(1, np.int64), np.array([labels.std() or 1.0]), mean)
             return cls(decoder, np.empty(0, np.int64), mean, target.low, target.high)
-        n_outputs = np.clip(
-            MAX_OUTPUT_CELLS // len(labels), MAX_OUTPUTS_OF_LARGE_TABLE, MAX_OUTPUTS
-        )
+        affordable = MAX_OUTPUT_CELLS // len(labels)
+        n_outputs = np.clip(affordable, MAX_OUTPUTS_OF_LARGE_TABLE, MAX_OUTPUTS)
         rank = np.argsort(np.argsort(-dataset.class_counts, kind="stable"))
         output = np.minimum(rank, n_outputs - 1)
         shares = target.constant_answer(labels, weights)
@@ -87,7 +89,7 @@ class TargetEncoding:
         if len(self.class_output) == 0:
             return True
         is_pooled = np.bincount(self.class_output)[self.class_output] > 1
-        return len(self.class_output) > 1 and bool(is_pooled[labels].mean() < 0.5)
+        return len(self.class_output) > 1 and bool(is_pooled[labels].mean() < MAX_POOLED_SHARE)
 
 
 def _class_decoder(output: IntArray, shares: FloatArray, n_rows: int) -> OutputDecoder:
@@ -145,27 +147,29 @@ def out_of_fold(models: Sequence[Transform], values: FloatArray, fold: IntArray)
 def fit_baseline(
     dataset: Dataset, allowed: BoolArray, plan: FitPlan, first_steps: Sequence[Transform]
 ) -> FittedBaseline:
-    """Fit to the `allowed` rows. The baseline is constant if they have nothing to teach."""
+    """Fit to the `allowed` rows. The baseline is constant if nothing can be learned from them."""
     encoding = TargetEncoding.fit(dataset)
     constant = FittedBaseline(dataset, encoding, first_steps)
     if not (plan.learners and allowed.any() and encoding.is_learnable(dataset.labels)):
         return constant
     positions = _training_positions(dataset, encoding, allowed)
     fold = _assign_folds(dataset, allowed, plan.folds)
-    if not np.array_equal(np.unique(fold[positions]), np.arange(max(fold.max() + 1, 2))):
+    n_folds = max(fold.max() + 1, 2)
+    every_fold_has_rows = np.array_equal(np.unique(fold[positions]), np.arange(n_folds))
+    if not every_fold_has_rows:
         return constant
     examples = _examples(dataset, encoding, positions, first_steps)
     ensemble = fit_ensemble(TrainingFolds(examples, fold[positions]), plan.learners, plan.budget)
     fitted = replace(constant, ensemble=ensemble, fold=fold)
-    fitted = replace(fitted, outputs=_outputs(fitted, fold))
+    fitted = replace(fitted, outputs=_out_of_fold_outputs(fitted, fold))
     return replace(fitted, dataset=dataset.with_rows(fitted.attach(dataset.rows)))
 
 
-def _outputs(fitted: FittedBaseline, fold: IntArray) -> Shards[FloatArray]:
-    rows, n_outputs, models = fitted.dataset.rows, fitted.encoding.n_outputs, fitted.baseline.models
+def _out_of_fold_outputs(fitted: FittedBaseline, fold: IntArray) -> Shards[FloatArray]:
+    rows, models = fitted.dataset.rows, fitted.baseline.models
     shared = [broadcast(models) if rows.shards.lazy else models] * len(rows.sizes)
     outputs = rows.shards.map(_shard_outputs, shared, rows.split(fold.astype(np.int8)))
-    size = 8 * len(rows) * n_outputs
+    size = np.dtype(float).itemsize * len(rows) * fitted.encoding.n_outputs
     # Running the models on a shard again costs far more than reading its outputs from a disk.
     return outputs.persisted(size) if workers_have_room(size) else outputs.spilled()
 

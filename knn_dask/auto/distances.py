@@ -45,7 +45,7 @@ N_PAIRS = 2000
 #: Sensitivity runs the models once for each feature, so wider tables use mutual information.
 MAX_SENSITIVITY_FEATURES = 300
 SENSITIVITY_ROWS = 512
-#: An output is outlying if it is this many times their range from those rows' median.
+#: An output is outlying if it is further from those rows' median than this many times their range.
 OUTLYING_RANGES = 2.0
 MAX_RESIDUALS = 32
 RESIDUAL_BLOCK_ROWS = 2000
@@ -220,9 +220,8 @@ class DistanceLearner:
         levels = dataset.schema.levels
         standard, normal = ScaledSample.fit_scalings(in_strata, levels, len(dataset), first_steps)
         is_needed = "sensitivity" in plan.distances or "local" in plan.distances
-        is_measured = (
-            is_needed and baseline.models and rows.values.shape[1] <= MAX_SENSITIVITY_FEATURES
-        )
+        is_affordable = rows.values.shape[1] <= MAX_SENSITIVITY_FEATURES
+        is_measured = is_needed and is_affordable and bool(baseline.models)
         return cls(
             schema=dataset.schema,
             positions=positions,
@@ -273,9 +272,10 @@ def _sample(dataset: Dataset) -> IntArray:
 
 def _residuals(rows: Rows, baseline: Baseline, target: Target) -> Float32Array:
     """Scaled to unit size. Of many classes only the commonest count, and of two only one."""
-    residuals = np.empty((len(rows), 1 if target.width <= 2 else min(target.width, MAX_RESIDUALS)))
+    width = 1 if target.width <= 2 else min(target.width, MAX_RESIDUALS)
+    residuals = np.empty((len(rows), width))
     counts = np.bincount(rows.label, minlength=target.width) if target.n_classes else np.zeros(1)
-    kept = np.argsort(-counts, kind="stable")[: residuals.shape[1]]
+    kept = np.argsort(-counts, kind="stable")[:width]
     for block in even_slices(len(rows), RESIDUAL_BLOCK_ROWS):
         answers = target.in_range(baseline.decoder(rows[block].baseline_or_empty))
         residuals[block] = (target.true_answers(rows.label[block]) - answers)[:, kept]
@@ -296,7 +296,7 @@ def _measure_sensitivity(baseline: Baseline, rows: Rows) -> FloatArray:
     if is_outlying.any():
         outlying = rows.values[is_outlying][:SENSITIVITY_ROWS]
         changes = _mean_changes(baseline, outlying, values[: len(outlying)])
-        sensitivity += 2 * is_outlying.mean() * changes  # Either row of a pair may be such a one.
+        sensitivity += 2 * is_outlying.mean() * changes  # Either row of a pair may be outlying.
     return sensitivity
 
 

@@ -24,7 +24,8 @@ MIN_ROWS_FOR_MODELS = 80
 MIN_ROWS_FOR_LOCAL_DISTANCE = 700
 #: Under this many rows a table can afford more folds, more distances and random features.
 SMALL_TABLE = 3000
-#: Under this many rows, normal effort trains every learner on every fold: one cannot rank them.
+#: Under this many rows, normal effort trains every learner on every fold, as one fold
+#: is too small to rank them.
 MIN_ROWS_FOR_BUDGET = 5000
 #: Best effort does so under this many rows.
 MIN_ROWS_FOR_BEST_BUDGET = 50_000
@@ -58,10 +59,16 @@ ALL_SCORED_UP_TO = 20_000
 #: Past each of these numbers of rows, the baseline has one fold fewer.
 FEWER_FOLDS_FROM = (30_000, 100_000)
 
+BEST_TREES = 2000
+BEST_RATE_FACTOR = 0.7
+BEST_STEPS_FACTOR = 2
+
 QUICK_TREES = 100
 QUICK_RATE_FACTOR = 2.5
 QUICK_RANDOM_FEATURES = 128
 QUICK_FOLDS = 3
+QUICK_SMALL_TABLE_FOLDS = 4
+QUICK_REFINEMENT_ROUNDS = 1
 QUICK_ALL_SCORED_UP_TO = 8000
 
 #: The distances that are learned from the labels, and so need no models.
@@ -130,13 +137,13 @@ def _quick_plan(rows: int) -> FitPlan:
             Candidate(RidgeLearner()),
             Candidate(RidgeLearner(QUICK_RANDOM_FEATURES)),
         )
-        return FitPlan(_LABEL_DISTANCES, learners=learners, folds=QUICK_FOLDS + 1)
+        return FitPlan(_LABEL_DISTANCES, learners=learners, folds=QUICK_SMALL_TABLE_FOLDS)
     rate = QUICK_RATE_FACTOR * trees.learning_rate
     return FitPlan(
         ("sensitivity", "local"),
         learners=[Candidate(replace(trees, learning_rate=rate, max_trees=QUICK_TREES))],
         folds=QUICK_FOLDS,
-        rounds=1,
+        rounds=QUICK_REFINEMENT_ROUNDS,
         all_scored_up_to=QUICK_ALL_SCORED_UP_TO,
     )
 
@@ -163,11 +170,12 @@ def _normal_plan(rows: int, layout: Layout, target: Target) -> FitPlan:
 
 def _best_plan(rows: int, layout: Layout) -> FitPlan:
     small_trees, *trees = (
-        replace(one, learning_rate=0.7 * one.learning_rate, max_trees=2000)
+        replace(one, learning_rate=BEST_RATE_FACTOR * one.learning_rate, max_trees=BEST_TREES)
         for one in (*tree_learners(rows), deep_trees(rows))
     )
     *deep, shallow = network_learners(rows)
-    networks = [*(replace(one, max_steps=2 * one.max_steps) for one in deep), shallow]
+    networks = [replace(one, max_steps=BEST_STEPS_FACTOR * one.max_steps) for one in deep]
+    networks.append(shallow)
     learners = _on_columns(small_trees, *trees, *networks, RidgeLearner())
     if _may_generate(rows, layout):
         learners += _on_generated_features(*trees, networks[0], shallow)

@@ -156,10 +156,8 @@ def _select(
         space, neighbors = tried[best]
         selection = Selection(plan.distances[best], rule, space=space, scale=neighbors.scale)
         if rule.has_weight:
-            selection, corrections = (
-                replace(selection, neighbor_gain=max(gain, 0.0)),
-                held_out_corrections,
-            )
+            selection = replace(selection, neighbor_gain=max(gain, 0.0))
+            corrections = held_out_corrections
     answers = corrected(rows.baseline, corrections, dataset.target)
     estimate = score_held_out(dataset, held_out_rows(dataset, split, answers), split.method)
     return replace(selection, estimate=estimate)
@@ -175,9 +173,10 @@ def _final_distance(
         space = learner.learn(selection.distance, np.ones(len(dataset), bool))
         if split.folds and not has_too_many_ties(dataset):
             scale = measure_scale(dataset, baseline.decoder, split, space)
-    member = Member(replace(selection.rule, scale=scale), min(k, len(dataset)))
+    rule = replace(selection.rule, scale=scale)
+    member = Member(rule, min(k, len(dataset)))
     trust = fit_trust(dataset, baseline, space, member)
-    return space, replace(member, rule=replace(selection.rule, scale=scale, trust=trust))
+    return space, replace(member, rule=replace(rule, trust=trust))
 
 
 def _estimate_for_same_period(

@@ -39,6 +39,8 @@ N_GROUP_FOLDS = 5
 #: Each scored row keeps its neighbours' adjusted labels, so many classes mean fewer scored rows.
 MAX_SCORED_CELLS = 300_000
 MIN_SCORED_ROWS = 400
+#: A held-out sample leaves most of the rows to learn a distance from.
+MIN_ROWS_PER_SCORED_ROW = 3
 #: The scale of a distance is its median at this rank.
 SCALE_RANK = 4
 N_SCALE_ROWS = 1000
@@ -60,10 +62,12 @@ def selection_split(
     if not may_leave_out(dataset):
         split = held_out_split(dataset, N_GROUP_FOLDS)
     elif n_rows < all_scored_up_to:
-        folds = held_out_split(dataset, N_FOLDS if n_rows < MIN_ROWS_FOR_TWO_FOLDS else 2).folds
+        n_folds = N_FOLDS if n_rows < MIN_ROWS_FOR_TWO_FOLDS else 2
+        folds = held_out_split(dataset, n_folds).folds
         split = Split([fold._replace(leave_out=True) for fold in folds], "held-out rows")
     else:
-        scored = dataset.sample(min(max_rows, n_rows // 3), seed=1, among=distinct)
+        n_scored = min(max_rows, n_rows // MIN_ROWS_PER_SCORED_ROW)
+        scored = dataset.sample(n_scored, seed=1, among=distinct)
         split = Split([Fold(~scored, scored, leave_out=True)], "held-out rows")
     if among is not None:
         split = split.among(among)
@@ -74,10 +78,7 @@ def has_too_many_ties(dataset: Dataset) -> bool:
     """Whether a typical row equals very many others of other labels. The models know their mean."""
     if not dataset.rows.n_outputs or len(dataset) <= MAX_TIED_ROWS:
         return False
-    features, records = dataset.hashes
-    _, cell, n_rows = np.unique(features, return_inverse=True, return_counts=True)
-    n_labels = np.bincount(cell[np.unique(records, return_index=True)[1]])
-    return bool(n_rows @ n_labels > MAX_TIED_ROWS * len(dataset))
+    return dataset.n_tied_pairs > MAX_TIED_ROWS * len(dataset)
 
 
 @dataclass(frozen=True)
@@ -197,6 +198,7 @@ def _scale(distance: FloatArray) -> float:
 
 
 def measure_scale(dataset: Dataset, decoder: OutputDecoder, split: Split, space: Space) -> float:
+    """The scale of a distance, on a sample of the split's test rows."""
     folds = merged_folds(split.sampled(dataset, N_SCALE_ROWS).folds)
     searches = fold_searches(dataset, folds[-1:], space)
     return HeldOutNeighbors.find(dataset, decoder, searches, SCALE_RANK).scale

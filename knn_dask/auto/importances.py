@@ -12,6 +12,7 @@ from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.shards import even_slices
 from knn_dask.spaces.space import Space
 from knn_dask.tables.targets import Target
+from knn_dask.validation.measures import MIN_PROBABILITY
 from knn_dask.validation.splits import Split, merged_folds
 
 #: So many changed rows are predicted in all: fewer if each needs a search.
@@ -44,8 +45,10 @@ def permutation_importances(
     for fold in merged_folds(split.folds):
         positions = dataset.in_hash_order(fold.test)
         repeated = np.tile(np.arange(len(positions)), n_repeats)
-        rows, positions = dataset.rows.take(positions)[repeated], positions[repeated]
-        others = donors[rng.permutation(max(len(donors), len(rows)))[: len(rows)] % len(donors)]
+        rows = dataset.rows.take(positions)[repeated]
+        positions = positions[repeated]
+        drawn = rng.permutation(max(len(donors), len(rows)))[: len(rows)]
+        others = donors[drawn % len(donors)]
         answerer = FoldAnswerer.build(fitted, fold, space, member)
         losses = _losses_when_shuffled(fitted, answerer, rows, positions, others)
         added += (losses[1:] - losses[0]) @ weights[positions]
@@ -81,4 +84,4 @@ def _losses(answers: FloatArray, rows: Rows, target: Target) -> FloatArray:
     if not target.n_classes:
         return np.asarray((answers - target.true_answers(rows.label))[:, 0] ** 2)
     probability = answers[np.arange(len(rows)), rows.label]
-    return np.asarray(-np.log(np.maximum(probability, np.finfo(float).eps)))
+    return np.asarray(-np.log(np.maximum(probability, MIN_PROBABILITY)))

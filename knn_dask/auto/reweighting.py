@@ -47,7 +47,8 @@ def reweighted(model: Model, dataset: Dataset) -> Model:
     assert dataset.duplicate_groups is not None
     baseline = model.baseline
     assert baseline is not None
-    is_new = ~np.isin(dataset.duplicate_groups, dataset.duplicate_groups[: -model.updates.rows])
+    fitted_groups = dataset.duplicate_groups[: -model.updates.rows]
+    is_new = ~np.isin(dataset.duplicate_groups, fitted_groups)
     split = selection_split(dataset, all_scored_up_to=len(dataset) + 1)
     added = selection_split(dataset, all_scored_up_to=len(dataset) + 1, among=is_new)
     n_added = int(added.scored.sum()) if added.folds else 0
@@ -57,8 +58,9 @@ def reweighted(model: Model, dataset: Dataset) -> Model:
         if n_added >= MIN_ROWS_FOR_NEW_DISTANCE and len(dataset) >= MIN_ROWS_FOR_LOCAL_DISTANCE:
             first_steps = [step for step in space.steps if isinstance(step, ZeroColumns)]
             learner = DistanceLearner.fit(dataset, baseline, first_steps, FitPlan(("local",)))
-        challenge = partial(_better_selector, model, dataset, learner)
-        if n_added >= MIN_SCORED_ROWS and challenge(added) and (selector := challenge(split)):
+        better_on = partial(_better_selector, model, dataset, learner)
+        is_better_on_added = n_added >= MIN_SCORED_ROWS and better_on(added) is not None
+        if is_better_on_added and (selector := better_on(split)):
             best, rule = selector.choose()
             if best and learner is not None:
                 space = learner.learn("local", np.ones(len(dataset), bool))
@@ -85,7 +87,10 @@ def _current(model: Model) -> tuple[Space, Member, Correction]:
 def _better_selector(
     model: Model, dataset: Dataset, learner: DistanceLearner | None, split: Split
 ) -> Selector | None:
-    """Between the model's distance and the learner's local one, if it beats the model's weights."""
+    """A selector between the model's distance and the learner's local one.
+
+    It is None unless its choice clearly beats the model's weights on the split's test rows.
+    """
     assert model.baseline is not None
     decoder = model.baseline.decoder
     space, member, rule = _current(model)

@@ -27,11 +27,11 @@ SHRINKAGES = np.array([0.0, 0.1, 0.3, 1.0, 4.0, 16.0, 100.0, 1000.0])
 N_SHOWN_ROWS = 5
 WANTED_TOP_SHARE = 0.82
 SPREAD_PENALTY = 2.0
-#: Beyond this, accuracy wins. It always does without models, where the rows must average out noise.
+#: The cap on that penalty. There is none to pay without models, where rows must average out noise.
 MAX_SPREAD_PENALTY = 0.25
-#: The share of the way to the most strength that is added to what held-out rows choose.
+#: For new rows, the strength that held-out rows chose moves this share of the way to its maximum,
+#: and the shrinkage is multiplied by the second number. `Selector.for_new_rows` says why.
 STRENGTH_ALLOWANCE = 0.2
-#: Their shrinkage is multiplied by this.
 SHRINKAGE_ALLOWANCE = 0.5
 #: The baseline keeps some weight, so that no class is impossible.
 MAX_CLASS_STRENGTH = 0.98
@@ -41,7 +41,7 @@ SHRINKAGES_WITHOUT_MODELS = np.array([0.0, 0.01, 0.1, 0.3])
 #: Rows have weight if they save this share of the loss, and so many standard errors.
 MIN_GAIN = 0.002
 MIN_Z_SCORE = 2.0
-#: The first distance is kept unless another saves that much more.
+#: The first distance is kept unless another saves more by this share, and so many standard errors.
 PREFERENCE_GAIN = 0.005
 PREFERENCE_Z_SCORE = 1.0
 
@@ -65,8 +65,7 @@ class ScoredRows:
     residual: FloatArray
     unit: float
     weight: FloatArray
-    #: The selection fold of each row.
-    part: IntArray
+    selection_fold: IntArray
 
     @classmethod
     def from_split(cls, dataset: Dataset, decoder: OutputDecoder, split: Split) -> Self:
@@ -77,8 +76,8 @@ class ScoredRows:
         residual = target.true_answers(rows.label) - baseline
         unit = float(np.abs(residual).max()) or 1.0
         weight = split.weights(dataset)[positions] * target.label_weights(rows.label)
-        part = np.argsort(np.argsort(dataset.keys[positions])) % N_SELECTION_FOLDS
-        return cls(baseline, residual / unit, unit, weight / (weight.max() or 1.0), part)
+        fold = np.argsort(np.argsort(dataset.keys[positions])) % N_SELECTION_FOLDS
+        return cls(baseline, residual / unit, unit, weight / (weight.max() or 1.0), fold)
 
     def losses(self, corrections: FloatArray | float = 0.0) -> FloatArray:
         """Each row's weighted squared error."""
@@ -119,11 +118,10 @@ def _shrunk(total: FloatArray, shrinkage: FloatArray | float) -> FloatArray:
 
 
 def corrections(neighbors: HeldOutNeighbors, rule: Correction) -> FloatArray:
-    """What the rows add to each scored row's baseline under a rule, but for its trust."""
+    """What the rows add to each scored row's baseline under a rule, ignoring its trust."""
     kernel, total = _normalized_kernel(neighbors, rule)
-    return (
-        rule.strength * _shrunk(total, rule.shrinkage)[:, None] * _weighted_sum(kernel, neighbors)
-    )
+    total_weight = rule.strength * _shrunk(total, rule.shrinkage)
+    return total_weight[:, None] * _weighted_sum(kernel, neighbors)
 
 
 @dataclass(frozen=True)
@@ -143,12 +141,11 @@ class WeightGrid:
     @classmethod
     def score(cls, neighbors: HeldOutNeighbors, rows: ScoredRows, has_models: bool) -> Self:
         rules, top_share, linear, quadratic = [], [], [], []
+        relative_shrinkages = SHRINKAGES if has_models else SHRINKAGES_WITHOUT_MODELS
         for rule in KERNELS:
             kernel, total = _normalized_kernel(neighbors, rule)
             mean = _weighted_sum(kernel, neighbors) / rows.unit
-            shrinkages = (SHRINKAGES if has_models else SHRINKAGES_WITHOUT_MODELS) * np.median(
-                total
-            )
+            shrinkages = relative_shrinkages * np.median(total)
             shares = _shrunk(total, shrinkages[:, None])
             rules += [replace(rule, shrinkage=one) for one in shrinkages.tolist()]
             top_share += [kernel[:, :N_SHOWN_ROWS].sum(axis=1).mean()] * len(shares)
@@ -193,7 +190,7 @@ class Selector:
 
     def choose(self, chosen: BoolArray | None = None) -> Choice:
         """By the `chosen` rows only, or by all."""
-        chosen = np.ones(len(self.rows.part), bool) if chosen is None else chosen
+        chosen = np.ones(len(self.rows.weight), bool) if chosen is None else chosen
         lowest = 0.0 if self.has_models else MIN_STRENGTH_WITHOUT_MODELS
         limits = lowest, self.max_strength
         max_penalty = MAX_SPREAD_PENALTY if self.has_models else 0.0
@@ -225,8 +222,8 @@ class Selector:
     def cross_validated(self) -> FloatArray:
         """Each row's correction, under the choice that is made without its selection fold."""
         result = np.zeros(self.rows.baseline.shape)
-        for part in np.unique(self.rows.part):
-            in_part = self.rows.part == part
-            distance, rule = self.choose(~in_part)
-            result[in_part] = corrections(self.neighbors[distance][in_part], rule)
+        for fold in np.unique(self.rows.selection_fold):
+            in_fold = self.rows.selection_fold == fold
+            distance, rule = self.choose(~in_fold)
+            result[in_fold] = corrections(self.neighbors[distance][in_fold], rule)
         return result

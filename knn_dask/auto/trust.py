@@ -50,7 +50,8 @@ def fit_trust(dataset: Dataset, baseline: Baseline, space: Space, member: Member
     if not member.rule.has_weight:
         others = dataset.take(dataset.sample(MAX_EQUAL_ROWS))
         mean_loss = _losses(baseline.decoder, dataset.target, others).mean() / unit
-        if not is_worthwhile(savings[:, best], mean_loss * len(rows) / is_repeated.mean()):
+        n_represented = len(rows) / is_repeated.mean()
+        if not is_worthwhile(savings[:, best], mean_loss * n_represented):
             return 0.0
     is_ambiguous = chance_duplicate_share(dataset.where(distinct)) > MAX_CHANCE_SHARE
     return min(TRUSTS[best], MAX_AMBIGUOUS_TRUST) if is_ambiguous else TRUSTS[best]

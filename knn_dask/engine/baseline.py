@@ -48,11 +48,9 @@ class OutputDecoder(Transform):
         """The known classes move to these `positions`, and each new one gets this probability."""
         source, scale = np.zeros(width, np.int64), np.zeros(width)
         offset = np.full(width, probability)
-        source[positions], scale[positions], offset[positions] = (
-            self.source,
-            self.scale,
-            self.offset,
-        )
+        source[positions] = self.source
+        scale[positions] = self.scale
+        offset[positions] = self.offset
         return replace(self, source=source, scale=scale, offset=offset)
 
     def layout(self, given: Layout) -> Layout:

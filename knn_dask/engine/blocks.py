@@ -26,6 +26,8 @@ MAX_BLOCKS = 16
 MIN_PARALLEL_WORK = 1e8
 #: A query takes about as long in the baseline's models as so many of those triples.
 MODEL_WORK = 2e4
+#: A sharded block is a whole graph of tasks, so this many at once keep the workers busy.
+SHARDED_WINDOW = 2
 
 
 class BlockRunner:
@@ -48,8 +50,8 @@ class BlockRunner:
 
     @property
     def window(self) -> int | None:
-        """For `stream`: a sharded block is a whole graph, so two at once keep the workers busy."""
-        return 2 if self._sharded else None
+        """How many blocks `stream` should run at once, if not its default."""
+        return SHARDED_WINDOW if self._sharded else None
 
     @property
     def max_block_rows(self) -> int | None:

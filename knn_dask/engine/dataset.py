@@ -61,9 +61,8 @@ class _RawTable:
             X = partitions(X) if is_collection else Shards.whole(as_table(X))
         surveys, sizes = zip(*X.map(_survey).gather("Reading shards"), strict=True)
         nonempty = Shards[Any](list(compress(X.items, sizes)), X.lazy)
-        return cls(
-            ShardedRows(nonempty, list(filter(None, sizes)), width=0), surveys, is_collection
-        )
+        rows = ShardedRows(nonempty, list(filter(None, sizes)), width=0)
+        return cls(rows, surveys, is_collection)
 
     def where(self, chosen: BoolArray) -> Self:
         selected = self.survey(self.rows.shards.map(getitem, self.rows.split(chosen)))
@@ -228,6 +227,14 @@ class Dataset:
         group = None if self.metadata.groups is None else self.group_keys
         tie_breakers = (self.metadata.weights, self.metadata.time, group)
         return row_keys(self.hashes.record, *(array for array in tie_breakers if array is not None))
+
+    @cached_property
+    def n_tied_pairs(self) -> int:
+        """The number of distinct records that have a row's features, summed over the rows."""
+        features, records = self.hashes
+        _, point, n_rows = np.unique(features, return_inverse=True, return_counts=True)
+        first_of_record = np.unique(records, return_index=True)[1]
+        return int(n_rows @ np.bincount(point[first_of_record]))
 
     @property
     def group_keys(self) -> HashArray:

@@ -120,9 +120,8 @@ def _mean_squares(target: Target, index: Index, rows: Rows) -> FloatArray:
     assert isinstance(target, RegressionTarget)
     squares = (target.clip_outliers(rows).label - target.centre) ** 2
     point = index.point_of_row
-    means: FloatArray = np.bincount(point, rows.weight_or_ones * squares) / np.bincount(
-        point, rows.weight_or_ones
-    )
+    weights = rows.weight_or_ones
+    means: FloatArray = np.bincount(point, weights * squares) / np.bincount(point, weights)
     return means[point, None]
 
 

@@ -97,13 +97,12 @@ def answer(
     if decoder is None:
         return arrays | target.output_columns(apply_in_turn(calibration, np.asarray(votes)))
     baseline = decoder.answers(queries.baseline_or_empty, target)
-    return (
-        arrays | {"baseline": baseline} | target.output_columns(corrected(baseline, votes, target))
-    )
+    answers = corrected(baseline, votes, target)
+    return arrays | {"baseline": baseline} | target.output_columns(answers)
 
 
 def corrected(baseline: FloatArray, corrections: FloatArray | float, target: Target) -> FloatArray:
-    """Their sum is in range but for rounding errors."""
+    """The sum of the two, clipped to the target's range, which only rounding can make it leave."""
     answers = target.in_range(baseline + corrections)
     return answers.round(PROBABILITY_DECIMALS) if target.n_classes else answers
 

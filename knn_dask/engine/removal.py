@@ -57,22 +57,22 @@ def without_rows(model: Model, is_removed: BoolArray) -> Model:
     """The model without the rows. Its views still hold them until it is indexed or relearned."""
     removed = model.training_dataset().numbers[is_removed]
     rows = model.rows.where(~is_removed)
-    n_added = int(np.count_nonzero(~is_removed[model.n_rows - model.updates.rows :]))
+    n_fitted = model.n_rows - model.updates.rows
+    n_added = int(np.count_nonzero(~is_removed[n_fitted:]))
+    files = tuple(_with_removed_rows(file, removed) for file in model.origin.files)
     return replace(
         model,
         rows=rows,
         ids=model.ids and model.ids.without(removed),
         metadata=model.metadata[~is_removed].renumbered(),
-        origin=replace(
-            model.origin, files=tuple(_noting(file, removed) for file in model.origin.files)
-        ),
+        origin=replace(model.origin, files=files),
         # The table's growth is measured against at least one row.
         updates=replace(model.updates, rows=min(n_added, len(rows) - 1)),
         feature_statistics=None,
     )
 
 
-def _noting(file: SourceFile, removed: IntArray) -> SourceFile:
+def _with_removed_rows(file: SourceFile, removed: IntArray) -> SourceFile:
     own = removed[(file.start <= removed) & (removed < file.stop)]
     return replace(file, removed=tuple(sorted([*file.removed, *own.tolist()])))
 

@@ -37,8 +37,8 @@ class RowMetadata:
     text_hashes: HashArray | None = None
     #: Whether a date column may be used as the `time`, if none is given.
     detect_time: bool = True
-    #: What places added rows among these: a hash of the name of each row's group, and its time as
-    #: a number, in seconds if it is a date.
+    #: To match added rows to these groups and times: a hash of the name of each row's group, and
+    #: its time as a number, in seconds if it is a date.
     group_hashes: HashArray | None = None
     time_values: FloatArray | None = None
     groups_are_dates: bool = False
@@ -170,9 +170,8 @@ def _as_series(given: Any, n_rows: int, what: str) -> pd.Series:
 
 
 def _checked_weights(cells: pd.Series) -> FloatArray | None:
-    numbers = pd.to_numeric(
-        cells.astype(object) if cells.dtype.kind not in "fiub" else cells, "coerce"
-    )
+    is_numeric = cells.dtype.kind in "fiub"
+    numbers = pd.to_numeric(cells if is_numeric else cells.astype(object), "coerce")
     weights: FloatArray = numbers.to_numpy(float, na_value=np.nan, copy=True)
     if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= MAX_WEIGHT)))):
         cell = cells.iloc[bad[0]]
@@ -246,9 +245,9 @@ class RowIds:
             values = pa.array(ids, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # of mixed types, or ones that Parquet lacks
             values = pa.array(ids.astype("string"))
-        return cls(
-            numbers, values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-        )
+        if isinstance(values, pa.ChunkedArray):
+            values = values.combine_chunks()
+        return cls(numbers, values)
 
     def lookup(self, numbers: IntArray) -> pa.Array:
         """The identifiers of these rows. A row that has none gets a null."""

@@ -166,14 +166,10 @@ class SearchResult:
         if member.rule.vote_ignores_k:
             return whole, slice(None)
         within = self.table.within(member.rule.depth(k, member.learned))
-        second_pass_values = (
-            whole.second_pass_values[within]
-            if member.rule.needs_second_pass
-            else whole.second_pass_values
-        )
-        return replace(
-            whole, table=self.table.only(within), second_pass_values=second_pass_values
-        ), within
+        visible = replace(whole, table=self.table.only(within))
+        if member.rule.needs_second_pass:
+            visible = replace(visible, second_pass_values=whole.second_pass_values[within])
+        return visible, within
 
 
 #: Ties can make a table very large, so a block's result comes in batches of bounded size, each

@@ -34,6 +34,8 @@ from knn_dask.tables.targets import Target
 #: this many 8-byte words if that is more.
 MIN_TABLE_WORDS = 1 << 21
 WORDS_PER_ENTRY = 6
+#: Each wave searches this many times as many shards as all the earlier ones.
+WAVE_GROWTH = 3
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 #: Tables, each with the positions of its queries.
@@ -110,7 +112,8 @@ def _search_all(shards: Shards[Index], request: SearchRequest, queries: Task) ->
     merged: list[Task] = []
     bounds = None
     while n_searched < len(order):
-        wave = order[n_searched : n_searched + max(3 * n_searched, thread_count())]
+        wave_size = max(WAVE_GROWTH * n_searched, thread_count())
+        wave = order[n_searched : n_searched + wave_size]
         tables = [task(_search_shard, shards.items[i], request, queries, bounds) for i in wave]
         merged = [tree_reduce(partial(_merge_shards, request.k), tables + merged)]
         bounds = task(NeighborTable.bounds, merged[0], request.k)

@@ -28,7 +28,7 @@ class FeatureStatistics:
 
     #: How many rows the `quantiles` come from.
     n_sampled: int
-    #: (features, N_QUANTILES): evenly spaced order statistics, with gaps last.
+    #: (features, N_QUANTILES): evenly spaced order statistics, with missing values last.
     quantiles: FloatArray
     #: The least and the greatest value of all the rows.
     extremes: FloatArray

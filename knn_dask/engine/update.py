@@ -82,10 +82,9 @@ class UpdateBatch:
         schema = model.schema.extended(table)
         target, labels, class_positions = _extend_target(model.target, np.asarray(y)[used])
         numbers = model.next_row + np.flatnonzero(used)
-        rows = Rows(
-            schema.encode(table), labels, numbers, None if weights is None else weights[used]
-        )
-        if model.origin.metadata_lost_by:  # There is nothing to place them among.
+        weights = None if weights is None else weights[used]
+        rows = Rows(schema.encode(table), labels, numbers, weights)
+        if model.origin.metadata_lost_by:  # The model has no groups or times to match them to.
             groups = time = None
         metadata = RowMetadata.for_added_rows(model.metadata, len(y), groups, time)[used]
         if model.metadata.text_hashes is not None:
@@ -167,10 +166,10 @@ def reindexed(model: Model, earlier_layout: Layout, class_weight: Any) -> Model:
 def _extend_baseline(baseline: Baseline, model: Model, batch: UpdateBatch) -> Baseline:
     """A new class is as likely as one row among all, and a new category is unseen."""
     models = steps_for_new_categories(baseline.models, model.layout, batch.schema.layout)
-    width, probability = batch.target.width, 1 / (model.n_rows + len(batch.rows))
-    return Baseline(
-        models, baseline.decoder.with_new_classes(batch.class_positions, width, probability)
-    )
+    probability = 1 / (model.n_rows + len(batch.rows))
+    width = batch.target.width
+    decoder = baseline.decoder.with_new_classes(batch.class_positions, width, probability)
+    return Baseline(models, decoder)
 
 
 def _extend_target(target: Target, y: NDArray[Any]) -> tuple[Target, NDArray[Any], IntArray]:
@@ -297,9 +296,8 @@ class RowComparison:
             start = _longest_leading_run(rows, without_file)
             start += _count_leading_copies(rows[start:], earlier)
             # Some exports put their newest rows first.
-            trailing = _count_leading_copies(
-                rows[start:][::-1], [one.reversed() for one in earlier]
-            )
+            reversed_files = [one.reversed() for one in earlier]
+            trailing = _count_leading_copies(rows[start:][::-1], reversed_files)
             repeated = np.ones(len(rows), bool)
             repeated[start : len(rows) - trailing] = False
             flags.append(repeated)
@@ -314,9 +312,8 @@ def _hashes(class_positions: IntArray | None, rows: Rows) -> HashArray:
 
 def _rounded(values: FloatArray) -> FloatArray:
     mantissa, exponent = np.frexp(values)
-    rounded: FloatArray = np.ldexp(
-        np.round(mantissa * 2.0**_COMPARED_BITS), exponent - _COMPARED_BITS
-    )
+    leading_bits = np.round(mantissa * 2.0**_COMPARED_BITS)
+    rounded: FloatArray = np.ldexp(leading_bits, exponent - _COMPARED_BITS)
     return rounded
 
 

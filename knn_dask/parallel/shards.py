@@ -106,15 +106,15 @@ class ShardedRows:
     def nbytes(self) -> int:
         return 8 * len(self) * (self.width + self.n_outputs + 2)
 
-    def split(self, lines: NDArray[Any]) -> list[NDArray[Any]]:
+    def split(self, array: NDArray[Any]) -> list[NDArray[Any]]:
         """Split an array with one entry per row at the shard boundaries."""
-        return np.split(lines, np.cumsum(self.sizes)[:-1])
+        return np.split(array, np.cumsum(self.sizes)[:-1])
 
-    def alongside(self, lines: Any) -> Shards[FloatArray]:
+    def alongside(self, array: Any) -> Shards[FloatArray]:
         """Shard a matrix like these rows, unless it is sharded already."""
-        if isinstance(lines, Shards):
-            return lines
-        return Shards(self.split(np.asarray(lines, float)), self.shards.lazy)
+        if isinstance(array, Shards):
+            return array
+        return Shards(self.split(np.asarray(array, float)), self.shards.lazy)
 
     def select(self, shards: Shards[_T], chosen: BoolArray) -> Shards[_T]:
         """Apply the mask `chosen` to anything that is sharded like these rows."""
@@ -129,9 +129,9 @@ class ShardedRows:
         sizes = list(filter(None, sizes)) if self.shards.lazy else sizes
         return replace(self, shards=self.select(self.shards, chosen), sizes=sizes)
 
-    def with_field(self, name: str, lines: NDArray[Any]) -> "ShardedRows":
+    def with_field(self, name: str, array: NDArray[Any]) -> "ShardedRows":
         """The same rows with another `label`, `weight` or `duplicate_group`."""
-        return replace(self, shards=self.shards.map(partial(_with_field, name), self.split(lines)))
+        return replace(self, shards=self.shards.map(partial(_with_field, name), self.split(array)))
 
     def with_baseline(self, outputs: Shards[FloatArray], n_outputs: int) -> "ShardedRows":
         return replace(
@@ -152,15 +152,14 @@ class ShardedRows:
 
     def collected(self) -> Rows:
         """Fetch all the rows to the client. This is meant for samples."""
-        return (
-            Rows.concatenate(self.shards.gather()) if self.shards.lazy else self.shards.gather()[0]
-        )
+        shards = self.shards.gather()
+        return Rows.concatenate(shards) if self.shards.lazy else shards[0]
 
-    def blocks(self, most: int) -> list[list[Any]]:
-        """Split each shard evenly into blocks of at most `most` rows."""
+    def blocks(self, max_rows: int) -> list[list[Any]]:
+        """Split each shard evenly into blocks of at most `max_rows` rows."""
         cut = partial(Call, Rows.__getitem__) if self.shards.lazy else Rows.__getitem__
         return [
-            [cut(item, block) for block in even_slices(size, most)]
+            [cut(item, block) for block in even_slices(size, max_rows)]
             for item, size in zip(self.shards.items, self.sizes, strict=True)
         ]
 

@@ -9,7 +9,7 @@ from knn_dask.engine.row_metadata import RowMetadata
 from knn_dask.storage.folders import FolderReader, FolderWriter
 
 METADATA_FILE = "metadata.parquet"
-#: The fields of `RowMetadata` that are columns of that file, and those in the description.
+#: The fields of `RowMetadata` that are columns of that file.
 _COLUMN_TYPES = {
     "groups": pa.int64(),
     "group_hashes": pa.uint64(),
@@ -17,6 +17,7 @@ _COLUMN_TYPES = {
     "time_values": pa.float64(),
     "text_hashes": pa.uint64(),
 }
+#: Its fields that are in the description.
 _FLAGS = ("detect_time", "groups_are_dates", "times_are_dates")
 _STORED_TOGETHER = (("groups", "group_hashes"), ("time", "time_values"))
 

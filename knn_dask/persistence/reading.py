@@ -127,9 +127,8 @@ def _restore_predictive_part(stored: Any, arrays: ArrayStore, folder: FolderRead
 def _restore_target(stored: Any, folder: FolderReader) -> Target:
     kind = TARGETS[stored["task"]]
     if kind is not ClassificationTarget:
-        return kind(
-            **{name: finite_array(value).item() for name, value in stored["numbers"].items()}
-        )
+        numbers = {name: finite_array(value).item() for name, value in stored["numbers"].items()}
+        return kind(**numbers)
     labels = np.array(folder.read_table(CLASSES_FILE)["label"].to_numpy())
     classes = labels.astype(str) if stored["text_classes"] else labels
     return ClassificationTarget(classes, abs(finite_array(stored["class_weight"], len(classes))))
@@ -189,18 +188,17 @@ class _ViewReader:
             return member.rule.fit(index, member.k)
         arrays, positions = self.arrays.get_named(stored["arrays"]), stored["row_data"]
         shapes = member.rule.shapes(index.layout, index.n_classes)
-        if any(arrays[name].shape != shape for name, shape in shapes.arrays.items()) or any(
-            self.widths[positions[name]] != width for name, width in shapes.row_data.items()
-        ):
+        array_shapes = {name: arrays[name].shape for name in shapes.arrays}
+        widths = {name: self.widths[positions[name]] for name in shapes.row_data}
+        if array_shapes != shapes.arrays or widths != shapes.row_data:
             raise ValueError("what a rule learned does not fit the model")
         kept = None if stored["kept"] is None else self.arrays.get(stored["kept"])
         if kept is not None and not (
             kept.dtype == bool and kept.shape == (len(index),) and kept.any()
         ):
             raise ValueError("the kept rows do not fit the model")
-        return Learned(
-            arrays, {name: self.row_data[position] for name, position in positions.items()}, kept
-        )
+        row_data = {name: self.row_data[position] for name, position in positions.items()}
+        return Learned(arrays, row_data, kept)
 
 
 def _restore_other_parts(
@@ -210,9 +208,8 @@ def _restore_other_parts(
     if estimate is not None:
         model = replace(model, estimate=restore_estimate(estimate, arrays, model))
     if statistics is not None:
-        model = replace(
-            model, feature_statistics=restore_feature_statistics(statistics, arrays, model)
-        )
+        restored = restore_feature_statistics(statistics, arrays, model)
+        model = replace(model, feature_statistics=restored)
     return replace(
         model,
         neighbor_gain=finite_array(stored["neighbor_gain"]).item(),

@@ -25,6 +25,10 @@ def _file_name(shard: int) -> str:
     return f"{FOLDER}{shard:05}.parquet"
 
 
+def _file_names(n_shards: int) -> list[str]:
+    return [_file_name(shard) for shard in range(n_shards)]
+
+
 def _as_table(rows: Rows, *row_data: FloatArray) -> pa.Table:
     label = "class" if rows.has_classes else "value"
     columns: dict[str, Any] = {"row": rows.number, label: rows.label}
@@ -38,7 +42,7 @@ def _as_table(rows: Rows, *row_data: FloatArray) -> pa.Table:
 def write_rows(
     folder: FolderWriter, rows: ShardedRows, row_data: Sequence[Shards[FloatArray]]
 ) -> None:
-    names = [_file_name(shard) for shard in range(len(rows.sizes))]
+    names = _file_names(len(rows.sizes))
     write_shards(folder, names, rows.shards.map(_as_table, *row_data), rows.sizes)
 
 
@@ -61,9 +65,7 @@ class StoredRows:
             raise ValueError("the shards are not those of the folder")
         shards: Shards[list[Any]]
         if sharded:
-            shards = open_shards(
-                self.folder, list(map(_file_name, range(len(self.sizes)))), self._read
-            )
+            shards = open_shards(self.folder, _file_names(len(self.sizes)), self._read)
         else:
             shards = Shards.whole(self._read(0))
         rows, *row_data = (shards.map(itemgetter(i)) for i in range(1 + len(self.widths)))
@@ -78,7 +80,8 @@ class StoredRows:
             raise damaged(self.folder.root, f"{_file_name(shard)} does not match model.json")
         number, label, *columns = (column.to_numpy() for column in table.columns)
         values, *row_data = (np.column_stack(columns[a:b]) for a, b in pairwise(ends))
-        rows = Rows(values, label.copy(), number.copy(), columns[-1].copy() if weighted else None)
+        weight = columns[-1].copy() if weighted else None
+        rows = Rows(values, label.copy(), number.copy(), weight)
         del table, columns  # Arrow's pool would otherwise keep a second copy of the shard.
         pa.default_memory_pool().release_unused()
         if not (self._in_range(rows) and all(np.isfinite(matrix).all() for matrix in row_data)):
@@ -88,12 +91,12 @@ class StoredRows:
         return [rows, *row_data]
 
     def _has_shape(self, table: pa.Table, n_rows: int, n_floats: int) -> bool:
-        if table.shape != (n_rows, 2 + n_floats) or any(
-            column.null_count for column in table.columns
-        ):
-            return False
         label = pa.int64() if self.n_classes else pa.float64()
-        return bool(table.schema.types == [pa.int64(), label, *[pa.float64()] * n_floats])
+        if len(table) != n_rows or table.num_columns != 2 + n_floats:
+            return False
+        has_nulls = any(column.null_count for column in table.columns)
+        types = [pa.int64(), label, *[pa.float64()] * n_floats]
+        return not has_nulls and table.schema.types == types
 
     def _in_range(self, rows: Rows) -> bool:
         codes = rows.values[:, self.layout.numeric :]

@@ -40,8 +40,11 @@ MIN_LOSS_INCREASE = 0.02
 MIN_Z_SCORE = 2.5
 #: A feature whose rank correlation with time is above this is a proxy for time.
 MIN_PROXY_CORRELATION = 0.9
+#: Keeps the ratio of two losses finite.
+MIN_LOSS = 1e-12
 
 SECONDS_PER_DAY = 86_400
+SECONDS_PER_YEAR = 365 * SECONDS_PER_DAY
 #: A date such as 20240131 is above this, and so is a Unix time; a day of the month is not.
 MIN_NUMERIC_DATE = 19_000_000
 #: Few tables are collected for longer than this, whereas people and buildings are often older.
@@ -179,7 +182,7 @@ def _measure_drift(
     excess = forward - shuffled
     noise = MIN_Z_SCORE * excess.std() / np.sqrt(len(excess))
     if excess.mean() > max(noise, MIN_LOSS_INCREASE * shuffled.mean()):
-        return float(forward.mean() / max(shuffled.mean(), 1e-12)), ignored
+        return float(forward.mean() / max(shuffled.mean(), MIN_LOSS)), ignored
     return 0.0, ignored
 
 
@@ -230,7 +233,8 @@ def _record_dates(dataset: Dataset) -> list[int]:
         words = name_words(names[j])
         if not len(known) or ATTRIBUTE_NAME.search(words):
             continue
-        if _is_record_date(known, words) if j in dates else known.max() >= MIN_NUMERIC_DATE:
+        is_date = _is_record_date(known, words) if j in dates else known.max() >= MIN_NUMERIC_DATE
+        if is_date:
             found.append(j)
     return found
 
@@ -242,4 +246,4 @@ def _is_record_date(seconds: FloatArray, words: str) -> bool:
     if RECORD_NAME.search(words):
         return True
     first, last = np.quantile(seconds, [0.01, 0.99])  # a few dates may be typing mistakes
-    return bool(last - first <= MAX_COLLECTION_YEARS * 365 * SECONDS_PER_DAY)
+    return bool(last - first <= MAX_COLLECTION_YEARS * SECONDS_PER_YEAR)

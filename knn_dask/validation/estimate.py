@@ -71,8 +71,12 @@ def estimate_tuned(
 
 def with_drift(later: Estimate, drift: DriftCheck, same_period: Estimate | None) -> Estimate:
     """Attach the estimate for rows of the training period to the estimate for later rows."""
-    later = replace(later, same_period=same_period)
-    return replace(later, drifts_with=drift.drifts_with, time_feature=drift.time_feature)
+    return replace(
+        later,
+        same_period=same_period,
+        drifts_with=drift.drifts_with,
+        time_feature=drift.time_feature,
+    )
 
 
 def _estimate(sweeper: Sweeper, dataset: Dataset, members: Sequence[Member]) -> Estimate | None:

@@ -22,6 +22,8 @@ from knn_dask.tables.targets import (
 
 #: Log loss clips probabilities at this value, as scikit-learn does.
 MIN_PROBABILITY = float(np.finfo(float).eps)
+#: A variance under this share of the labels' mean squared deviation is rounding error.
+MIN_RELATIVE_VARIANCE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,7 @@ def r_squared(totals: NumberTotals) -> FloatArray:
     """The explained share of the variance. For constant labels it is 1 if exact, and else 0."""
     mean = _ratio(totals.deviation, totals.weight)
     variation = totals.squared_deviation - totals.deviation * mean
-    varies = variation > 1e-12 * totals.squared_deviation
+    varies = variation > MIN_RELATIVE_VARIANCE * totals.squared_deviation
     return np.where(varies, 1 - _ratio(totals.squared_error, variation), totals.squared_error == 0)
 
 

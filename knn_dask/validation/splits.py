@@ -29,6 +29,8 @@ LATEST_SHARE = 0.25
 MIN_LARGE_TABLE_ROWS = 4000
 SMALL_TABLE_SHARE = 0.45
 SMALL_TABLE_STEPS = 3
+#: If it has groups too, they are divided into at least this many folds.
+MIN_FORWARD_GROUP_FOLDS = 3
 
 
 class Fold(NamedTuple):
@@ -143,7 +145,7 @@ def forward_split(dataset: Dataset, steps: int, share: float) -> Split:
     ]
     if dataset.metadata.groups is not None:
         # The latest rows of some groups are predicted from the earlier rows of the other groups.
-        group_fold = _folds_by_content(dataset, max(len(folds), 3))
+        group_fold = _folds_by_content(dataset, max(len(folds), MIN_FORWARD_GROUP_FOLDS))
         folds = [
             Fold(fold.train & (group_fold != i), fold.test & (group_fold == i))
             for fold in folds
