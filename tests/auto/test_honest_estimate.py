@@ -6,7 +6,7 @@ import pytest
 
 from knn_dask import AutoKNNClassifier, AutoKNNRegressor, RefitWarning
 from knn_dask.auto import baseline
-from knn_dask.auto.held_out import HeldOutNeighbors
+from knn_dask.auto.held_out import FoldAnswerer, HeldOutNeighbors
 from knn_dask.auto.selection import ScoredRows, Selector, WeightGrid
 from knn_dask.validation.scoring import N_SELECTION_FOLDS
 
@@ -41,6 +41,34 @@ def test_a_distance_is_not_scored_on_the_rows_that_it_was_learned_from():
         for _ in range(4)
     ]
     assert np.mean([model.expected_accuracy_ for model in fits]) < 0.68  # with a leak, over 0.85
+
+
+def test_a_duplicates_baseline_has_not_seen_the_record_either():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 4))
+    y = X[:, 0] + rng.normal(size=200)
+    model = AutoKNNRegressor(effort="quick").fit(np.tile(X, (2, 1)), np.tile(y, 2)).model_
+    first, second = np.split(model.rows.collected().baseline, 2)
+    np.testing.assert_allclose(first, second, atol=1e-5)
+
+
+def test_importances_come_from_the_models_that_did_not_see_each_row(monkeypatch):
+    unshuffled = []
+    answer = FoldAnswerer.answers
+
+    def recording(self, queries):
+        unshuffled.append(queries[(queries.values == X[queries.number]).all(axis=1)])
+        return answer(self, queries)
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 4))
+    monkeypatch.setattr(FoldAnswerer, "answers", recording)
+    model = AutoKNNRegressor(effort="quick").fit(X, X[:, 0] + rng.normal(size=200))
+    assert model.feature_importances_.argmax() == 0
+    (queries,) = unshuffled
+    out_of_fold = model.model_.rows.collected().baseline
+    assert len(queries) >= len(X)
+    np.testing.assert_allclose(queries.baseline, out_of_fold[queries.number], atol=1e-5)
 
 
 def test_the_final_models_of_a_timed_table_learn_from_the_latest_rows_too(monkeypatch):
