@@ -81,9 +81,8 @@ def _under(root: Location, path: str) -> Location:
 
 def _read(request: TableRequest) -> Dataset:
     table = read_labelled(request)
-    return _require_classification(
-        Dataset.from_table(table.X, table.y), f"The target {table.target!r}"
-    )
+    dataset = Dataset.from_table(table.X, table.y)
+    return _require_classification(dataset, f"The target {table.target!r}")
 
 
 def _require_classification(dataset: Dataset, target: str) -> Dataset:
@@ -124,11 +123,8 @@ def measure_tables(tables: Bag | Iterable[PathLike | tuple[Any, Any]]) -> Bag:
 
 
 def _as_stored(table: Any) -> Any:
-    return (
-        StoredTable.from_request(TableRequest(table))
-        if isinstance(table, str | os.PathLike)
-        else table
-    )
+    is_path = isinstance(table, str | os.PathLike)
+    return StoredTable.from_request(TableRequest(table)) if is_path else table
 
 
 def _measure_record(numbered_table: tuple[str, Any]) -> Record:

@@ -29,6 +29,10 @@ NOISE_THRESHOLD = 0.5
 _SUSPECT_SUPPORT = 0.5
 #: Only this many rows of a larger table are queries. All rows remain neighbours.
 MAX_QUERY_ROWS = 5000
+#: The entropy of a profile is that of its histogram, in this many bins.
+_ENTROPY_BINS = 10
+#: A profile with a smaller standard deviation is constant but for rounding error.
+_MIN_SPREAD = 1e-12
 _KS = np.arange(1, PROFILE_NEIGHBORS + 1)
 #: The changes in accuracy and in Brier score between these values of k are meta-features.
 _K_PAIRS = ((1, 3), (3, 5), (5, 10), (1, 10))
@@ -174,10 +178,11 @@ def profile_features(values: FloatArray) -> dict[str, float]:
     """Return the complexity paper's summary statistics of a profile."""
     spread = values.std()
     lower, upper = np.percentile(values, [25, 75])
-    standardized = (values - values.mean()) / spread if spread > 1e-12 else np.zeros(1)
+    standardized = (values - values.mean()) / spread if spread > _MIN_SPREAD else np.zeros(1)
     # Rounded, so that a value on the edge of a bin is not moved across it by rounding error.
     rounded = values.round(12)
-    shares = np.bincount(np.minimum(rounded * 10, 9).astype(int)) / len(values)
+    bins = np.minimum(rounded * _ENTROPY_BINS, _ENTROPY_BINS - 1).astype(int)
+    shares = np.bincount(bins) / len(values)
     features = {
         "mean": values.mean(),
         "median": np.median(values),

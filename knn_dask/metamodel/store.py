@@ -116,9 +116,8 @@ class LockedStore(MetaStore):
     def promote(self, version: int) -> None:
         current, earlier, withdrawn = self.pointer()
         earlier = [other for other in [*earlier, current] if other and other != version]
-        self._write_pointer(
-            VersionPointer(version, earlier, [other for other in withdrawn if other != version])
-        )
+        withdrawn = [other for other in withdrawn if other != version]
+        self._write_pointer(VersionPointer(version, earlier, withdrawn))
 
     def roll_back(self, version: int) -> None:
         """Make a version current. Going back withdraws every version promoted since."""
@@ -127,9 +126,8 @@ class LockedStore(MetaStore):
             self.promote(version)
             return
         index = earlier.index(version)
-        self._write_pointer(
-            VersionPointer(version, earlier[:index], [*withdrawn, *earlier[index + 1 :], current])
-        )
+        withdrawn = [*withdrawn, *earlier[index + 1 :], current]
+        self._write_pointer(VersionPointer(version, earlier[:index], withdrawn))
 
     def remove_version(self, version: int) -> None:
         self.confirm_lock()

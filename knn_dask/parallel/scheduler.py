@@ -46,7 +46,7 @@ def use_scheduler(
     memory_limit: str | None = None,
     patience: float | None = None,
 ) -> Iterator[None]:
-    """Run the block's tasks on `threads`, `local` processes, an address or a scheduler file.
+    """Run the block's tasks on "threads", "local" processes, an address or a scheduler file.
 
     With no `scheduler`, an active client or Dask's configuration decides, and failing those,
     threads. `patience` is how many seconds a cluster may be without workers.
