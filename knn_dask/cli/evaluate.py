@@ -64,7 +64,7 @@ def evaluate(
     ] = None,
     as_json: options.AsJson = False,
     columns: ColumnOptions,
-    about_rows: RowOptions,
+    row_options: RowOptions,
     reading: FileOptions,
     compute: ComputeOptions,
 ) -> None:
@@ -102,17 +102,17 @@ def evaluate(
             drop=options.names(columns.drop),
             keep=options.names(columns.keep),
             options=reading.options(),
-            task=about_rows.task,
-            groups=about_rows.groups,
-            time=False if about_rows.no_time else about_rows.time,
-            weights=about_rows.weights,
+            task=row_options.task,
+            groups=row_options.groups,
+            time=False if row_options.no_time else row_options.time,
+            weights=row_options.weights,
         )
-    _note_run(study)
+    _print_run_notes(study)
     page = f"{out.rstrip('/')}/{PAGE}"
     if as_json:
-        _say_json(study, page)
+        _print_study_json(study, page)
     else:
-        _say_study(study, page)
+        _print_study(study, page)
     if not study.failures.empty:
         raise typer.Exit(SOME_FAILED)
 
@@ -127,7 +127,7 @@ def _parse_settings(texts: list[str]) -> dict[str, Any]:
     return {"n_neighbors" if name == "k" else name: value for name, value in settings.items()}
 
 
-def _note_run(study: "Study") -> None:
+def _print_run_notes(study: "Study") -> None:
     read = study.datasets.dropna(subset="notes")
     if len(read) <= MAX_NOTE_LINES:
         print_notes(*(f"{one.dataset}: {one.notes}" for one in read.itertuples()))
@@ -144,7 +144,7 @@ def _note_run(study: "Study") -> None:
         print_notes(f"{len(failures) - MAX_NOTE_LINES:,} more failures are listed in failures.csv.")
 
 
-def _say_study(study: "Study", page: str) -> None:
+def _print_study(study: "Study", page: str) -> None:
     from knn_dask.study.report import StudyTable, summary_table, verdict
 
     hidden = set(_MEASURES_NOT_PRINTED) - {study.measure}
@@ -155,7 +155,7 @@ def _say_study(study: "Study", page: str) -> None:
     print_line("\n".join(["", verdict(study), *baseline, *study.cautions, f"Report: {page}"]))
 
 
-def _say_json(study: "Study", page: str) -> None:
+def _print_study_json(study: "Study", page: str) -> None:
     compared = study.comparison
     print_json(
         {

@@ -19,6 +19,7 @@ from knn_dask.inspection.decisions import (
     OPERATING_POINT_TITLES,
     ClassScores,
     class_weight_notes,
+    held_out_classes,
     operating_points,
     rare_class,
     rare_label,
@@ -30,11 +31,18 @@ from knn_dask.validation.sweep import rare_class_notes
 from knn_dask.workflows.fit import FitResult, SubjectEstimate
 
 #: The normal quantile of a 95% interval.
-_Z = 1.96
+_Z_95 = 1.96
+ROUNDING_ERROR = 1e-9
 _MAIN_MEASURES = ("accuracy", "balanced_accuracy", "auc", "rmse", "mae", "r2")
 _COMPARED = ("accuracy", "auc", "log_loss", "rmse", "r2")
 _COMPARED_WITH_RARE_CLASS = ("auc", "balanced_accuracy", "log_loss")
 MAX_COLUMNS_SHOWN = 40
+#: Of a table with more columns than that, so many are shown.
+N_WIDE_COLUMNS_SHOWN = 10
+MAX_CATEGORIES_SHOWN = 3
+MAX_IMPORTANCES_SHOWN = 5
+#: An importance under this would be shown as 0%.
+MIN_SHOWN_IMPORTANCE = 0.005
 
 
 def fit_summary(result: FitResult) -> dict[str, Any]:
@@ -92,7 +100,7 @@ def _main_scores(estimate: Estimate) -> dict[str, float]:
 
 
 def _class_summary(estimator: Estimator) -> dict[str, Any]:
-    if (scored := _held_out_classes(estimator)) is None:
+    if (scored := held_out_classes(estimator.model_)) is None:
         return {}
     keys = "label", *ClassScores._fields
     summary: dict[str, Any] = {
@@ -143,10 +151,10 @@ def _print_columns(result: FitResult) -> None:
     shown = columns
     if len(columns) > MAX_COLUMNS_SHOWN:
         columns.sort(key=lambda pair: pair[0].kind == usual)
-        shown = columns[: MAX_COLUMNS_SHOWN // 4]
+        shown = columns[:N_WIDE_COLUMNS_SHOWN]
     rows = []
     for column, n_missing in shown:
-        categories = listed(column.categories, 3) if column.categories else ""
+        categories = listed(column.categories, MAX_CATEGORIES_SHOWN) if column.categories else ""
         rows.append((column.name, column.kind, categories, f"{n_missing:,}" if n_missing else ""))
     print_table(["column", "read as", "categories", "missing"], rows, left=3)
     if rest := Counter(column.kind for column, _ in columns[len(shown) :]):
@@ -159,7 +167,8 @@ def _print_auto(estimator: Automatic) -> None:
         print_line(line)
     names = [column.name for column in estimator.model_.schema.columns]
     ranked = sorted(zip(estimator.feature_importances_, names, strict=True), reverse=True)
-    if shown := [f"{name} ({share:.0%})" for share, name in ranked[:5] if share >= 0.005]:
+    top = ranked[:MAX_IMPORTANCES_SHOWN]
+    if shown := [f"{name} ({share:.0%})" for share, name in top if share >= MIN_SHOWN_IMPORTANCE]:
         print_line(f"Columns that matter most: {', '.join(shown)}")
 
 
@@ -222,7 +231,7 @@ def _print_estimate(
 
 def _print_classes(estimator: Estimator, *, with_auc: bool) -> None:
     estimate = estimator.model_.estimate
-    if estimate is None or (scored := _held_out_classes(estimator)) is None:
+    if estimate is None or (scored := held_out_classes(estimator.model_)) is None:
         return
     auc = estimate.scores.get("auc", np.nan) if with_auc else np.nan
     parts = [] if np.isnan(auc) else [f"AUC {auc:.3f} (0.5 is guessing, 1 a perfect ranking)"]
@@ -238,13 +247,6 @@ def _print_classes(estimator: Estimator, *, with_auc: bool) -> None:
     example = shlex.quote(f"{label}={tried[len(tried) // 2].threshold:g}")
     print_line(f"{quoted(label)} is rare. With predict --threshold {example} or the like, expect:")
     print_table(OPERATING_POINT_TITLES, [one.shown() for one in tried], left=0)
-
-
-def _held_out_classes(estimator: Estimator) -> Scored | None:
-    estimate, target = estimator.model_.estimate, estimator.model_.target
-    if estimate is None or estimate.held_out is None or not target.n_classes:
-        return None
-    return Scored.from_held_out(estimate.held_out, target)
 
 
 def _class_rows(scored: Scored) -> list[Any]:
@@ -284,7 +286,7 @@ def _print_auc(estimate: Estimate, rare: str) -> None:
     counts = np.unique(estimate.held_out.labels, return_counts=True)[1]
     # The standard error of the mean AUC of guesses, as in the Mann-Whitney test.
     variances = (counts.sum() + 1) / (12 * counts * (counts.sum() - counts))
-    if scores["auc"] <= 0.5 + _Z * np.sqrt(variances).mean():
+    if scores["auc"] <= 0.5 + _Z_95 * np.sqrt(variances).mean():
         print_line("That is no better, beyond chance, than guessing.")
     print_line(
         f"Accuracy says little, since {quoted(rare)} is rare: expect {scores['accuracy']:.1%}, "
@@ -300,7 +302,7 @@ def _print_accuracy(estimate: Estimate) -> None:
         f"Expected accuracy: {accuracy:.1%} (95% interval {low:.1%} to {high:.1%}; balanced "
         f"{estimate.scores['balanced_accuracy']:.1%}), {_describe_validation(estimate)}."
     )
-    if accuracy <= baseline + 1e-9:
+    if accuracy <= baseline + ROUNDING_ERROR:
         print_line(
             f"That is no better than always answering the commonest class, at {baseline:.1%}."
         )
@@ -336,7 +338,7 @@ def _effective_sample_size(estimate: Estimate) -> float:
 
 
 def _wilson_interval(share: float, rows: float) -> tuple[float, float]:
-    z2_n = _Z**2 / rows
+    z2_n = _Z_95**2 / rows
     centre = share + z2_n / 2
-    half_width = _Z * np.sqrt(max(share * (1 - share), 0) / rows + z2_n / (4 * rows))
+    half_width = _Z_95 * np.sqrt(max(share * (1 - share), 0) / rows + z2_n / (4 * rows))
     return max((centre - half_width) / (1 + z2_n), 0.0), (centre + half_width) / (1 + z2_n)

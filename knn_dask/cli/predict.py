@@ -97,7 +97,6 @@ def predict(
     from knn_dask.inspection.requirements import Gate
     from knn_dask.workflows.predict import run as workflow
     from knn_dask.workflows.predict.output import OutputOptions, PredictionLimits
-    from knn_dask.workflows.predict.run import PredictionsHeldBackError
 
     output_options = OutputOptions(
         margin=margin,
@@ -126,7 +125,7 @@ def predict(
                 limits=limits,
                 bad_rows=bad_rows,
             )
-    except PredictionsHeldBackError as error:
+    except workflow.PredictionsHeldBackError as error:
         held_back = error
         result = error.result
     print_notes(*result.notes, *_input_notes(result))

@@ -15,14 +15,11 @@ from knn_dask.cli.output import (
     print_notes,
     print_table,
 )
+from knn_dask.common.wording import counted
 
 if TYPE_CHECKING:
     from knn_dask.workflows.rebuild import RebuildResult
     from knn_dask.workflows.store_versions import VersionDecision
-
-
-from knn_dask.cli.options import AsJson
-from knn_dask.common.wording import counted
 
 MAX_FEATURES_SHOWN = 8
 
@@ -155,7 +152,7 @@ _VERSION_COLUMNS = {
 
 
 @store_app.command()
-def versions(store: StorePath, as_json: AsJson = False) -> None:
+def versions(store: StorePath, as_json: options.AsJson = False) -> None:
     """List the model versions."""
     from knn_dask.workflows.store_versions import list_versions
 
@@ -181,7 +178,7 @@ def rollback(
     to: Annotated[
         int | None, option(metavar="VERSION", help="Any stored version, a held-back one too.")
     ] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Make the previous model current again."""
     from knn_dask.workflows.store_versions import roll_back
@@ -197,7 +194,7 @@ def rollback(
 def prune(
     store: StorePath,
     keep: Annotated[int, option(metavar="N", help="The newest versions to keep.")] = 5,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Remove old versions and unused results. The current version always stays."""
     from knn_dask.workflows import store_versions

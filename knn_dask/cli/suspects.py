@@ -45,13 +45,14 @@ def suspects(
     elif out is not None:
         print_line(f"Wrote {counted(len(table), 'row')} to {out}")
     else:
-        print_table(
-            table.column_names, (list(map(_shown, row.values())) for row in table.to_pylist())
-        )
+        rows = (list(map(_shown, row.values())) for row in table.to_pylist())
+        print_table(table.column_names, rows)
 
 
 def _shown(cell: Any) -> Any:
-    return amount(cell) if isinstance(cell, float) else "" if cell is None else cell
+    if cell is None:
+        return ""
+    return amount(cell) if isinstance(cell, float) else cell
 
 
 def _is_suspects_csv(head: bytes) -> bool:

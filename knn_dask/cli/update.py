@@ -29,6 +29,7 @@ def update(
     compute: ComputeOptions,
 ) -> None:
     """Add labelled rows to a model folder, or have it relearn from its rows."""
+    from knn_dask.inspection.updates import refit_note
     from knn_dask.workflows import update as workflow
 
     with compute.active():
@@ -49,6 +50,6 @@ def update(
     if result.relearned:
         print_line("It was fitted again on all of them.")
     elif result.refit_due:
-        print_line(f"A refit is due: {'; '.join(result.refit_due)}.")
+        print_line(refit_note(result.refit_due))
     else:
         print_line("There is no sign that it needs fitting again.")

@@ -31,7 +31,7 @@ from knn_dask.inspection.explanation import N_ROWS_SHOWN, explanation_table
 from knn_dask.inspection.familiarity import Familiarity, with_neighborhoods
 from knn_dask.inspection.feature_statistics import Shift, ShiftCheck, with_feature_statistics
 from knn_dask.inspection.suspects import N_SUSPECTS, suspect_table
-from knn_dask.inspection.updates import refit_reasons, update_model
+from knn_dask.inspection.updates import refit_note, refit_reasons, update_model
 from knn_dask.neighbors.rows import Rows
 from knn_dask.parallel.collections import (
     computed,
@@ -167,8 +167,8 @@ class Estimator(Searchable):
         Without relearning, the automatic rule chooses only its rows' weights again. A
         `RefitWarning` says when `refit_due_` gains a reason. The automatic estimators relearn by
         themselves, with a warning, if a new class or targets beyond the old range could not
-        otherwise take effect.
-        A row whose identifier and cells the model has is skipped, with a warning.
+        otherwise take effect. A row whose identifier and cells the model has is skipped, with a
+        warning.
 
         Parameters
         ----------
@@ -211,8 +211,7 @@ class Estimator(Searchable):
         if note:
             warnings.warn(note, stacklevel=2)
         elif len(self.refit_due_) > len(refit_reasons(model)):
-            message = f"A refit is due: {'; '.join(self.refit_due_)}."
-            warnings.warn(message, RefitWarning, stacklevel=2)
+            warnings.warn(refit_note(self.refit_due_), RefitWarning, stacklevel=2)
         return self
 
     def remove(self, rows: Any = None, ids: Any = None, relearn: bool = True) -> Self:

@@ -59,9 +59,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             In the order of `classes_`.
         """
         warn_if_shuffled(X)
-        return self._predict_outputs(X, Outputs(), {"proba": np.empty((0, len(self.classes_)))})[
-            "proba"
-        ]
+        examples = {"proba": np.empty((0, len(self.classes_)))}
+        return self._predict_outputs(X, Outputs(), examples)["proba"]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute the accuracy on labelled rows. Any argument may be a Dask collection.

@@ -28,8 +28,10 @@ MIN_PROBABILITY = 1e-9
 MAX_PROBABILITY = 0.99
 #: This share of the usual disagreement is added to each row's, so that no interval is a point.
 MIN_SPREAD_SHARE = 0.25
-#: Predictions are grouped into tenths if each then has this many rows, and otherwise into fifths.
-MIN_ROWS_FOR_TENTHS = 400
+#: Predictions fall into the fine groups if each then has enough rows, and else into the coarse.
+N_FINE_GROUPS = 10
+N_COARSE_GROUPS = 5
+MIN_ROWS_PER_FINE_GROUP = 400
 #: Groups are merged until each may miss this many of its rows, which steadies both bounds.
 MIN_MISSES_PER_GROUP = 4
 #: Beyond the training range an interval allows for a trend that stops, or gets this much steeper.
@@ -100,7 +102,7 @@ class ConformalSets:
 def _class_scores(proba: FloatArray, remoteness: FloatArray) -> FloatArray:
     """Nonconformity scores: the log odds against each class.
 
-    Unanimous votes tie many rows, so among equal probabilities a remote row's count as less sure.
+    Unanimous votes tie many rows, so of two equal probabilities the remoter row's is less sure.
     """
     clipped = proba.clip(MIN_PROBABILITY, MAX_PROBABILITY)
     against = (np.log((1 - clipped) / clipped) + ROUNDING_ERROR).round(LOG_ODDS_DECIMALS)
@@ -155,7 +157,8 @@ class ResidualQuantiles:
 def _group_edges(predictions: FloatArray, coverage: float) -> FloatArray:
     """Edges at quantiles of the predictions. Equal predictions stay in one group."""
     min_rows = math.ceil(MIN_MISSES_PER_GROUP / (1 - coverage) - ROUNDING_ERROR)
-    n_groups = 10 if len(predictions) >= 10 * MIN_ROWS_FOR_TENTHS else 5
+    is_fine = len(predictions) >= N_FINE_GROUPS * MIN_ROWS_PER_FINE_GROUP
+    n_groups = N_FINE_GROUPS if is_fine else N_COARSE_GROUPS
     n_groups = max(min(n_groups, len(predictions) // min_rows), 1)
     ordered = np.sort(predictions)
     edges, start = [], 0

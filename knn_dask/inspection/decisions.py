@@ -181,12 +181,19 @@ def operating_points(scored: Scored, label: int) -> list[OperatingPoint]:
         recall = caught / float(scored.weights[is_class].sum())
         share = flagged / float(scored.weights.sum())
         points.append(
-            OperatingPoint(threshold, share, recall, caught / flagged, flagged / caught - 1)
+            OperatingPoint(
+                threshold=threshold,
+                flagged=share,
+                recall=recall,
+                precision=caught / flagged,
+                false_alarms=flagged / caught - 1,
+            )
         )
     return points
 
 
 def _rounded_down(level: float) -> float:
+    """To two significant digits."""
     unit = 10.0 ** (np.floor(np.log10(level)) - 1)
     return float(f"{np.floor(level / unit + ROUNDING) * unit:.2g}")
 
@@ -234,12 +241,18 @@ def expected_scores(
     return {name: score for name, score in scores.items() if np.isfinite(score)}
 
 
-def rare_label(model: Model) -> str | None:
-    """The name of a class that is so rare among the held-out rows that accuracy misleads."""
+def held_out_classes(model: Model) -> Scored | None:
+    """The held-out labels and probabilities, if the model is a classifier that has any."""
     estimate, target = model.estimate, model.target
     if estimate is None or estimate.held_out is None or not target.n_classes:
         return None
-    rare = imbalanced_class(Scored.from_held_out(estimate.held_out, target))
+    return Scored.from_held_out(estimate.held_out, target)
+
+
+def rare_label(model: Model) -> str | None:
+    """The name of a class that is so rare among the held-out rows that accuracy misleads."""
+    scored = held_out_classes(model)
+    rare = None if scored is None else imbalanced_class(scored)
     return None if rare is None else str(model.classes[rare])
 
 

@@ -5,6 +5,8 @@ from knn_dask.common.wording import counted
 from knn_dask.engine.model import Model
 from knn_dask.rules.correction import Correction
 
+MIN_SHOWN_GAIN = 0.001
+
 
 def describe_rule(model: Model) -> list[str]:
     """Sentences on the baseline, on how much the rows help, and on the distance."""
@@ -40,4 +42,4 @@ def describe_rule(model: Model) -> list[str]:
 
 
 def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
+    return f"{share:.1%}" if share >= MIN_SHOWN_GAIN else f"under {MIN_SHOWN_GAIN:.1%}"

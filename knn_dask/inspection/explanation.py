@@ -28,6 +28,8 @@ MAX_NAMED_COLUMNS = 3
 MEAN_RANK_DIFFERENCE = 1 / 3
 #: A label is not said to be adjusted for a column with less than this share of the largest amount.
 MIN_RELATIVE_AMOUNT = 0.01
+#: Gains are compared rounded, so that equal ones come in the order of their columns.
+GAIN_DECIMALS = 12
 
 
 def predicted_elements(answer: Answer) -> IntArray:
@@ -109,7 +111,7 @@ class Explainer:
             column = self.schema.features[j].column
             weight = self.distance_shares[j] / len(self.schema.feature_indices[column])
             gains[:, column] += weight * gain(self.quantiles[j], queries[:, j], neighbors[:, j])
-        best = np.argsort(-gains.round(12), axis=1, kind="stable")[:, :MAX_NAMED_COLUMNS]
+        best = np.argsort(-gains.round(GAIN_DECIMALS), axis=1, kind="stable")[:, :MAX_NAMED_COLUMNS]
         best[np.take_along_axis(gains, best, 1) <= 0] = -1
         choices, choice = np.unique(best, axis=0, return_inverse=True)
         texts = [", ".join(columns[j].name for j in row if j >= 0) for row in choices.tolist()]

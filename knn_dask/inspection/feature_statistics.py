@@ -236,8 +236,8 @@ class ShiftCheck:
         shares = _bin_counts(quantiles, cuts) / N_QUANTILES
         resolution = np.full(len(features), 1 / N_QUANTILES)
         nominal = np.flatnonzero([column.coded for column in schema.columns])
-        each_counts = np.split(statistics.category_counts, np.cumsum(schema.levels))[:-1]
-        for j, counts in zip(nominal, each_counts, strict=True):
+        counts_by_column = np.split(statistics.category_counts, np.cumsum(schema.levels))[:-1]
+        for j, counts in zip(nominal, counts_by_column, strict=True):
             cuts[j] = [*SPECIAL_CODES, *_deciles(quantiles[j])]
             shares[j] = _category_shares(counts, cuts[j])
             resolution[j] = 0
@@ -272,17 +272,18 @@ class ShiftCheck:
         if not rows:
             return []
         moved = np.abs(counts.bins / rows - self.trained_shares).sum(axis=1) / 2
-        bins = np.count_nonzero(self.trained_shares, axis=1)
+        n_bins = np.count_nonzero(self.trained_shares, axis=1)
         noise = np.sqrt(1 / rows + 1 / self.n_sampled)
-        by_chance = (NOISE_MEAN * np.sqrt(bins) + NOISE_MARGIN) * noise
+        by_chance = (NOISE_MEAN * np.sqrt(n_bins) + NOISE_MARGIN) * noise
         shifted = (moved > np.maximum(MIN_SHIFT, by_chance)) | self._collapsed(counts.bins, rows)
         outside, far = counts.outside.T
-        left = self._out_of_range(outside, far, rows)
-        found = [
-            self._shift(j, float(moved[j]), int(outside[j]) if left[j] else 0, counts.extremes[j])
-            for j in np.flatnonzero(shifted | left).tolist()
+        out_of_range = self._out_of_range(outside, far, rows)
+        n_outside = np.where(out_of_range, outside, 0)
+        shifts = [
+            self._shift(j, float(moved[j]), int(n_outside[j]), counts.extremes[j])
+            for j in np.flatnonzero(shifted | out_of_range).tolist()
         ]
-        return sorted(found, key=lambda shift: (-shift.outside, -shift.moved))
+        return sorted(shifts, key=lambda shift: (-shift.outside, -shift.moved))
 
     def _collapsed(self, bins: IntArray, rows: int) -> BoolArray:
         """Flag the columns that have become nearly constant, however few values changed."""
@@ -301,11 +302,11 @@ class ShiftCheck:
         """Flag out-of-range columns. One far value, as heavy tails give, is not enough."""
         by_chance = MIN_TIMES_CHANCE * 2 * rows / (self.trained_rows + 1)
         min_outside = max(MIN_OUT_OF_RANGE_SHARE * rows, MIN_TIMES_CHANCE + by_chance)
-        left: BoolArray = (far > by_chance) | (outside > min_outside)
-        for j in np.flatnonzero(left & (far < rows)):
+        flags: BoolArray = (far > by_chance) | (outside > min_outside)
+        for j in np.flatnonzero(flags & (far < rows)):
             chance = hypergeometric_probability(outside[j], rows, 0, self.trained_rows)
-            left[j] = chance * 2 * len(left) < FALSE_ALARM_RATE
-        return left
+            flags[j] = chance * 2 * len(flags) < FALSE_ALARM_RATE
+        return flags
 
     def _far_outside(self) -> FloatArray:
         """The limits beyond which a value is far outside. A constant column has none."""

@@ -20,7 +20,7 @@ from knn_dask.validation.duplicates import mark_duplicates
 from knn_dask.validation.splits import Fold
 
 N_SUSPECTS = 100
-#: A model without a baseline judges by a vote of at least this many rows. Under fewer, too many
+#: A model without a baseline predicts by a vote of at least this many rows. Under fewer, too many
 #: labels would tie at a probability of 0.
 MIN_VOTERS = 20
 #: Typical errors are measured in up to this many quantile bins of the predictions.
@@ -34,8 +34,8 @@ SCORE_DECIMALS = 10
 
 def suspect_table(model: Model, n_rows: int) -> pd.DataFrame:
     dataset = model.training_dataset().with_class_weight(None)
-    found = _judge_rows(model, dataset)
-    prediction, score = found["prediction"], found["error"]
+    compared = _label_errors(model, dataset)
+    prediction, score = compared["prediction"], compared["error"]
     if not dataset.target.n_classes:
         score = score / _typical_errors(prediction, score)
     worst = np.argsort(-score.round(SCORE_DECIMALS), kind="stable")[:n_rows]
@@ -46,34 +46,35 @@ def suspect_table(model: Model, n_rows: int) -> pd.DataFrame:
     return table.assign(label=label, prediction=prediction[worst], score=score[worst])
 
 
-def _judge_rows(model: Model, dataset: Dataset) -> Answer:
+def _label_errors(model: Model, dataset: Dataset) -> Answer:
     """Each row's `prediction` by the other rows, and the `error` of its label."""
     view, target = model.views[0], dataset.target
-    judge: Callable[[SearchResult], Answer]
+    errors: Callable[[SearchResult], Answer]
     if model.baseline is None:
-        member = Member(Weighted("dudani"), min(max(view.members[0].k, MIN_VOTERS), model.n_rows))
-        judge = _judge_by_vote
+        k = min(max(view.members[0].k, MIN_VOTERS), model.n_rows)
+        member = Member(Weighted("dudani"), k)
+        errors = _errors_by_vote
     elif model.rows_have_weight:
         member = view.members[0]
-        judge = partial(_judge_by_correction, model.baseline.decoder)
+        errors = partial(_errors_by_correction, model.baseline.decoder)
     else:
-        by_baseline = partial(_judge_by_baseline, model.baseline.decoder, target)
+        by_baseline = partial(_errors_by_baseline, model.baseline.decoder, target)
         return join(dataset.rows.shards.map(by_baseline).gather())
     dataset = mark_duplicates(dataset)
     every_row = np.ones(len(dataset), bool)
     (search,) = fold_searches(dataset, [Fold(every_row, every_row, True)], view.index.space)
-    return search.map(judge, dataset.rows, member)
+    return search.map(errors, dataset.rows, member)
 
 
-def _judge_by_vote(result: SearchResult) -> Answer:
+def _errors_by_vote(result: SearchResult) -> Answer:
     return _compare(result.target, result.queries, result.answers(result.members[0])[:, 0])
 
 
-def _judge_by_baseline(decoder: OutputDecoder, target: Target, rows: Rows) -> Answer:
+def _errors_by_baseline(decoder: OutputDecoder, target: Target, rows: Rows) -> Answer:
     return _compare(target, rows, decoder.answers(rows.baseline_or_empty, target))
 
 
-def _judge_by_correction(decoder: OutputDecoder, result: SearchResult) -> Answer:
+def _errors_by_correction(decoder: OutputDecoder, result: SearchResult) -> Answer:
     rows, target = result.queries, result.target
     baseline = decoder.answers(rows.baseline_or_empty, target)
     return _compare(target, rows, corrected(baseline, correction(decoder, result), target))

@@ -31,14 +31,15 @@ class LinearTrend:
         training_range = ClipColumns.fit(sample.values[:, features])
         values = np.ma.masked_invalid(training_range(sample.values[:, features]))
         centred = values.anom(axis=0).filled(0.0)
-        scale = np.abs(centred).max(axis=0, initial=0.0)
-        scaled = centred / np.where(scale > 0, scale, 1.0)  # so that no square overflows
+        largest = np.abs(centred).max(axis=0, initial=0.0)
+        scale = np.where(largest > 0, largest, 1.0)
+        scaled = centred / scale  # so that no square overflows
         gram = scaled.T @ scaled
-        variances = np.where(scale > 0, np.diag(gram) / len(scaled), 1.0)
+        variances = np.where(largest > 0, np.diag(gram) / len(scaled), 1.0)
         labels = sample.label.clip(*inlier_range(sample.label))
         covariances = scaled.T @ (labels - labels.mean())
         slopes = np.linalg.solve(gram + np.diag(PENALTY * variances), covariances)
-        return cls(features, training_range, slopes / np.where(scale > 0, scale, 1.0))
+        return cls(features, training_range, slopes / scale)
 
     def change_beyond_range(self, queries: FloatArray) -> FloatArray:
         """How much the target changes between the end of the range and each encoded query."""

@@ -36,7 +36,7 @@ MIN_ROWS_FOR_MEAN_LOSS = 30
 #: An error is large if at most this share of the held-out rows had a larger one.
 LARGE_ERROR_SHARE = 0.05
 #: New rows are also answered worse if this share of them has a large error, and not by chance.
-MAX_LARGE_ERRORS = 0.25
+MAX_SHARE_WITH_LARGE_ERROR = 0.25
 
 
 def update_model(model: Model, batch: UpdateBatch, class_weight: Any) -> Model:
@@ -65,8 +65,14 @@ def _with_new_weights(model: Model) -> Model:
 
 def refit_reasons(model: Model) -> list[str]:
     growth = model.updates.rows / (model.n_rows - model.updates.rows)
-    grown = [f"the table has grown by {growth:.0%} since the fit"]
-    return [*(grown if growth > MAX_GROWTH else []), *model.updates.findings]
+    by_growth = (
+        [f"the table has grown by {growth:.0%} since the fit"] if growth > MAX_GROWTH else []
+    )
+    return [*by_growth, *model.updates.findings]
+
+
+def refit_note(reasons: list[str]) -> str:
+    return f"A refit is due: {'; '.join(reasons)}."
 
 
 def _extended(batch: UpdateBatch, held_out: HeldOut) -> HeldOut:
@@ -166,4 +172,5 @@ def _has_many_large_errors(new: Scored, old: Scored) -> bool:
     limit = MAX_LOSS_RATIO * np.quantile(old_losses, 1 - LARGE_ERROR_SHARE, method="higher")
     old_large, new_large = int((old_losses > limit).sum()), int((new_losses > limit).sum())
     chance = hypergeometric_probability(new_large, len(new_losses), old_large, len(old_losses))
-    return new_large > MAX_LARGE_ERRORS * len(new_losses) and chance < FALSE_ALARM_RATE
+    are_many = new_large > MAX_SHARE_WITH_LARGE_ERROR * len(new_losses)
+    return are_many and chance < FALSE_ALARM_RATE

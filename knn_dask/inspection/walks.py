@@ -84,9 +84,9 @@ class Walker:
 
         def answers(values: FloatArray, walk: IntArray) -> FloatArray:
             baseline = self.answers(values)
-            return (
-                baseline if residuals is None else self.target.in_range(baseline + residuals[walk])
-            )
+            if residuals is None:
+                return baseline
+            return self.target.in_range(baseline + residuals[walk])
 
         every_walk = np.arange(len(starts))
         first, last = answers(starts, every_walk), answers(ends, every_walk)
@@ -121,7 +121,8 @@ def map_blocks(
     """Compute ``function(walker, *arrays)`` in blocks of rows, on the current scheduler."""
     spans = even_slices(len(arrays[0]), walker.max_block_rows)
     blocks = [[array[span] for array in arrays] for span in spans]
-    return join(BlockRunner(partial(_apply, partial(function, walker)), []).run(blocks))["result"]
+    runner = BlockRunner(partial(_apply, partial(function, walker)), [])
+    return join(runner.run(blocks))["result"]
 
 
 def _apply(function: Callable[..., FloatArray], block: list[NDArray[Any]], run: Run) -> Answer:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _WIDTH = 10
+#: The distance between the bars of a critical-difference diagram, in lines of text.
+_BAR_SPACING = 0.45
+_K_TICKS = (1, 2, 3, 5, 10, 20, 30, 50, 100, 300, 1000)
 
 
 def critical_difference(ranks: pd.Series, pairs: pd.DataFrame) -> Figure:
@@ -26,7 +29,7 @@ def critical_difference(ranks: pd.Series, pairs: pd.DataFrame) -> Figure:
         raise InputError("A diagram of ranks needs at least two ranked rules.")
     runs = indistinguishable_runs(list(ranks.index), pairs)
     on_left = math.ceil(count / 2)
-    bars_end = 0.45 * len(runs) + 0.3
+    bars_end = _BAR_SPACING * len(runs) + 0.3
     depth = bars_end + on_left
     figure, axes = canvas(_WIDTH, 0.7 + 0.26 * depth)
     low = min(math.floor(ranks.min()), count - 1)
@@ -48,7 +51,7 @@ def critical_difference(ranks: pd.Series, pairs: pd.DataFrame) -> Figure:
         )
     for level, (first, last) in enumerate(runs, start=1):
         ends = [ranks.iloc[first] - margin / 4, ranks.iloc[last] + margin / 4]
-        axes.plot(ends, [0.45 * level] * 2, color=ACCENT, lw=3.5, clip_on=False)
+        axes.plot(ends, [_BAR_SPACING * level] * 2, color=ACCENT, lw=3.5, clip_on=False)
     axes.set(xlim=(low, high), ylim=(depth, 0), yticks=[], xlabel="Mean rank (1 is best)")
     axes.set_xticks(range(low, high + 1, math.ceil((high - low) / 20)))
     axes.xaxis.set(ticks_position="top", label_position="top")
@@ -91,7 +94,7 @@ def score_against_k(curves: pd.DataFrame) -> Figure:
         mean = mean[mean.index.isin(curves.loc[curves["rule"] == rule, "k"])]
         style = f"C{position % 10}o{('-', '--', ':')[position // 10 % 3]}"
         lines += axes.plot(mean.index, mean, style, ms=4, markevery=[int(mean.argmax())])
-    ticks = [k for k in (1, 2, 3, 5, 10, 20, 30, 50, 100, 300, 1000) if k <= table.index.max()]
+    ticks = [k for k in _K_TICKS if k <= table.index.max()]
     axes.set(xscale="log", xlabel="Neighbours, k", ylabel=MEASURES[name].title)
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()

@@ -42,6 +42,8 @@ ESTIMATED_MEASURE = {"classification": "accuracy", "regression": "rmse"}
 CURVE_MEASURE = {"classification": "accuracy", "regression": "r2"}
 #: How many predicted values are kept for figures, over all the folds of a rule.
 MAX_SAMPLED_VALUES = 40_000
+#: Another library's error is cut to this length, since it may print a whole table.
+MAX_ERROR_LENGTH = 400
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def score_estimators(data: StudyDataset, fold: int, estimators: Sequence[Any]) -
             return [score_estimators(data, fold, [estimator])[0] for estimator in estimators]
         message = " ".join(str(error).split())
         if not isinstance(error, InputError):
-            message = f"{type(error).__name__}: {message[:400]}"
+            message = f"{type(error).__name__}: {message[:MAX_ERROR_LENGTH]}"
         return [CellResult(error=message)]
 
 
@@ -213,8 +215,8 @@ def _own_answers(estimator: SingleRule, X: Any) -> FloatArray:
     return np.asarray(estimator.predict(X))[:, None]
 
 
-def _member_answers(found: SearchResult) -> Answer:
-    return {member.prefix: found.answers(member)[:, 0] for member in found.members}
+def _member_answers(result: SearchResult) -> Answer:
+    return {member.prefix: result.answers(member)[:, 0] for member in result.members}
 
 
 def score_columns(task: str) -> list[str]:

@@ -19,7 +19,7 @@ from knn_dask.storage.locations import PathLike
 from knn_dask.tables.files.blocks import Block
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import named_blocks
-from knn_dask.workflows.predict.input import PredictionInput
+from knn_dask.workflows.predict.input import PredictionInput, ragged_reasons
 from knn_dask.workflows.predict.parts import refuse_nested
 
 DEFAULT_ROWS = 20
@@ -42,7 +42,7 @@ def explain(
     ids: Sequence[str] = (),
     options: ReadOptions | None = None,
 ) -> ExplanationResult:
-    """Explain the `rows` of `data`, by default the first, on a page that is published as `report`.
+    """Explain the `rows` of `data`, by default the first few, on the page `report`.
 
     `ids` are input columns whose cells name each row. The input is read only as far as needed.
     """
@@ -86,9 +86,9 @@ def _read_rows(source: PredictionInput, wanted: IntArray) -> tuple[list[Block], 
     for origin, file in source.table.files():
         for block in named_blocks(origin, file, source.reader.names):
             records = wanted[(n_read <= wanted) & (wanted < n_read + len(block))] - n_read
-            for record, ragged in block.ragged_by_position.items():
+            for record, reason in ragged_reasons(block).items():
                 if record in records:
-                    raise InputError(f"{ragged.message} It reads: {ragged.text}")
+                    raise InputError(reason)
             if len(records):
                 blocks.append(block.take(records))
             n_read += len(block)

@@ -85,11 +85,8 @@ def rebuild(
             name, reason = next(iter(failed.items()))
             raise InputError(f"No table of {common.name} could be used. {name}: {reason}")
         names = sorted(tables.examples)
-        bundled = (
-            [replace(example, shipped=True) for example in load_meta_model().sets]
-            if shipped
-            else []
-        )
+        shipped_sets = load_meta_model().sets if shipped else []
+        bundled = [replace(example, shipped=True) for example in shipped_sets]
         examples = join_families([tables.examples[name] for name in names], bundled)
         decision = settle_version(locked, examples, margin)
     computed = [name for name in names if name in tables.computed]

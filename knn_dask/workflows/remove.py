@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,10 +10,8 @@ from knn_dask.common.arrays import IntArray
 from knn_dask.common.errors import InputError
 from knn_dask.common.wording import listed
 from knn_dask.engine.model import Model
-from knn_dask.estimators.saving import as_saved, load_predictor
-from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
-from knn_dask.storage.folders import open_folder, publish
 from knn_dask.storage.locations import Location, PathLike
+from knn_dask.workflows.model_folder import NoChangeError, changing_model
 
 
 @dataclass
@@ -28,10 +25,6 @@ class RemovalResult:
     notes: list[str] = field(default_factory=list)
 
 
-class _NothingToRemoveError(Exception):
-    """The list of identifiers is empty, so the folder is left as it is."""
-
-
 def remove(
     model: PathLike, rows: Sequence[range] = (), ids: PathLike | None = None, relearn: bool = True
 ) -> RemovalResult:
@@ -39,17 +32,14 @@ def remove(
     if not rows and ids is None:
         raise InputError("Give the rows to remove, with --ids FILE or --rows.")
     identifiers = [] if ids is None else _read_identifiers(ids)
-    open_folder(model, KIND, FORMAT_VERSION)  # so that a mistyped name locks no folder
     result = RemovalResult()
-    with suppress(_NothingToRemoveError), publish(model, KIND, FORMAT_VERSION) as folder:
-        estimator = load_predictor(model)
+    with changing_model(model) as estimator:
         before = estimator.model_
         after = estimator.remove(_numbers(rows, before), identifiers, relearn).model_
         result.rows = after.n_rows
         result.removed_rows = before.n_rows - after.n_rows
-        if not result.removed_rows:
-            raise _NothingToRemoveError
-        write_saved(as_saved(estimator), folder)
+        if not result.removed_rows:  # The file of identifiers is empty.
+            raise NoChangeError
         result.relearned = relearn
         result.notes = _notes(before, after, relearn)
     return result

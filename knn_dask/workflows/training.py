@@ -27,6 +27,9 @@ from knn_dask.validation.checks import TaskChoice, as_regression, order_matters,
 
 #: No file grows more than this when it is read as float64, short of a pathological one.
 MAX_EXPANSION = 50
+BYTES_PER_VALUE = 8
+#: Beside its features, a row has a label and a number.
+EXTRA_VALUES_PER_ROW = 2
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ def _read(
 
 def _shard_rows(stream: LabelledStream, max_bytes: float) -> int | None:
     """The rows of a shard, or None if the table fits in `max_bytes` whole."""
-    row_bytes = 8 * (stream.width + 2)
+    row_bytes = BYTES_PER_VALUE * (stream.width + EXTRA_VALUES_PER_ROW)
     if stream.n_rows * row_bytes <= max_bytes:
         return None
     return max(int(max_shard_bytes() / row_bytes), 1)

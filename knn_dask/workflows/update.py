@@ -15,19 +15,16 @@ from knn_dask.common.wording import counted, listed, quoted
 from knn_dask.engine.model import Model, SourceFile
 from knn_dask.engine.update import RowComparison, UpdateBatch
 from knn_dask.estimators.base import Estimator, add_batch, relearn_from, repeated_ids_note
-from knn_dask.estimators.saving import as_saved, load_predictor
 from knn_dask.inspection.description import describe_rule
 from knn_dask.persistence.migrations import added_in_format_2
-from knn_dask.persistence.writing import FORMAT_VERSION, KIND, write_saved
-from knn_dask.storage.folders import open_folder, publish
 from knn_dask.storage.locations import PathLike
 from knn_dask.tables.files.blocks import Block
 from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.sources import Source
 from knn_dask.tables.files.table import Table, named_blocks
-from knn_dask.tables.names import match_names
 from knn_dask.tables.parsing.cells import ANY_UNIT
-from knn_dask.workflows.predict.input import PredictionInput
+from knn_dask.workflows.model_folder import NoChangeError, changing_model
+from knn_dask.workflows.predict.input import PredictionInput, find_column
 from knn_dask.workflows.source_files import file_digest
 
 
@@ -60,10 +57,6 @@ class _NewRows(NamedTuple):
     file: IntArray
 
 
-class _NothingNewError(Exception):
-    """There is no row to add. Without relearning, the folder is then left as it is."""
-
-
 def update(
     model: PathLike,
     data: PathLike | Sequence[PathLike] = (),
@@ -77,24 +70,20 @@ def update(
     """
     if not data and not relearn:
         raise InputError("Give DATA to add to the model, or --relearn, or both.")
-    open_folder(model, KIND, FORMAT_VERSION)  # so that a mistyped name locks no folder
     result = UpdateResult(relearned=relearn)
-    # The model is loaded under the lock, or two runs at once would lose the rows of one.
-    with suppress(_NothingNewError), publish(model, KIND, FORMAT_VERSION) as folder:
-        estimator = load_predictor(model)
+    with changing_model(model) as estimator:
         before = estimator.model_
         if data:
             source = _open(before, data, target, options or ReadOptions())
-            with suppress(_NothingNewError):
+            with suppress(NoChangeError):  # The model may still have to relearn.
                 files = _new_files(before, source.table, result)
                 new = _read(before, source, files, result)
                 _add(estimator, new, files, result, relearn)
             result.notes[:0] = source.notes
         if estimator.model_.n_rows == before.n_rows:
             if not relearn:
-                raise _NothingNewError
+                raise NoChangeError
             relearn_from(estimator, before)
-        write_saved(as_saved(estimator), folder)
     result.refit_due = estimator.refit_due_
     _record_changes(before, estimator.model_, result)
     return result
@@ -131,7 +120,7 @@ def _new_files(model: Model, table: Table, result: UpdateResult) -> dict[str, So
             f"Skipped {listed(result.skipped_files)}: the same content was added before."
         )
     if not files:
-        raise _NothingNewError
+        raise NoChangeError
     return files
 
 
@@ -150,7 +139,7 @@ def _read(
                 blocks.append(block)
                 file_of_block.append(positions[file.url])
     if not blocks and result.skipped_files:
-        raise _NothingNewError
+        raise NoChangeError
     if not blocks:
         raise InputError(f"{table.name} has no rows to add.")
     X = pd.concat(map(reader.frame, blocks), ignore_index=True)
@@ -169,13 +158,13 @@ def _read(
         # The time is a feature, unless its column also holds the weights, identifiers or groups.
         roles = {weights: "weights", ids: "ids", groups: "groups"}
         columns = dict(X.items()) | {name: metadata[role] for name, role in roles.items() if name}
-        if time := _find(origin.time, list(columns)):
+        if time := find_column(origin.time, list(columns)):
             metadata["time"] = columns[time]
     labelled = metadata["y"].notna()
     if not labelled.all():
         result.notes.append(f"Left out {counted(int((~labelled).sum()), 'row')} with no label.")
     if not labelled.any() and result.skipped_files:
-        raise _NothingNewError
+        raise NoChangeError
     metadata = metadata[labelled]
     y = _as_labels(metadata.pop("y"), model)
     file_of_row = metadata.pop("file").to_numpy()
@@ -183,7 +172,7 @@ def _read(
 
 
 def _groups_column(table: Table, name: str | None, result: UpdateResult) -> str | None:
-    found = name and _find(name, table.names)
+    found = find_column(name, table.names)
     if name and not found:
         result.notes.append(f"There is no column {quoted(name)}, so each added row is a group.")
     return found
@@ -194,10 +183,6 @@ def _read_groups(block: Block, name: str, model: Model, options: ReadOptions) ->
     if model.metadata.groups_are_dates:
         return pd.Series(cells.times(options.date_order))
     return cells.text().to_pandas()
-
-
-def _find(name: str, names: Sequence[str]) -> str | None:
-    return match_names([name], names).get(name)
 
 
 def _add(
@@ -213,10 +198,8 @@ def _add(
     file = new.file[batch.used]
     comparison = RowComparison.from_batch(model, batch)
     same_id = comparison.repeated_by_id()
-    same_file = ~same_id & comparison.repeated_from_files(
-        origin.files,
-        np.bincount(file, minlength=len(files)).tolist(),
-    )
+    rows_per_file = np.bincount(file, minlength=len(files)).tolist()
+    same_file = ~same_id & comparison.repeated_from_files(origin.files, rows_per_file)
     if same_id.any():
         result.notes.append(repeated_ids_note(int(same_id.sum())))
     if same_file.any():
@@ -234,7 +217,7 @@ def _add(
     skipped = same_id | same_file
     result.skipped_rows = int(skipped.sum())
     if skipped.all():
-        raise _NothingNewError
+        raise NoChangeError
     if skipped.any():
         # Encoded anew, since a skipped row may be a removed one, with a category of its own.
         kept = np.delete(np.arange(len(new.y)), np.flatnonzero(batch.used)[skipped])
@@ -250,14 +233,16 @@ def _add(
             "This model gives its rows no weight, so the added ones change no answer until it "
             "is fitted again: give --relearn."
         )
-    numbers = batch.rows.number
-    first_rows = np.searchsorted(file[~skipped], np.arange(len(files) + 1))
+    added = _source_files(list(files), file[~skipped], batch.rows.number)
+    new_origin = replace(estimator.model_.origin, files=(*origin.files, *added))
+    estimator.model_ = replace(estimator.model_, origin=new_origin)
+
+
+def _source_files(digests: list[str], file_of_row: IntArray, numbers: IntArray) -> list[SourceFile]:
+    """Each file with the range of numbers that its added rows were given."""
+    first_rows = np.searchsorted(file_of_row, np.arange(len(digests) + 1))
     bounds = np.append(numbers, numbers[-1] + 1)[first_rows].tolist()
-    added = map(SourceFile, files, bounds, bounds[1:])
-    updated = estimator.model_
-    estimator.model_ = replace(
-        updated, origin=replace(updated.origin, files=(*origin.files, *added))
-    )
+    return list(map(SourceFile, digests, bounds, bounds[1:]))
 
 
 def _require_column(table: Table, name: str | None) -> str | None:

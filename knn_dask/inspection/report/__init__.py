@@ -1,1 +1,1 @@
-"""The figures and the page frame that the reports of models and of studies share."""
+"""The HTML pages about a model and about its answers, and the parts that studies share."""

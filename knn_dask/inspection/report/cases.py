@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -136,7 +136,7 @@ class CaseWriter:
     is_unfamiliar: Sequence[bool] | None
 
     @classmethod
-    def from_table(cls, model: Model, table: Any) -> "CaseWriter":
+    def from_table(cls, model: Model, table: Any) -> Self:
         queries = encode(model.schema, table)
         is_measured = model.neighborhoods is not None
         has_intervals = is_measured and not model.target.n_classes

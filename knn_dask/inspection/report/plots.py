@@ -38,6 +38,14 @@ MAX_HISTOGRAM_BINS = 40
 RESIDUAL_TAIL_SHARE = 0.005
 #: A tick within this share of its axis's length from 0 is 0 but for rounding.
 _ZERO_TICK_SHARE = 1e-9
+#: The sizes of a confusion matrix, in inches.
+_CHARACTER_WIDTH = 0.085
+_CELL_PADDING = 0.06
+_MIN_CELL = 0.26
+_MAX_CELL = 0.7
+_PREFERRED_SIDE = 3.5
+#: A cell that is shaded for more than this share needs white text.
+_DARK_SHARE = 0.55
 _RESIDUAL = "Residual (actual minus predicted)"
 
 
@@ -235,7 +243,8 @@ def confusion_matrix(counts: pd.DataFrame) -> Figure:
     """Rows by actual and predicted class, shaded by their share of the actual class."""
     matrix = _confusion_table(counts)
     size = len(matrix)
-    cell = max(0.085 * len(str(matrix.max(axis=None))) + 0.06, 0.26, min(0.7, 3.5 / size))
+    widest_count = _CHARACTER_WIDTH * len(str(matrix.max(axis=None))) + _CELL_PADDING
+    cell = max(widest_count, _MIN_CELL, min(_MAX_CELL, _PREFERRED_SIDE / size))
     labels = [label(name) for name in matrix.index]
     side = size * cell + 0.7 + 0.08 * max(map(len, labels))
     figure, axes = canvas(side, side)
@@ -244,9 +253,9 @@ def confusion_matrix(counts: pd.DataFrame) -> Figure:
     axes.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1, ec="white", lw=0.5)
     for (row, column), rows in np.ndenumerate(matrix.to_numpy()):
         if rows:
-            colour = "white" if shares[row, column] > 0.55 else INK
+            colour = "white" if shares[row, column] > _DARK_SHARE else INK
             axes.text(column, row, str(rows), ha="center", va="center", color=colour, size=8.5)
-    upright = 0.085 * max(map(len, labels)) < cell
+    upright = _CHARACTER_WIDTH * max(map(len, labels)) < cell
     axes.set_xticks(range(size), labels, rotation=0 if upright else 90)
     axes.set_yticks(range(size), labels)
     axes.set(xlabel="Predicted", ylabel="Actual", aspect="equal", ylim=(size - 0.5, -0.5))

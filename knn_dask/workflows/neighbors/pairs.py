@@ -25,12 +25,10 @@ from knn_dask.workflows.predict.input import (
     iter_chunks,
     read_chunk,
 )
-from knn_dask.workflows.predict.parts import (
-    PartWriter,
-    chunk_size,
-)
+from knn_dask.workflows.predict.parts import PartWriter, chunk_size
 from knn_dask.workflows.predict.scores import ChunkCounts
 
+#: The output's row, rank, neighbor_row and distance, for sizing the chunks.
 COLUMNS_PER_PAIR = 4
 
 
@@ -43,11 +41,11 @@ class PairBuilder:
     #: The type of the queries' own identifiers, if they come from a file that has them.
     id_type: pa.DataType | None
 
-    def of_reference(self, rows: Rows, answer: Answer) -> tuple[pa.Table, ChunkCounts]:
+    def reference_part(self, rows: Rows, answer: Answer) -> tuple[pa.Table, ChunkCounts]:
         ids = None if self.reference_ids is None else self.reference_ids.lookup(rows.number)
         return self._build(rows.number, ids, answer)
 
-    def of_file(self, chunk: EncodedChunk, answer: Answer) -> tuple[pa.Table, ChunkCounts]:
+    def file_part(self, chunk: EncodedChunk, answer: Answer) -> tuple[pa.Table, ChunkCounts]:
         ids = None if self.id_type is None else chunk.queries.ids[0].cast(self.id_type)
         table, counts = self._build(chunk.positions, ids, answer)
         counts.unseen = Counter(chunk.queries.unseen)
@@ -91,9 +89,9 @@ class JoinTasks:
         outputs = Outputs(prediction=False, n_nearest=k, skips_own_row=source is None)
         self._runner = make_runner(model, outputs)
         self._builder = PairBuilder(
-            np.inf if max_distance is None else max_distance,
-            model.ids,
-            source and next(iter(source.id_types.values()), None),
+            max_distance=np.inf if max_distance is None else max_distance,
+            reference_ids=model.ids,
+            id_type=source and next(iter(source.id_types.values()), None),
         )
         n_queries = source.estimated_rows if source else model.n_rows
         width = model.schema.width + COLUMNS_PER_PAIR * k
@@ -112,10 +110,10 @@ class JoinTasks:
         def part(chunk: Chunk) -> Call:
             if source is None:
                 rows = task(value, chunk.block)
-                return Call(PairBuilder.of_reference, builder, rows, runner.task(rows))
+                return Call(PairBuilder.reference_part, builder, rows, runner.task(rows))
             read = task(read_chunk, reader, chunk.start, chunk.block, False)
             answer = runner.task(Call(EncodedChunk.as_rows, read))
-            return Call(PairBuilder.of_file, builder, read, answer)
+            return Call(PairBuilder.file_part, builder, read, answer)
 
         if source is None:
             chunks = list(_own_chunks(self._rows, size, parts.finished))

@@ -22,9 +22,7 @@ from knn_dask.tables.files.options import ReadOptions
 from knn_dask.tables.files.table import Table, TableRequest, table_sources
 from knn_dask.tables.names import match_names
 from knn_dask.workflows.neighbors.pairs import JoinTasks
-from knn_dask.workflows.predict.input import (
-    PredictionInput,
-)
+from knn_dask.workflows.predict.input import PredictionInput, find_column
 from knn_dask.workflows.predict.parts import (
     OutputKind,
     PartWriter,
@@ -147,10 +145,6 @@ def _stamps(tables: Sequence[PathLike]) -> list[dict[str, str]]:
     return [{source.url: source.stamp() for source in table_sources(table)} for table in tables]
 
 
-def _find(name: str | None, table: Table) -> str | None:
-    return name and match_names([name], table.names).get(name)
-
-
 def _has_ids(model: Model, name: str) -> bool:
     """Identifiers that were given in Python go by any name."""
     return model.ids is not None and bool(match_names([name], [model.origin.id or name]))
@@ -171,7 +165,8 @@ def _open_reference(
         return
     header = Table(reference, options.reading)
     same = header.require(options.same, "--same")
-    left_out = [_find(options.id, header), *header.require(options.drop, "--drop")]
+    id_column = find_column(options.id, header.names)
+    left_out = [id_column, *header.require(options.drop, "--drop")]
     if conflicts := [name for name in same if name in left_out]:
         raise InputError(f"--same needs {listed(conflicts)}, which --id or --drop leaves out.")
     request = TableRequest(
@@ -180,7 +175,7 @@ def _open_reference(
         keep=[*options.keep, *same],
         options=options.reading,
         shard_rows=options.shard_rows,
-        id=_find(options.id, header),
+        id=id_column,
     )
     with open_unlabelled(request, scratch) as table:
         dataset = table.dataset
@@ -212,7 +207,7 @@ def _open_queries(
             "leave it out with --drop."
         )
     origin = replace(model.origin, target=None)
-    id_column = _find(options.id, table)
+    id_column = find_column(options.id, table.names)
     return PredictionInput(
         queries, options.reading, model, origin, [id_column] if id_column else []
     )

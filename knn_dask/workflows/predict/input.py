@@ -75,7 +75,7 @@ class PredictionInput:
         self.table = table
         self.ids = list(dict.fromkeys(table.require(ids, "--id")))
         self.features, self._by_position = feature_names(table, model.schema, self.ids)
-        self.target = _find_column(origin.target, list(set(table.names) - set(self.features)))
+        self.target = find_column(origin.target, list(set(table.names) - set(self.features)))
         self._check_files()
         pairs = zip(self.features, model.schema.columns, strict=True)
         times = [name for name, column in pairs if column.kind == "time"]
@@ -104,7 +104,7 @@ class PredictionInput:
             names = column_names(source, file)
             require_names(self.features, names, source.name, "the model")
             spellings = require_names(self.ids, names, source.name, "--id")
-            if _find_column(self.target, names) is None:
+            if find_column(self.target, names) is None:
                 self.target = None
             if isinstance(file, ParquetFile):
                 group_rows.append(file.group_rows)
@@ -127,7 +127,8 @@ def _target_column(name: str, model: Model, unit: str | None) -> Column:
     return NominalColumn(name, tuple(map(category_text, model.classes.tolist())))
 
 
-def _find_column(name: str | None, names: Sequence[str]) -> str | None:
+def find_column(name: str | None, names: Sequence[str]) -> str | None:
+    """How `names` spells the column, if it is among them."""
     return None if name is None else match_names([name], names).get(name)
 
 
@@ -260,12 +261,17 @@ class EncodedChunk(NamedTuple):
         return self.queries.as_rows()
 
 
-def read_chunk(reader: QueryReader, start: int, block: Block, set_aside: bool) -> EncodedChunk:
-    """Encode a block. An unreadable cell is an error, unless its row may be `set_aside`."""
-    reasons = {
+def ragged_reasons(block: Block) -> dict[int, str]:
+    """By position in the block, what is wrong with each row that has too few or too many cells."""
+    return {
         record: f"{ragged.message} It reads: {ragged.text}"
         for record, ragged in block.ragged_by_position.items()
     }
+
+
+def read_chunk(reader: QueryReader, start: int, block: Block, set_aside: bool) -> EncodedChunk:
+    """Encode a block. An unreadable cell is an error, unless its row may be `set_aside`."""
+    reasons = ragged_reasons(block)
     while True:
         readable = np.delete(np.arange(len(block)), list(reasons))
         try:

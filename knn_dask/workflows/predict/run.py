@@ -1,4 +1,4 @@
-"""Predicting a table of any size: one task and one Parquet part a chunk, published together."""
+"""Predicting a table of any size, from a model folder to a published output and its summary."""
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -16,7 +16,7 @@ from knn_dask.inspection.decisions import class_weight_notes, rare_label
 from knn_dask.inspection.familiarity import require_neighborhoods
 from knn_dask.inspection.feature_statistics import Shift, with_feature_statistics
 from knn_dask.inspection.requirements import HeldBackError, Requirement, failures
-from knn_dask.inspection.updates import refit_reasons
+from knn_dask.inspection.updates import refit_note, refit_reasons
 from knn_dask.parallel.running import broadcast
 from knn_dask.parallel.tasks import Call, Task, task
 from knn_dask.persistence.reading import read_predictor
@@ -57,6 +57,7 @@ OUTPUT = OutputKind(
     # Every input row is either in the part or listed as bad.
     part_rows=lambda chunk, counts: chunk.rows - len(counts.bad_rows),
 )
+#: The most columns that `Explainer.describe` gives, for sizing the chunks.
 COLUMNS_PER_NEIGHBOR = 7
 
 
@@ -189,7 +190,7 @@ def _summarize(
     if task_output.conformal is not None:
         notes += task_output.conformal.notes(model.target)
     if reasons := refit_reasons(model):
-        notes.append(f"A refit is due: {'; '.join(reasons)}.")
+        notes.append(refit_note(reasons))
     labels = model.classes.tolist() if model.target.n_classes else []
     score = task_output.score(counts)
     in_period_share = counts.in_period / max(counts.rows, 1)

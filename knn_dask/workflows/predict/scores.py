@@ -99,9 +99,8 @@ class ClassifierSums(NamedTuple):
     def score(
         self, labels: list[Any], costs: FloatArray | None, has_sets: bool
     ) -> ClassifierScores | None:
-        totals = (
-            _target_with_classes(len(self.losses)).totals(self.losses)._replace(class_weight=1.0)
-        )
+        target = _target_with_classes(len(self.losses))
+        totals = target.totals(self.losses)._replace(class_weight=1.0)
         if not (rows := int(totals.weight.sum())):
             return None
         unknown = int(totals.weight[-1])
