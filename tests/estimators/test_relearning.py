@@ -163,11 +163,13 @@ def test_a_wild_target_or_a_few_just_out_of_range_do_not_cause_relearning(excess
     assert model.update(more, labels).model_.updates.rows == 20
 
 
-def test_targets_out_of_range_add_up_over_updates():
-    model = AutoKNNRegressor(effort="quick").fit(X, y)
-    model.update(QUERIES[:3], y.max() + np.array([5, 6, 7]))
+@pytest.mark.parametrize("sign", [1, -1], ids=["above", "below"])
+def test_targets_out_of_range_add_up_over_updates(sign):
+    model = AutoKNNRegressor(effort="quick").fit(X, sign * y)
+    beyond = sign * (y.max() + np.array([5, 6, 7]))
+    model.update(QUERIES[:3], beyond)
     with pytest.warns(UserWarning, match="6 added targets"):
-        model.update(QUERIES[3:6], y.max() + np.array([5, 6, 7]))
+        model.update(QUERIES[3:6], beyond)
 
 
 @pytest.mark.parametrize("offset", [np.eye(6)[5] * 10, 8])

@@ -77,6 +77,13 @@ def test_the_weight_of_the_rows_not_shown_is_given(regressor, page_of):
     assert f"Others, not shown, have {rest:.1%}" in page_of(model, NEW[:1])
 
 
+def test_the_baseline_keeps_the_weight_that_no_row_has(regressor, page_of):
+    model = with_rule(regressor, power=0.0, shrinkage=0.0, strength=0.5)
+    weights = model.explain(NEW[:1], n_rows=100)["weight"]
+    assert weights[5:].sum() > 0.01
+    assert f"The remaining {1 - weights.sum():.1%} stays" in page_of(model, NEW[:1])
+
+
 def test_it_says_when_rows_have_no_weight_and_when_a_case_is_unfamiliar(regressor, page_of):
     model = with_rule(regressor, strength=0.0, trust=0.0)
     page = page_of(model, pd.concat([X[:1], X[:1].assign(area=1e5)]))
