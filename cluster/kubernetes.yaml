@@ -14,7 +14,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
       containers:
         - name: scheduler
-          image: registry.example/knn-dask:0.2.0
+          image: registry.example/knn-dask:0.3.0
           args: [dask, scheduler, --protocol, tls, --port, "8786", --no-dashboard,
                  --dashboard-address, ":8787"]
           env:
@@ -54,7 +54,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000}
       containers:
         - name: worker
-          image: registry.example/knn-dask:0.2.0
+          image: registry.example/knn-dask:0.3.0
           args: [dask, worker, --name, $(DASK_WORKER_NAME), --protocol, tls, --nthreads, "2",
                  --no-dashboard, --dashboard-address, "127.0.0.1:0"]
           env:

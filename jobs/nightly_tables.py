@@ -1,4 +1,4 @@
-"""Writes the made-up loans in data/loans, which nightly.toml and the tutorial use.
+"""Writes the made-up loans in data/loans, which nightly.toml and the manual use.
 
 python jobs/nightly_tables.py
 """

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from knn_dask.validation.sweep import sweep_k as sweep_k
     from knn_dask.workflows.evaluate import evaluate as evaluate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use: scikit-learn and Dask take seconds, which `--help` must not pay.
 _EXPORTS = {

@@ -24,7 +24,7 @@ spec:
           securityContext: {runAsNonRoot: true, fsGroup: 1000}
           containers:
             - name: rebuild
-              image: registry.example/knn-dask:0.2.0
+              image: registry.example/knn-dask:0.3.0
               args: [knn-dask, rebuild, "s3://your-bucket/corpus", --store, "s3://your-bucket/store",
                      --scheduler, "tls://knn-dask-scheduler:8786", --json]
               env:

@@ -103,8 +103,8 @@ def task_of_file(
         task = _infer_task(y, counts, prefer_classes=bool(needs_classes))
     if needs_classes and task.name != CLASSIFICATION:
         raise InputError(
-            f"{needs_classes} needs classes, but in {target} is a number to predict, which is "
-            "regression; name a class column with --target."
+            f"{target} is a number to predict, which is regression, but {needs_classes} needs "
+            "classes; name a class column with --target."
         )
     if task.name == CLASSIFICATION and len(counts) == len(y) > MAX_FEW_CLASSES:
         raise InputError(

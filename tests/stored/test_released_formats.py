@@ -54,6 +54,29 @@ def test_a_model_of_format_2_predicts_as_it_did_and_when_saved_again(name, tmp_p
     assert counts.sum() == fitted.n_rows * len(fitted.schema.levels)
 
 
+@pytest.mark.parametrize(
+    "name", ["auto-changed", "auto-numbers", "auto-single", "geometric-shards", "neighbors"]
+)
+def test_a_model_of_format_3_answers_as_it_did_and_when_saved_again(name, tmp_path):
+    queries = read_table(HERE / "format-3" / "queries.csv")
+    model = load_model(HERE / "format-3" / name)
+    save_model(model, tmp_path / "again")
+    tolerance = 1e-4 if name.startswith("auto") else 1e-9
+    for one in (model, load_model(tmp_path / "again")):
+        found = one.kneighbors(queries)[0] if name == "neighbors" else answers(one, queries)
+        np.testing.assert_allclose(found, expected("format-3", name), rtol=0, atol=tolerance)
+
+
+def test_a_model_of_format_3_keeps_what_relearning_needs():
+    model = load_model(HERE / "format-3" / "auto-changed")
+    assert model.model_.next_row == 230
+    model.update(relearn=True)
+    dataset = model.model_.training_dataset()
+    assert dataset.numbers.tolist() == [row for row in range(229) if row != 3]
+    metadata = dataset.metadata
+    assert all(len(one) == 228 for one in (metadata.groups, metadata.time, metadata.weights))
+
+
 def test_a_store_recommends_as_it_did():
     X = read_table(DATA / "samples" / "wine.csv")
     y = X.pop("cultivar")

@@ -1,1 +1,1 @@
-"""The compiled search: a k-d tree with an integer filter at its leaves. See docs/speed.md."""
+"""The compiled search: a k-d tree with an integer filter at its leaves."""

@@ -1,1 +1,1 @@
-"""The methods that the papers compare against. docs/comparators.md defines each."""
+"""The methods that the papers compare against. docs/methods.md defines each."""
