@@ -39,6 +39,8 @@ def examples(page):
 def test_examples_run(page, cli, tmp_path, monkeypatch, request):
     for folder in ("data", "jobs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
+    digits = tmp_path / "data" / "samples" / "digits.csv"  # Studies of all of it take minutes.
+    digits.write_text("".join(digits.read_text().splitlines(keepends=True)[:81]))
     monkeypatch.chdir(tmp_path)
     for registry in RULES, STEPS, SCALES:  # which the architecture page adds to
         request.addfinalizer(partial(restore, registry, dict(registry)))

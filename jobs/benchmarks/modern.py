@@ -88,7 +88,7 @@ def warm_up():
     """Compiles and loads the kernels, which no table should be charged for."""
     X, y = gaussian(1000, 20)
     knn_dask.AutoKNNClassifier().fit(X, y).predict(X)
-    knn_dask.AutoKNNRegressor().fit(X, X[:, 0]).predict(X)
+    knn_dask.AutoKNNRegressor().fit(X, X[:, 0] + X[:, 1]).predict(X)
 
 
 def run(records, folder, methods, tasks, uncut):

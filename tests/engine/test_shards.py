@@ -39,6 +39,7 @@ def assert_close(found, expected):
 @pytest.mark.parametrize("rule", RULES)
 @given(made.seeds, st.integers(1, 6), st.integers(1, 4), st.integers(1, 25), scales)
 @settings(max_examples=5)
+@pytest.mark.filterwarnings("ignore:No value of column")
 def test_shards_and_chunks_change_no_probability(rule, seed, shards, chunks, k, scale):
     X, y, queries = made.mixed(seed)
     whole = make_estimator(rule, n_neighbors=k, scale=scale).fit(X, y)

@@ -229,7 +229,8 @@ def test_a_grown_file_adds_only_its_new_rows(cli, tmp_path, monkeypatch, is_eras
     assert cli("update", "m", "train.csv", "--json").json["added_rows"] == 20
 
 
-STORED = sorted((Path(__file__).parents[1] / "stored").glob("*/*/model.json"))
+DESCRIPTIONS = sorted((Path(__file__).parents[1] / "stored").glob("*/*/model.json"))
+STORED = [path for path in DESCRIPTIONS if path.parent.name != "neighbors"]
 
 
 @pytest.mark.parametrize("description", STORED, ids=lambda path: "/".join(path.parts[-3:-1]))

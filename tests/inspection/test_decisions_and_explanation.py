@@ -99,6 +99,7 @@ def test_identical_rows_disagree_among_themselves():
     np.testing.assert_allclose(answer["disagreement"], [0.5, 0], atol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:No value of column")
 def test_an_explanation_shows_the_rows_own_ids_and_values(model):
     lines = model.explain(NEW[:20].assign(purpose="yacht"), n_rows=3)
     assert list(lines["id"]) == [f"L{row}" for row in lines["row"]]

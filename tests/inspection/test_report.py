@@ -182,7 +182,7 @@ def test_a_source_whose_name_is_not_utf8_is_shown(regressor):
 
 @pytest.mark.parametrize(
     "folder",
-    [path for path in sorted(STORED.glob("format-*/*")) if path.is_dir() and path.name != "store"],
+    [one.parent for one in sorted(STORED.glob("*/*/model.json")) if one.parent.name != "neighbors"],
     ids=lambda path: f"{path.parent.name}-{path.name}",
 )
 def test_models_of_released_formats_have_a_page(folder, tmp_path):

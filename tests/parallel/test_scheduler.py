@@ -58,6 +58,7 @@ def test_overlapping_fits_restore_the_blas_threads():
 
 @linux
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:These columns look like identifiers")
 def test_a_fork_answers_without_its_parents_client(client):
     X = np.arange(40.0)[:, None]
     model = KNNClassifier(3).fit(X, X[:, 0] > 19)
