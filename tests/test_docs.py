@@ -41,6 +41,7 @@ def test_examples_run(page, cli, tmp_path, monkeypatch, request):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     digits = tmp_path / "data" / "samples" / "digits.csv"  # Studies of all of it take minutes.
     digits.write_text("".join(digits.read_text().splitlines(keepends=True)[:81]))
+    monkeypatch.setattr("knn_dask.auto.effort.MAX_FOLDS", 3)
     monkeypatch.chdir(tmp_path)
     for registry in RULES, STEPS, SCALES:  # which the architecture page adds to
         request.addfinalizer(partial(restore, registry, dict(registry)))

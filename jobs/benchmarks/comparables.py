@@ -28,6 +28,7 @@ MAX_LISTED = 64
 KM_PER_DEGREE = 111.2
 MILE_KM = 1.609
 N_PERMUTED_ROWS = 2000
+N_HELD_HOUSES = 20
 
 
 def fitted(folder, table, task, seed, uncut):
@@ -75,13 +76,13 @@ def shared_importance(model, X, y):
     return np.minimum(model.feature_importances_, fresh / fresh.sum()).sum()
 
 
-def first_house(folder):
-    """The README's explanation: of the table's first house, by a model of the others."""
+def example_house(folder):
+    """The README's explanation: the first of some held-out houses."""
     X = pd.read_parquet(folder / "king_county.parquet")
     y = X.pop("target")
-    model = estimator("normal", "regression").fit(X[1:], y[1:])
-    shown = model.explain(X[:1])
+    model = estimator("normal", "regression").fit(X[N_HELD_HOUSES:], y[N_HELD_HOUSES:])
     print(f"\nSold for {y[0]:,.0f}. The rows cut the error by {model.neighbor_gain_:.1%}.")
+    shown = model.explain(X[:1])
     columns = ["baseline", "answer", "query_sqft_living", "neighbor_sqft_living", "label"]
     print(shown[[*columns, "adjusted", "weight", "adjusted_for"]].round(2).to_string())
 
@@ -116,7 +117,7 @@ def main():
     heading("The five houses shown", "table", "fair", "over 5 km away")
     fits = (fitted(folder, "king_county", "regression", seed, given.uncut) for seed in seeds)
     row("king_county", *ranges([fairness(model, X, queries) for model, X, queries, _ in fits]))
-    first_house(folder)
+    example_house(folder)
 
 
 if __name__ == "__main__":
