@@ -101,6 +101,24 @@ class ClusterMonitor:
         )
 
 
+def retry_with_inputs(key: str, dask_scheduler: Any) -> None:
+    """On the scheduler, run a failed task again, with every failed task that it needs.
+
+    Dask's own retry follows only unbroken chains of failed tasks. When several inputs fail at once,
+    the tasks between them and the result may be released instead. Those keep their blame, and would
+    fail again or wait for ever.
+    """
+    tasks = dask_scheduler.tasks
+    needed = [tasks[key]]
+    while failed := [one.key for one in needed if one.state == "erred"]:
+        dask_scheduler.stimulus_retry(failed)
+        waiting = [one for one in tasks.values() if one.state == "waiting"]
+        needed = [dependency for one in waiting for dependency in one.dependencies]
+    for one in tasks.values():
+        if one.state != "erred":
+            one.exception_blame = None
+
+
 @contextmanager
 def local_cluster(workers: int, memory_limit: str | None) -> Iterator[None]:
     """Run the block with a client of single-threaded worker processes on loopback."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from knn_dask.common.errors import RunError
-from knn_dask.parallel.cluster import ClusterMonitor
+from knn_dask.parallel.cluster import ClusterMonitor, retry_with_inputs
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.scheduler import current_client, local_scheduler, thread_count
 from knn_dask.parallel.tasks import PersistedTask, Task, task, value
@@ -96,10 +96,8 @@ class _ClusterRunner:
             while not all(other.done() for other in others):
                 time.sleep(_POLL_SECONDS)
                 self.check()
-            # Not `future.retry`, which fails if the task that died was one of its inputs, and can
-            # miss a result that comes at once.
-            scheduler: Any = self._client.scheduler
-            self._client.sync(scheduler.retry, keys=[future.key])
+            self._client.run_on_scheduler(retry_with_inputs, future.key)
+            # A new future, since the old one can miss a result that comes at once.
             retried = self._client.submit(value, future, pure=False)
             with suppress(KilledWorker):
                 return self._await(retried)

@@ -1,5 +1,6 @@
 """Real workers that join, die, start at zero and have disks of their own."""
 
+import operator
 import os
 import time
 
@@ -145,6 +146,20 @@ def test_only_the_rule_that_kills_its_worker_is_blamed(fleet):
         )
     assert study.failures["rule"].tolist() == ["fatal"]
     assert list(study.summary.index) == ["fine"]
+
+
+def test_a_graph_goes_on_after_several_of_its_tasks_are_blamed(fleet, tmp_path):
+    def die_at_first(number):
+        deaths = len(list(tmp_path.iterdir()))
+        if deaths <= dask.config.get("distributed.scheduler.allowed-failures"):
+            (tmp_path / str(deaths)).touch()
+            os._exit(1)
+        return number
+
+    # Both first tasks fail at one death, and Dask releases the task that follows one of them.
+    branches = [task(abs, task(die_at_first, number)) for number in (-1, -2)]
+    with tended(fleet, lambda: 1):
+        assert gather([task(operator.add, *branches)]) == [3]
 
 
 @pytest.mark.parametrize("check", ["version", "disk"])
