@@ -26,6 +26,7 @@ N_ITERATIONS = 300
 EARLIER_RELEASE = "knn-dask 0.2"
 #: The published methods that the table and the figure name.
 NAMED = {
+    "TABICLV2 (default)": "TabICL v2 (GPU)",
     "(Prep)LightGBM (tuned + ensemble)": "LightGBM, generated features, tuned and ensembled",
     "CAT (tuned + ensemble)": "CatBoost, tuned and ensembled",
     "GBM (tuned + ensemble)": "LightGBM, tuned and ensembled",

@@ -1,8 +1,10 @@
-"""Prediction by the automatic rule beside 300 LightGBM trees, in processor time on one thread.
+"""Prediction by the automatic rule beside 300 rounds of LightGBM, in CPU time on one thread.
 
 python jobs/benchmarks/prediction.py --data FOLDER [--map-rows 1000000]
 
 FOLDER holds modern/. LightGBM gets its dates as numbers and its text as categories for free.
+With over two classes it grows a tree for each in every round, so such tables are also left out of
+a second summary.
 """
 
 import argparse
@@ -60,15 +62,18 @@ def show(label, values):
 
 def modern_tables(folder):
     heading("The modern tables", "table", *COLUMNS)
-    results = []
+    results, one_tree_a_round = [], []
     for task in TASKS:
         for file in pd.read_csv(folder / f"{task}.csv")["file"]:
             X, y, queries, _ = split(pd.read_parquet(folder / file), uncut=False)
             results.append(compare(estimator("normal", task).fit(X, y), task, X, y, queries))
             show(Path(file).stem, results[-1])
+            if task == "regression" or len(np.unique(y)) == 2:
+                one_tree_a_round.append(results[-1])
     summaries = {"geometric mean": geometric_mean, "median": np.median, "most": max}
     for label, summary in summaries.items():
         show(label, map(summary, np.transpose(results)))
+        show(f"{label}, one tree a round", map(summary, np.transpose(one_tree_a_round)))
 
 
 def table_with_a_map(rows, seed):

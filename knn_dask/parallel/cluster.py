@@ -106,7 +106,8 @@ def retry_with_inputs(key: str, dask_scheduler: Any) -> None:
 
     Dask's own retry follows only unbroken chains of failed tasks. When several inputs fail at once,
     the tasks between them and the result may be released instead. Those keep their blame, and would
-    fail again or wait for ever.
+    fail again or wait for ever. Retrying a shared input leaves other results waiting in the same
+    way, so all the scheduler's tasks are checked.
     """
     tasks = dask_scheduler.tasks
     needed = [tasks[key]]
