@@ -78,6 +78,7 @@ def main():
     with use_scheduler("threads", 1):
         (search, merging, table_bytes, index_bytes), files = search_constants(), file_constant()
     per_task = task_constant()
+    rows_on_shards = sharded_chunk_rows()
     heading("Measured", "constant", "value")
     row(f"search of {ROWS:,} x {COLUMNS}, k = {K}", f"{search * 1e6:.0f} us a query")
     row("reading and writing", f"{files * 1e6:.1f} us a query")
@@ -85,7 +86,7 @@ def main():
     row("scheduling", f"{per_task * 1e3:.1f} ms a task")
     row("a table", f"{table_bytes:.0f} bytes a query")
     row("the index", f"{index_bytes / 1e6:.0f} MB")
-    row("a chunk", f"{CHUNK_ROWS:,} queries, or {sharded_chunk_rows():,} on shards")
+    row("a chunk", f"{CHUNK_ROWS:,} queries, or {rows_on_shards:,} on shards")
 
     query_bytes = 8 * (COLUMNS + 2)
     plans = {
@@ -112,7 +113,7 @@ def main():
     )
     heading(f"Projected: {queries:,} queries, {workers} workers of one thread", "plan", *names)
     for plan, (parts, work, tasks, traffic) in plans.items():
-        chunks = queries / (CHUNK_ROWS if parts == 1 else sharded_chunk_rows())
+        chunks = queries / (CHUNK_ROWS if parts == 1 else rows_on_shards)
         busy = queries * work / workers
         figures = (
             busy / 60,

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
 from modern import TASKS, estimator, one_thread, split, warm_up
-from suspects import as_feature
+from suspects import lightgbm_features
 from timing import geometric_mean, hardware, heading, race, row
 
 from knn_dask.parallel.scheduler import use_scheduler
@@ -46,8 +46,7 @@ def single_row_times(model, queries):
 
 def compare(model, task, X, y, queries):
     """The values of `COLUMNS`."""
-    both = pd.concat([X, queries])
-    coded = pd.DataFrame({j: as_feature(cells) for j, (_, cells) in enumerate(both.items())})
+    coded = lightgbm_features(pd.concat([X, queries]))
     peer = (LGBMRegressor if task == "regression" else LGBMClassifier)(**TREES)
     peer.fit(coded[: len(X)], y)
     runners = {0: partial(answers(model), queries), 1: partial(answers(peer), coded[len(X) :])}

@@ -42,8 +42,12 @@ def as_feature(cells):
     return cells if cells.dtype.kind in "fiub" else cells.astype("category")
 
 
+def lightgbm_features(X):
+    return pd.DataFrame({j: as_feature(cells) for j, (_, cells) in enumerate(X.items())})
+
+
 def lightgbm_ranking(X, y, task):
-    X = pd.DataFrame({j: as_feature(cells) for j, (_, cells) in enumerate(X.items())})
+    X = lightgbm_features(X)
     folds, options = KFold(5, shuffle=True, random_state=0), {"verbose": -1, "n_jobs": 1}
     if task == "regression":
         return np.argsort(-abs(y - cross_val_predict(LGBMRegressor(**options), X, y, cv=folds)))

@@ -165,7 +165,7 @@ def _print_columns(result: FitResult) -> None:
 def _print_auto(estimator: Automatic) -> None:
     for line in describe_rule(estimator.model_):
         print_line(line)
-    names = [column.name for column in estimator.model_.schema.columns]
+    names = estimator.model_.schema.names
     ranked = sorted(zip(estimator.feature_importances_, names, strict=True), reverse=True)
     top = ranked[:MAX_IMPORTANCES_SHOWN]
     if shown := [f"{name} ({share:.0%})" for share, name in top if share >= MIN_SHOWN_IMPORTANCE]:

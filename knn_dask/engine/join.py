@@ -19,11 +19,9 @@ from knn_dask.rules.weighted import Weighted
 from knn_dask.spaces.scaling import scaled_space
 from knn_dask.spaces.space import Space
 from knn_dask.spaces.transforms import SelectColumns
+from knn_dask.tables.limits import MAX_EXACT_INTEGER
 from knn_dask.tables.names import require_names
 from knn_dask.tables.schema import Schema
-
-#: From here on, two whole numbers may have one float64.
-MAX_EXACT_INTEGER = 2.0**53
 
 
 def index_table(dataset: Dataset, scale: str | None, metric: str, same: Sequence[str]) -> Model:
@@ -54,7 +52,7 @@ def _view(index: TrainingIndex) -> View:
 
 
 def _features_of(schema: Schema, rows: ShardedRows, names: Sequence[str]) -> tuple[int, ...]:
-    columns = [column.name for column in schema.columns]
+    columns = schema.names
     features: set[int] = set()
     for name in require_names(names, columns, "The reference", "same"):
         position = columns.index(name)

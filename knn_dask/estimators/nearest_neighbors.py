@@ -70,7 +70,7 @@ class NearestNeighbors(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Search
         """
         require_count("n_neighbors", self.n_neighbors)
         dataset = Dataset.without_labels(X)
-        same = self._same_names([column.name for column in dataset.schema.columns])
+        same = self._same_names(dataset.schema.names)
         identifiers = [] if is_lazy(X) else identifier_columns(X)
         if identifiers := [name for name in identifiers if name not in same]:
             warnings.warn(

@@ -78,7 +78,7 @@ class Searchable(BaseEstimator, ABC):  # type: ignore[misc]
         schema = self._fitted_model().schema
         if not schema.named:
             raise AttributeError("The columns in fit had no names.")
-        return np.array([column.name for column in schema.columns], object)
+        return np.array(schema.names, object)
 
     def _fitted_model(self) -> Model:
         if not hasattr(self, "model_"):  # The check is slow beside the prediction of one row.

@@ -106,7 +106,7 @@ def contribution_table(model: Model, contributor: Contributor, table: Any) -> pd
     queries = encode(model.schema, table)
     answer = predict_rows(model, queries, Outputs())
     parts = contributor.split(queries.values, answer, predicted_elements(answer))
-    names = [column.name for column in model.schema.columns]
+    names = model.schema.names
     totals = [BASE_VALUE, NEIGHBORS]
     titles = [unused_name(name, [*names, *totals]) if name in totals else name for name in names]
     return pd.DataFrame(

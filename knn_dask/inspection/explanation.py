@@ -218,7 +218,7 @@ def explanation_table(model: Model, table: Any, n_rows: int) -> pd.DataFrame:
 def given_cells(schema: Schema, table: Any) -> pd.DataFrame:
     """The queries' cells as given, so that a category which training lacked still shows."""
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table).infer_objects()
-    return frame.set_axis([column.name for column in schema.columns], axis=1)
+    return frame.set_axis(schema.names, axis=1)
 
 
 def _as_text(schema: Schema, adjustments: list[Adjustment]) -> str:

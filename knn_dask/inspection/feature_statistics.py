@@ -242,7 +242,7 @@ class ShiftCheck:
             shares[j] = _category_shares(counts, cuts[j])
             resolution[j] = 0
         return cls(
-            names=[column.name for column in schema.columns],
+            names=schema.names,
             features=features,
             cuts=cuts,
             trained_shares=shares,

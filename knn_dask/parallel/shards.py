@@ -31,6 +31,9 @@ _SHARD_COPIES_PER_SEARCH = 32
 _MAX_SHARD_BYTES = 1 << 27
 #: A worker needs about this many copies of a table to fit it whole.
 _COPIES_TO_FIT = 8
+_BYTES_PER_VALUE = 8
+#: Beside its features, a row has a label and a number.
+_EXTRA_VALUES_PER_ROW = 2
 KEEP_PARTITIONS_KEY = "knn-dask.keep-partitions"
 
 
@@ -104,7 +107,7 @@ class ShardedRows:
 
     @property
     def nbytes(self) -> int:
-        return 8 * len(self) * (self.width + self.n_outputs + 2)
+        return len(self) * bytes_per_row(self.width + self.n_outputs)
 
     def split(self, array: NDArray[Any]) -> list[NDArray[Any]]:
         """Split an array with one entry per row at the shard boundaries."""
@@ -162,6 +165,10 @@ class ShardedRows:
             [cut(item, block) for block in even_slices(size, max_rows)]
             for item, size in zip(self.shards.items, self.sizes, strict=True)
         ]
+
+
+def bytes_per_row(width: int) -> int:
+    return _BYTES_PER_VALUE * (width + _EXTRA_VALUES_PER_ROW)
 
 
 def max_shard_bytes() -> float:

@@ -10,3 +10,5 @@ MAX_SPARSE_CELLS = 500_000_000
 MAX_WORKBOOK_BYTES = 2 * 2**30
 #: The largest absolute value of a feature. Differences of such numbers still fit float64.
 LARGEST_NUMBER = 1e307
+#: From here on, two whole numbers may have one float64.
+MAX_EXACT_INTEGER = 2.0**53

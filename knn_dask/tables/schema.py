@@ -169,7 +169,7 @@ class Schema:
 
     def select(self, data: Any, owner: str = "the model") -> Any:
         """Return the schema's columns of `data`, in training order."""
-        wanted = self._names
+        wanted = self.names
         if isinstance(data, Mapping) and all(column.kind == "list" for column in self.columns):
             data = [data]  # Its lists are cells, and not columns.
         if records := as_records(data):
@@ -192,20 +192,21 @@ class Schema:
         return table
 
     @cached_property
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
+        """The name of each column."""
         return [column.name for column in self.columns]
 
     def _table_from_records(self, records: Sequence[Mapping[Any, Any]], owner: str) -> Any:
         """A DataFrame; or for a few rows a matrix of objects, which is far quicker to make."""
         rows = []
         for position, record in enumerate(records):
-            names = self._names
+            names = self.names
             if not all(map(record.__contains__, names)):
                 record = {str(key): cell for key, cell in record.items()}
                 names = require_names(names, list(record), f"Row {position} of X", owner)
             rows.append([record[name] for name in names])
         if len(rows) > MAX_FEW_ROWS:
-            return pd.DataFrame(rows, columns=self._names)
+            return pd.DataFrame(rows, columns=self.names)
         return np.fromiter(chain(*rows), object).reshape(len(rows), -1)
 
     def encode(self, data: Any, *, warn: bool = True, owner: str = "the model") -> FloatArray:
@@ -250,7 +251,7 @@ class Schema:
             plain = [c.encode_plain(cell) for c, cell in zip(self.columns, cells, strict=True)]
             row[first_features] = plain
             remaining.update(j for j, feature in enumerate(plain) if feature is None)
-        return [(j, column_at(table, j, self._names[j])) for j in sorted(remaining)]
+        return [(j, column_at(table, j, self.names[j])) for j in sorted(remaining)]
 
     @cached_property
     def _percentages(self) -> dict[int, NumberColumn]:

@@ -53,7 +53,8 @@ def explain(
     # A faulty row matters only if it is asked for.
     options = replace(options or ReadOptions(), keep_ragged=True)
     source = PredictionInput(data, options, fitted, fitted.origin, ids)
-    with publish_file(report, [folder.root.url, *source.stamps()], is_our_page) as file:
+    inputs = [folder.root.url, *(one.url for one in source.table.sources)]
+    with publish_file(report, inputs, is_our_page) as file:
         blocks, n_read = _read_rows(source, wanted)
         if not n_read:
             raise InputError(f"{data} has no rows to explain.")

@@ -63,8 +63,10 @@ def _unquoted(line: str) -> str:
 
 def _numbers(spans: Sequence[range], model: Model) -> IntArray:
     """The ends of a range must be rows of the model. Between them, numbers may be unused."""
+    if not spans:
+        return np.empty(0, np.int64)
     numbers = model.training_dataset().numbers
-    ends = np.array([(span.start, span.stop - 1) for span in spans], np.int64).reshape(-1, 2)
+    ends = np.array([(span.start, span.stop - 1) for span in spans], np.int64)
     between = (numbers[slice(*np.searchsorted(numbers, pair))] for pair in ends)
     return np.concatenate([ends.ravel(), *between])
 

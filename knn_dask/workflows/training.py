@@ -15,7 +15,7 @@ from knn_dask.common.errors import InputError
 from knn_dask.engine.dataset import Dataset
 from knn_dask.parallel.progress import progress
 from knn_dask.parallel.shard_files import FrameShards
-from knn_dask.parallel.shards import max_shard_bytes, max_whole_bytes
+from knn_dask.parallel.shards import bytes_per_row, max_shard_bytes, max_whole_bytes
 from knn_dask.storage.folders import SCRATCH, FolderWriter
 from knn_dask.storage.locations import Location
 from knn_dask.study.row_columns import split_row_columns
@@ -27,9 +27,6 @@ from knn_dask.validation.checks import TaskChoice, as_regression, order_matters,
 
 #: No file grows more than this when it is read as float64, short of a pathological one.
 MAX_EXPANSION = 50
-BYTES_PER_VALUE = 8
-#: Beside its features, a row has a label and a number.
-EXTRA_VALUES_PER_ROW = 2
 
 
 @dataclass(frozen=True)
@@ -106,7 +103,7 @@ def _read(
 
 def _shard_rows(stream: LabelledStream, max_bytes: float) -> int | None:
     """The rows of a shard, or None if the table fits in `max_bytes` whole."""
-    row_bytes = BYTES_PER_VALUE * (stream.width + EXTRA_VALUES_PER_ROW)
+    row_bytes = bytes_per_row(stream.width)
     if stream.n_rows * row_bytes <= max_bytes:
         return None
     return max(int(max_shard_bytes() / row_bytes), 1)

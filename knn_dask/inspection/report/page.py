@@ -88,7 +88,7 @@ def model_page(model: Model, target: str | None) -> bytes:
             if model.neighborhoods is not None:
                 tables["intervals"] = interval_table(model)
     if model.importances is not None:
-        names = [column.name for column in model.schema.columns]
+        names = model.schema.names
         share_of = "the distance" if model.baseline is None else "the added loss"
         figures["importances"] = plots.importance_bars(names, model.importances, share_of)
     if estimate is not None and estimate.same_period is not None:

@@ -109,7 +109,7 @@ def feature_names(table: Table, schema: Schema, ids: Sequence[str]) -> tuple[lis
     Columns are matched by position only if the model was fitted without column names and has as
     many columns as the input.
     """
-    wanted = [column.name for column in schema.columns]
+    wanted = schema.names
     stem = positional_name(0).removesuffix("1")
     nameless = not schema.named or all(re.fullmatch(stem + "[0-9]+", name) for name in wanted)
     others = [name for name in table.names if name not in ids]

@@ -347,3 +347,7 @@ def _walk(system: FileSystem, base: str, wanted: Callable[[list[str]], bool]) ->
 
 def _relative(path: str, base: str) -> str:
     return path.removeprefix(base).strip("/")
+
+
+def stamps_by_url(sources: Iterable[Source]) -> dict[str, str]:
+    return {source.url: source.stamp() for source in sources}

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from knn_dask.common.arrays import BoolArray, IntArray
+from knn_dask.tables.limits import MAX_EXACT_INTEGER
 from knn_dask.tables.parsing.cells import Cells, DeclaredType, Spellings
 from knn_dask.tables.parsing.errors import CitedCell, Remedies
 from knn_dask.tables.parsing.numbers import ParsedAmounts, max_abs
@@ -101,7 +102,6 @@ MAX_TRACKED_VALUES = 20
 #: A column with this many distinct phrases is text, however often they repeat.
 MAX_PHRASES = 10_000
 MAX_ANOMALY_SHARE = 0.05
-_FLOAT64_INTEGER_LIMIT = 2.0**53
 _INT64_LIMIT = 2.0**63
 #: A number with a decimal mark that the rest of its file does not use, or in other digits.
 _OTHER_DECIMAL_MARK = (
@@ -305,7 +305,7 @@ class ColumnSurvey:
         if pa.types.is_integer(written.type):
             self.huge |= largest >= _INT64_LIMIT
             return
-        self.huge |= largest >= _FLOAT64_INTEGER_LIMIT
+        self.huge |= largest >= MAX_EXACT_INTEGER
         if not pa.types.is_string(written.type):
             self.inexact |= not (pa.types.is_decimal(written.type) and written.type.scale <= 0)
             return

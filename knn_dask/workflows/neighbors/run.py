@@ -19,6 +19,7 @@ from knn_dask.storage.folders import FolderReader, FolderWriter, open_folder
 from knn_dask.storage.locations import Location, PathLike
 from knn_dask.storage.marker import has_kind
 from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.sources import stamps_by_url
 from knn_dask.tables.files.table import Table, TableRequest, table_sources
 from knn_dask.tables.names import match_names
 from knn_dask.workflows.neighbors.pairs import JoinTasks
@@ -142,7 +143,7 @@ def _distance_columns(model: Model, is_model: bool) -> list[str]:
 
 
 def _stamps(tables: Sequence[PathLike]) -> list[dict[str, str]]:
-    return [{source.url: source.stamp() for source in table_sources(table)} for table in tables]
+    return [stamps_by_url(table_sources(table)) for table in tables]
 
 
 def _has_ids(model: Model, name: str) -> bool:
@@ -197,7 +198,7 @@ def _refuse_table_options(options: JoinOptions) -> None:
 def _open_queries(
     queries: PathLike, model: Model, options: JoinOptions, is_model: bool
 ) -> PredictionInput:
-    columns = [column.name for column in model.schema.columns]
+    columns = model.schema.names
     table = Table(queries, options.reading, columns)
     found = match_names(columns, table.names)
     if not is_model and found and len(found) < len(columns):

@@ -70,7 +70,7 @@ class PredictionInput:
     ) -> None:
         missing = (*origin.missing, *options.missing)
         options = replace(options, missing=missing, verbatim=model.schema.verbatim)
-        wanted = [column.name for column in model.schema.columns]
+        wanted = model.schema.names
         table = Table(data, options, wanted)
         self.table = table
         self.ids = list(dict.fromkeys(table.require(ids, "--id")))
@@ -115,10 +115,6 @@ class PredictionInput:
                 found.add(file.stored_type(name))
         self.group_rows = group_rows if len(group_rows) == len(self.table.sources) else None
         self.id_types = {name: _common_type(found) for name, found in types.items()}
-
-    def stamps(self) -> dict[str, str]:
-        """For each file's URL, a value that changes whenever the file does."""
-        return {source.url: source.stamp() for source in self.table.sources}
 
 
 def _target_column(name: str, model: Model, unit: str | None) -> Column:

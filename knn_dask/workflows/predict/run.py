@@ -24,6 +24,7 @@ from knn_dask.persistence.writing import FORMAT_VERSION, KIND, SavedModel
 from knn_dask.storage.folders import open_folder
 from knn_dask.storage.locations import PathLike
 from knn_dask.tables.files.options import ReadOptions
+from knn_dask.tables.files.sources import stamps_by_url
 from knn_dask.workflows.predict.input import (
     Chunk,
     EncodedChunk,
@@ -136,7 +137,7 @@ def predict(
     requirements = _check_limits(limits, saved, source)
     builder = PartBuilder(fitted, output_options, limits, source)
     tasks = ChunkTasks(source, fitted, builder, chunk_rows)
-    stamps = source.stamps()
+    stamps = stamps_by_url(source.table.sources)
     settings = source.options, source.ids, output_options, builder.searches_all, tasks.chunk_rows
     key = repr((__version__, model_folder.fingerprint, stamps, settings))
     inputs = [model_folder.root.url, *stamps]
@@ -150,7 +151,7 @@ def predict(
             for counts in chunk_counts:
                 total.add(counts)
                 list_bad_rows(counts.bad_rows)
-        if source.stamps() != stamps:
+        if stamps_by_url(source.table.sources) != stamps:
             raise InputError(f"{data} changed while it was read; run again when it is complete.")
         if total.set_aside and not total.rows:
             raise InputError(f"No row of {data} can be read. {counts.bad_rows[-1].reason}")
